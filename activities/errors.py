@@ -1,0 +1,45 @@
+"""The only errors that an adapter raises. Each has a stable snake_case `reason` and a message for people."""
+
+from typing import ClassVar
+
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+
+class AdapterError(ApplicationError):
+    retryable: ClassVar[bool] = False
+    benign: ClassVar[bool] = False
+
+    def __init__(self, reason: str, message: str, *, fix: str = "") -> None:
+        super().__init__(
+            message,
+            {"reason": reason, "fix": fix},
+            type=type(self).__name__,
+            non_retryable=not self.retryable,
+            category=ApplicationErrorCategory.BENIGN if self.benign else ApplicationErrorCategory.UNSPECIFIED,
+        )
+        self.reason = reason
+        self.fix = fix
+
+
+class Transient(AdapterError):
+    """Nothing was changed, and trying again may work."""
+
+    retryable = True
+
+
+class Permanent(AdapterError):
+    """Nothing was changed, and trying again will not help."""
+
+
+class OutcomeUnknown(AdapterError):
+    """The request may or may not have taken effect."""
+
+
+class NotYet(AdapterError):
+    """Raised by a polled activity, not by an adapter: look again later. The message is shown as progress."""
+
+    retryable = True
+    benign = True
+
+    def __init__(self, message: str) -> None:
+        super().__init__("not_yet", message)

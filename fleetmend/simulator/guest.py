@@ -1,0 +1,126 @@
+"""The inside of a VM: its two disks, which are directories, and its processes, which are real.
+
+This is no sandbox. A guest's commands run as the simulator's user and see the machine's whole file system.
+"""
+
+import os
+import shlex
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+MARKER = "SIMULATED_GUEST"
+"""Inherited by everything that a guest starts, however it detaches."""
+
+
+def install_python(directory: Path) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    # Not a symlink, through which Python would not find its virtual environment.
+    launcher = directory / "python3"
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    launcher.chmod(0o755)
+
+
+def check_file_name(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError(f"{name!r} is not a relative path inside the Local SSD")
+    return name
+
+
+class Guest:
+    def __init__(self, directory: Path, programs: Path) -> None:
+        self.ssd = directory / "localssd"
+        self.home = directory / "home"
+        self.tmp = directory / "tmp"
+        self.boots = 0
+        self.hang_ups: set[Callable[[], object]] = set()
+        """One for each open SSH connection."""
+        self._programs = programs
+        self._marker = os.urandom(16).hex()
+        self._has_run = False
+        for path in (self.ssd, self.home, self.tmp):
+            path.mkdir(parents=True, exist_ok=True)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            path = self.ssd / check_file_name(name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+
+    def log_in(self, user: str) -> dict[str, str]:
+        """The environment of a new session. Only PATH is inherited, so no credential reaches the guest."""
+        self._has_run = True
+        return {
+            MARKER: self._marker,
+            "PATH": f"{self._programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "HOME": str(self.home),
+            "TMPDIR": str(self.tmp),
+            "XDG_STATE_HOME": str(self.home / ".local/state"),
+            "XDG_CACHE_HOME": str(self.home / ".cache"),
+            "USER": user,
+            "LOGNAME": user,
+            "SHELL": "/bin/sh",
+            "LANG": "C.UTF-8",
+        }
+
+    def halt(self) -> None:
+        """End every connection and process, as a loss of power does."""
+        self.boots += 1
+        for hang_up in list(self.hang_ups):
+            hang_up()
+        if self._has_run:
+            _kill_marked(f"{MARKER}={self._marker}".encode())
+            self._has_run = False
+
+    def wipe_ssd(self) -> None:
+        _empty(self.ssd)
+
+    def wipe_boot_disk(self) -> None:
+        _empty(self.home)
+        _empty(self.tmp)
+
+
+def _kill_marked(marker: bytes) -> None:
+    # Two clean looks, because a process shows no environment while it is in the middle of an exec.
+    clean_looks, deadline = 0, time.monotonic() + 5
+    while clean_looks < 2 and time.monotonic() < deadline:
+        pids = _marked(marker)
+        clean_looks = 0 if pids else clean_looks + 1
+        for pid in pids:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.002)
+
+
+def _marked(marker: bytes) -> list[int]:
+    if not Path("/proc/self/environ").exists():  # macOS
+        listing = subprocess.run(["ps", "-xEww", "-o", "pid=,command="], capture_output=True, check=False)
+        return [int(line.split()[0]) for line in listing.stdout.splitlines() if marker in line.split()]
+    pids = []
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if marker in Path("/proc", entry, "environ").read_bytes().split(b"\0"):
+                pids.append(int(entry))
+    return pids
+
+
+def _empty(directory: Path) -> None:
+    """Remove what a directory holds, even if a guest made part of it read-only or removed it."""
+    directory.mkdir(parents=True, exist_ok=True)
+    directory.chmod(directory.stat().st_mode | stat.S_IRWXU)
+    for parent, children, _ in os.walk(directory):
+        for child in (Path(parent, name) for name in children):
+            if not child.is_symlink():
+                child.chmod(stat.S_IRWXU)
+    for entry in directory.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()

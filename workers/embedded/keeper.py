@@ -25,7 +25,7 @@ USUAL_PORTS = (7233, 8233)
 SPARE_PORTS = range(20000, 31000)  # below those that the kernel hands to outgoing connections
 RETENTION = f"{30 * 24 * 3600}s"
 START_SECONDS = 60
-STOP_SECONDS = 1  # it lingers over idle connections; what it has acknowledged is on disk already
+STOP_SECONDS = 0.5  # it lingers over idle connections; what it has acknowledged is on disk already
 START_ATTEMPTS = 5
 LOG_BYTES = 10_000_000
 PR_SET_PDEATHSIG = 1
@@ -209,7 +209,8 @@ def prepare_files() -> None:
     if os.path.exists(UNFINISHED) or not os.path.exists(DATABASE):
         Path(UNFINISHED).touch()
         for suffix in ("", "-wal", "-shm", "-journal"):
-            Path(DATABASE + suffix).unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(DATABASE + suffix, f"{DATABASE}.discarded{suffix}")
     if os.path.exists(LOG) and os.path.getsize(LOG) > LOG_BYTES:
         os.replace(LOG, f"{LOG}.old")
 

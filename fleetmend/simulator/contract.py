@@ -92,18 +92,30 @@ METHODS = {
     for method in (
         Method("instances.get", "GET", _VM, "compute.instances.get"),
         Method("instances.list", "GET", f"{_ZONE}/instances", "compute.instances.list", _LIST),
-        Method("instances.aggregatedList", "GET", "projects/{project}/aggregated/instances", "compute.instances.list", _AGGREGATED),
+        Method(
+            "instances.aggregatedList",
+            "GET",
+            "projects/{project}/aggregated/instances",
+            "compute.instances.list",
+            _AGGREGATED,
+        ),
         Method("start", "POST", f"{_VM}/start", "compute.instances.start", _WRITE),
         Method("stop", "POST", f"{_VM}/stop", "compute.instances.stop", _STOP),
         Method("reset", "POST", f"{_VM}/reset", "compute.instances.reset", _WRITE),
         Method("reportHostAsFaulty", "POST", f"{_VM}/reportHostAsFaulty", "compute.instances.update", _WRITE),
-        Method("performMaintenance", "POST", f"{_VM}/performMaintenance", "compute.instances.performMaintenance", _WRITE),
+        Method(
+            "performMaintenance",
+            "POST",
+            f"{_VM}/performMaintenance",
+            "compute.instances.performMaintenance",
+            _WRITE,
+        ),
         Method("operations.get", "GET", _OPERATION, "compute.zoneOperations.get"),
         Method("operations.list", "GET", f"{_ZONE}/operations", "compute.zoneOperations.list", _LIST),
         Method("operations.wait", "POST", f"{_OPERATION}/wait", "compute.zoneOperations.get"),
         Method("reservations.get", "GET", _ZONE + "/reservations/{reservation}", "compute.reservations.get"),
     )
-}  # fmt: skip
+}
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 

@@ -30,7 +30,7 @@ from fleetmend.simulator.world import SOMEONE_ELSE, Settings, World
 
 
 class Fleet(Traffic, Settings):
-    """A simulated project, served while the `with` block lasts. Simulated durations are divided by `speedup`."""
+    """A simulated project, served while the `with` block lasts. `speedup` divides simulated durations."""
 
     def __init__(
         self,

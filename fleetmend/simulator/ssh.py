@@ -5,14 +5,18 @@ import os
 import signal
 import socket
 import threading
+import warnings
 from asyncio.subprocess import PIPE, Process, SubprocessStreamProtocol
 from contextlib import suppress
 from pathlib import Path
 
-import asyncssh
-
 from fleetmend.simulator.vm import Vm
 from fleetmend.simulator.world import World
+
+with warnings.catch_warnings():
+    # asyncssh names DSA types that cryptography has deprecated. No DSA key is used here.
+    warnings.filterwarnings("ignore", message="DSA is deprecated")
+    import asyncssh
 
 CHUNK = 64 * 1024
 

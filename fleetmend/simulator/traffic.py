@@ -81,7 +81,7 @@ class Traffic:
         *,
         status: int | None = None,
     ) -> None:
-        """Answer with an HTTP status, "quota", or a documented token, whose usual status `status` replaces."""
+        """Answer with an HTTP status, "quota", or a documented token (with `status`, if given)."""
         check_injectable(error)
         self._add(
             Switch(

@@ -1,22 +1,47 @@
 """How a worker reaches a VM over SSH."""
 
 from pathlib import Path
+from string import Formatter
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from fleetmend.contracts.base import Input
+
+PLACEHOLDERS = ("name", "zone", "project", "id", "internal_ip", "external_ip")
 
 
 class SshSettings(Input):
     """What is left unset comes from ssh_config, and then from OpenSSH's defaults."""
 
-    host: str = "{name}"
+    host: str = Field("{name}", min_length=1)
     """May use {name}, {zone}, {project}, {id}, {internal_ip} and {external_ip}."""
     port: int | None = Field(None, ge=1, le=65535)
-    user: str | None = None
+    user: str | None = Field(None, min_length=1)
+    """May use the same placeholders as `host`."""
     key_file: Path | None = None
     known_hosts: Path | None = None
     config_file: Path | None = None
     """An ssh_config file to read instead of ~/.ssh/config."""
     sudo: bool = False
     """Run the copy through `sudo -n`, to read every user's files and keep their owners."""
+
+    @field_validator("host", "user")
+    @classmethod
+    def _known_placeholders(cls, template: str | None) -> str | None:
+        hint = "use " + ", ".join(f"{{{name}}}" for name in PLACEHOLDERS)
+        try:
+            fields = list(Formatter().parse(template or ""))
+        except ValueError:
+            raise ValueError(f"{template!r} has an unmatched brace; {hint}") from None
+        for _, name, format_spec, conversion in fields:
+            if name is not None and (name not in PLACEHOLDERS or format_spec or conversion):
+                raise ValueError(f"{template!r} has an unknown placeholder; {hint}")
+        return template
+
+    @field_validator("key_file", "known_hosts", "config_file")
+    @classmethod
+    def _expand_home(cls, path: Path | None) -> Path | None:
+        try:
+            return path and path.expanduser()
+        except RuntimeError:
+            raise ValueError(f"{path} names a home directory that does not exist") from None

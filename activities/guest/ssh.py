@@ -1,0 +1,87 @@
+"""A guest that is reached over SSH. Each call is one connection, which carries the agent and one request."""
+
+import asyncio
+import importlib
+import re
+import shlex
+import warnings
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from fleetmend.activities.errors import Permanent
+from fleetmend.activities.guest import wire
+from fleetmend.config.ssh import PLACEHOLDERS, SshSettings
+from fleetmend.contracts.backups import Backup, BackupSpec, Progress, Restored, SourceCheck
+
+# No exit status, or sshd's own: the VM is going down, or is not yet letting users in.
+_INTERRUPTED = (None, 254, 255)
+
+
+class SshGuest:
+    def __init__(self, settings: SshSettings, names: Mapping[str, str], timeout: float) -> None:
+        self._settings = settings
+        self._names = names
+        self._timeout = timeout
+
+    async def back_up(self, spec: BackupSpec) -> Backup | Progress:
+        reply = await self._ask("back_up", spec)
+        return reply if isinstance(reply, Progress) else Backup(spec=spec, **reply)
+
+    async def check_source(self, backup: Backup, check_id: str) -> SourceCheck | Progress:
+        sha256 = backup.manifest_sha256
+        reply = await self._ask("check_source", backup.spec, manifest_sha256=sha256, check_id=check_id)
+        return reply if isinstance(reply, Progress) else SourceCheck(**reply)
+
+    async def restore(self, spec: BackupSpec, manifest_sha256: str | None) -> Restored | Progress:
+        reply = await self._ask("restore", spec, manifest_sha256=manifest_sha256)
+        return reply if isinstance(reply, Progress) else Restored(**reply)
+
+    async def stop(self, spec: BackupSpec) -> None:
+        await self._ask("stop", spec)
+
+    async def _ask(self, operation: str, spec: BackupSpec, **more: str | None) -> dict[str, Any] | Progress:
+        # In a thread, because importing asyncssh would hold up every other activity for a moment.
+        await asyncio.to_thread(_import_asyncssh)
+        from fleetmend.activities.guest import connection
+
+        host = self._fill(self._settings.host)
+        user = self._settings.user and self._fill(self._settings.user)
+        command = shlex.join(("sudo", "-n", *wire.COMMAND) if self._settings.sudo else wire.COMMAND)
+        parcel = wire.pack({"operation": operation, "spec": spec.model_dump(), **more})
+        try:
+            async with asyncio.timeout(self._timeout):
+                output = await connection.run(connection.Hop.of(self._settings, host, user), command, parcel)
+        except TimeoutError:
+            raise connection.unreachable(host, f"no answer in {self._timeout:g} s") from None
+        if reply := wire.unpack(output.stdout):
+            return Progress(**reply["progress"]) if "progress" in reply else dict(reply["result"])
+        if output.status in _INTERRUPTED:
+            raise connection.unreachable(host, output.complaint or "the session ended without a reply")
+        raise self._did_not_run(host, output.status, output.complaint)
+
+    def _fill(self, template: str) -> str:
+        for name in PLACEHOLDERS:
+            # A value may end up in a ProxyCommand, which a shell runs.
+            if f"{{{name}}}" in template and not re.fullmatch(r"\w[\w.:-]*", self._names.get(name, "")):
+                message = f"backup.ssh uses {{{name}}}, but this VM has no usable {name}."
+                raise Permanent("ssh_config_invalid", message, fix="Use another placeholder in backup.ssh.")
+        return template.format_map(self._names)
+
+    def _did_not_run(self, host: str, status: int | None, complaint: str) -> Permanent:
+        cause = complaint or f"exit status {status}"
+        if self._settings.sudo and "sudo" in complaint and "python3: command not found" not in complaint:
+            fix = "Let the SSH user run python3 through sudo without a password, or unset backup.ssh.sudo."
+            return Permanent("sudo_refused", f"sudo failed on {host}: {cause}", fix=fix)
+        if status == wire.NO_PYTHON or "python3: command not found" in complaint:
+            fix = "Put Python 3.8 or later on the SSH user's PATH as python3."
+            return Permanent("python_missing", f"{host} has no usable python3: {cause}", fix=fix)
+        fix = "Check that the SSH user has a shell that can run python3."
+        return Permanent("agent_failed", f"The backup agent did not run on {host}: {cause}", fix=fix)
+
+
+@cache
+def _import_asyncssh() -> None:
+    # cryptography warns of asyncssh's type aliases, which is nothing that a user can mend.
+    warnings.filterwarnings("ignore", "DSA is deprecated", module="asyncssh")
+    importlib.import_module("asyncssh")

@@ -1,0 +1,67 @@
+"""How the agent travels, and how its reply comes back, over anything that can run a command with stdin.
+
+Nothing is installed in the guest: the command is constant, and the code and the request follow as data.
+"""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from fleetmend.activities.errors import Permanent, Transient
+
+_PACKAGE = "fleetmend.activities.guest.agent"
+_MARK = "fleetmend-reply:"
+
+_LOADER = f"""
+import importlib.util
+class Loader:
+    def find_spec(self, name, path=None, target=None):
+        if name in parcel["modules"]:
+            return importlib.util.spec_from_loader(name, self, is_package=True)
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        exec(compile(parcel["modules"][module.__name__], module.__name__, "exec"), vars(module))
+if sys.version_info < (3, 8):
+    sys.stderr.write("python3 is " + sys.version.split()[0])
+    sys.exit(127)
+sys.meta_path.insert(0, Loader())
+from {_PACKAGE}.main import answer
+print("\\n{_MARK}" + json.dumps(answer(parcel["request"])))
+"""
+
+# -I and -S keep the guest's own modules out; UTF-8 mode names files alike in every locale.
+COMMAND = (
+    *("python3", "-I", "-S", "-X", "utf8", "-c"),
+    'import json, sys; parcel = json.load(sys.stdin); exec(parcel["loader"])',
+)
+NO_PYTHON = 127
+
+
+def pack(request: Mapping[str, object]) -> bytes:
+    return json.dumps({"loader": _LOADER, "modules": _modules(), "request": request}).encode()
+
+
+def unpack(output: bytes) -> dict[str, Any] | None:
+    """The reply among whatever a login script prints, or None. Raises the error that a reply carries."""
+    _, found, rest = output.rpartition(_MARK.encode())
+    line, complete, _ = rest.partition(b"\n")
+    if not (found and complete):
+        return None
+    reply: dict[str, Any] = json.loads(line)
+    if error := reply.get("error"):
+        kind = Transient if error["transient"] else Permanent
+        raise kind(error["reason"], error["message"], fix=error["fix"])
+    return reply
+
+
+@cache
+def _modules() -> dict[str, str]:
+    parts = _PACKAGE.split(".")
+    modules = {".".join(parts[: depth + 1]): "" for depth in range(len(parts))}
+    for file in resources.files(_PACKAGE).iterdir():
+        if file.name.endswith(".py") and file.name != "__init__.py":
+            modules[f"{_PACKAGE}.{file.name.removesuffix('.py')}"] = file.read_text(encoding="utf-8")
+    return modules

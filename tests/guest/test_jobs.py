@@ -1,0 +1,114 @@
+import asyncio
+import os
+
+from fleetmend.activities.errors import Transient
+from fleetmend.contracts.backups import Progress
+from tests.guest.machine import Machine, fails, finished, until
+from tests.guest.samples import snapshot
+
+
+async def start_endless_copy(vm: Machine, *names: str) -> None:
+    for name in names:
+        vm.write(name)
+    vm.endless_file()
+    assert isinstance(await vm.guest().back_up(vm.spec), Progress)
+    await until(lambda: vm.job_ids() and all(f'/{name}"' in vm.journal() for name in names))
+
+
+async def test_overlapping_calls_share_one_detached_job_that_reports_progress_and_stops(vm: Machine) -> None:
+    await start_endless_copy(vm, "a")
+    (job,) = vm.job_ids()
+
+    replies = await asyncio.gather(*(vm.guest().back_up(vm.spec) for _ in range(3)))
+
+    assert vm.job_ids() == [job]
+    assert os.getsid(job) == job
+    for reply in replies:
+        assert isinstance(reply, Progress)
+        assert reply.step == "copying"
+        assert 0 < reply.bytes_done < reply.bytes_total == (1 << 40) + 7
+    await vm.guest().stop(vm.spec)
+    await vm.guest().stop(vm.spec)
+    assert not vm.job_ids()
+    assert vm.copy_of("a").exists()
+    assert not (vm.location / "manifest.json").exists()
+
+
+async def test_killed_copy_resumes_and_copies_only_what_is_not_right_yet(vm: Machine) -> None:
+    await start_endless_copy(vm, "kept", "changed", "removed", "rotted")
+    await vm.kill_jobs()
+    os.link(vm.copy_of("kept"), vm.root / "first-copy")
+    vm.write("changed", b"WEIGHTS")
+    vm.copy_of("rotted").write_bytes(b"wei9hts")
+    (vm.ssd / "removed").unlink()
+    (vm.ssd / "endless").unlink()
+
+    backup = await vm.back_up()
+
+    assert backup.files == 3
+    assert vm.copy_of("kept").samefile(vm.root / "first-copy")
+    (vm.root / "first-copy").unlink()
+    assert snapshot(vm.copy_of("")) == snapshot(vm.ssd)
+
+
+async def test_files_that_change_during_the_copy_are_copied_again(vm: Machine) -> None:
+    await start_endless_copy(vm, "a")
+    vm.write("a", b"WEIGHTS")
+    vm.write("late")
+    os.truncate(vm.ssd / "endless", 3)
+
+    backup = await vm.back_up()
+
+    assert snapshot(vm.copy_of("")) == snapshot(vm.ssd)
+    assert (await vm.check(backup)).changed == 0
+
+
+async def test_file_that_never_stops_changing_gets_no_manifest(vm: Machine) -> None:
+    log = vm.write("log")
+    os.truncate(log, 128 << 20)
+
+    async def keep_writing() -> None:
+        while True:
+            os.truncate(log, log.stat().st_size + 1)
+            await asyncio.sleep(0.001)
+
+    writer = asyncio.create_task(keep_writing())
+    try:
+        assert str(log) in await fails(vm.back_up(), "source_changing")
+    finally:
+        writer.cancel()
+    assert not (vm.location / "manifest.json").exists()
+
+
+async def test_job_that_keeps_dying_is_given_up_on_until_asked_again(vm: Machine) -> None:
+    endless = vm.endless_file()
+    for _ in range(3):
+        assert isinstance(await vm.guest().back_up(vm.spec), Progress)
+        await until(vm.job_ids)
+        await vm.kill_jobs()
+
+    await fails(vm.back_up(), "job_keeps_dying")
+    endless.unlink()
+    await vm.back_up()
+
+
+async def test_lost_replies_change_nothing(vm: Machine) -> None:
+    vm.write("a")
+    vm.lose_results = 1
+    await fails(vm.back_up(), "guest_unreachable", Transient)
+    before = snapshot(vm.location)
+    backup = await vm.back_up()
+    assert snapshot(vm.location) == before
+
+    vm.wipe()
+    vm.lose_results = 1
+    await fails(vm.restore(backup.manifest_sha256), "guest_unreachable", Transient)
+    assert (await vm.restore(backup.manifest_sha256)).files == 1
+
+
+async def test_overlapping_first_calls_get_the_same_backup(vm: Machine) -> None:
+    vm.write("a")
+
+    backups = await asyncio.gather(*(finished(lambda: vm.guest().back_up(vm.spec)) for _ in range(3)))
+
+    assert len(set(backups)) == 1

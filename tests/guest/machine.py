@@ -184,7 +184,7 @@ async def finished(ask: Callable[[], Awaitable[T | Progress]]) -> T:
             reply = await ask()
             if not isinstance(reply, Progress):
                 return reply
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.3)
 
 
 async def until(condition: Callable[[], object]) -> None:

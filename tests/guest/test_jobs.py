@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 
 from fleetmend.activities.errors import Transient
@@ -51,6 +52,27 @@ async def test_killed_copy_resumes_and_copies_only_what_is_not_right_yet(vm: Mac
     assert snapshot(vm.copy_of("")) == snapshot(vm.ssd)
 
 
+async def test_resuming_after_a_wipe_keeps_the_only_copies(vm: Machine) -> None:
+    await start_endless_copy(vm, "a")
+    await vm.kill_jobs()
+    vm.wipe()
+
+    await fails(vm.back_up(), "source_wiped")
+    assert vm.copy_of("a").read_bytes() == b"weights"
+
+
+async def test_outcome_that_nobody_collected_in_time_is_not_trusted(vm: Machine) -> None:
+    await start_endless_copy(vm, "a")
+    (vm.ssd / "endless").rename(vm.root / "endless")
+    os.truncate(vm.root / "endless", 0)
+    await until(lambda: not vm.job_ids())
+    (outcome,) = vm.home.glob(".local/state/fleetmend/*/outcome-*.json")
+    outcome.write_text(json.dumps({**json.loads(outcome.read_text()), "ended": 0}))
+    (vm.location / "manifest.json").write_text("{}")
+
+    await fails(vm.back_up(), "backup_corrupt")
+
+
 async def test_files_that_change_during_the_copy_are_copied_again(vm: Machine) -> None:
     await start_endless_copy(vm, "a")
     vm.write("a", b"WEIGHTS")
@@ -65,7 +87,7 @@ async def test_files_that_change_during_the_copy_are_copied_again(vm: Machine) -
 
 async def test_file_that_never_stops_changing_gets_no_manifest(vm: Machine) -> None:
     log = vm.write("log")
-    os.truncate(log, 128 << 20)
+    os.truncate(log, 48 << 20)
 
     async def keep_writing() -> None:
         while True:

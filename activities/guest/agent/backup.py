@@ -39,6 +39,10 @@ def _copy(spec: Spec, store: Store, work: Work) -> Manifest:
     preflight.check_sources(spec, disks)
     preflight.check_destination(spec, disks)
     tree = scan(spec.paths, disks)
+    copied = work.journal.names()
+    if copied and copied.isdisjoint(tree.entries):
+        # Going on would clear out the only copies, and vouch for an empty disk.
+        raise Failure("source_wiped", f"The source no longer has any file that is in {spec.location}.")
     for _ in range(_PASSES):
         entries = list(tree.entries.values())
         store.save(entries)

@@ -35,6 +35,7 @@ class BucketStore:
         self._work = work
         self._manifest = f"{spec.location}/{NAME}"
         self._objects = f"{spec.location}/objects/"
+        self._listed: dict[str, str] | None = None
         self._storage = partial(gcloud.storage, about=spec.location)
 
     def read_manifest(self) -> bytes | None:
@@ -44,7 +45,9 @@ class BucketStore:
 
     def save(self, entries: list[Entry]) -> None:
         contents = [entry for entry in entries if entry.has_content]
-        stored = self._list()
+        stored = self._list() if self._listed is None else self._listed
+        if stored and not self._work.journal.names():
+            raise Failure("backup_corrupt", f"{self._objects} holds files, but their manifest has gone.")
         pending = []
         for entry in contents:
             note = self._work.journal.get(entry.path)
@@ -60,7 +63,7 @@ class BucketStore:
             self._work.advance(total_size(batch) // 2)
 
     def verify(self, entries: list[Entry]) -> list[Entry]:
-        stored = self._list()
+        stored = self._listed = self._list()
         return [entry for entry in entries if not self._is_stored(entry, stored)]
 
     def finish(self, manifest: Manifest) -> None:

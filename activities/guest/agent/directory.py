@@ -30,9 +30,7 @@ class DirectoryStore:
     def read_manifest(self) -> bytes | None:
         absent = suppress(FileNotFoundError, NotADirectoryError)
         with blame("backup_unreadable", f"read {self._manifest}"), absent:
-            data = Path(self._manifest).read_bytes()
-            self._work.evidence.append(self._manifest)
-            return data
+            return Path(self._manifest).read_bytes()
         return None
 
     def save(self, entries: list[Entry]) -> None:
@@ -122,7 +120,8 @@ class DirectoryStore:
     def _lay_out(self, entries: list[Entry]) -> None:
         """Make the directories, and clear out what an earlier attempt copied that is now out of date."""
         folders = [self._files + entry.path for entry in entries if entry.type == "directory"]
-        keep = dict.fromkeys(folders, stat.S_IFDIR)
+        above = [self._files + str(parent) for path in self._spec.paths for parent in Path(path).parents]
+        keep = dict.fromkeys(folders + above, stat.S_IFDIR)
         keep.update((self._files + entry.path, stat.S_IFREG) for entry in entries if entry.sha256)
         for folder in folders:
             os.makedirs(folder, exist_ok=True)

@@ -29,6 +29,7 @@ FIXES = {
     "source_missing": "Correct backup.paths, or mount the Local SSD.",
     "source_not_mounted": "Mount the Local SSD there, or set backup.require_mount to false.",
     "source_unreadable": "Set backup.ssh.sudo to read every user's files; after an I/O error, see `dmesg`.",
+    "source_wiped": "Rescue what the unfinished backup holds, and back up to a new location.",
     "spec_invalid": "Correct backup.paths and backup.destination.",
     "state_unusable": "Point the guest's XDG_STATE_HOME at a writable directory outside backup.paths.",
 }

@@ -27,6 +27,7 @@ from fleetmend.activities.guest.agent.work import Work
 _BRIEF_WAIT = 1.0
 _STOP_WAIT = 5.0
 _MOST_DEATHS = 3
+_FRESH_FOR = 300.0
 
 
 class Jobs:
@@ -98,8 +99,10 @@ class Jobs:
         if self._read("job").get("key") == key:
             self._remove("job")
         self._remove(f"outcome-{key}")
-        # The disk may have been wiped since a job that nobody came back for.
-        return outcome if all(map(os.path.lexists, outcome.pop("evidence", []))) else {}
+        # The worker may have been away for long. An outcome stands while its evidence does, or else briefly.
+        evidence, age = outcome.pop("evidence", []), abs(time.time() - outcome.pop("ended"))
+        stands = all(map(os.path.lexists, evidence)) if evidence else age < _FRESH_FOR
+        return outcome if stands else {}
 
     def _start(self, key: str, operation: str, run: Callable[[Work], dict[str, object]], turn: int) -> None:
         journal, last = self._folder / f"{operation}.journal", self._read("job")
@@ -130,7 +133,7 @@ class Jobs:
             os.dup2(log, 2)
             work = Work(self._folder, job["operation"])
             threading.Thread(target=self._report, args=(job, work), daemon=True).start()
-            self._write(f"outcome-{job['key']}", _outcome(run, work))
+            self._write(f"outcome-{job['key']}", {**_outcome(run, work), "ended": time.time()})
         except BaseException:
             traceback.print_exc()
         finally:

@@ -33,6 +33,9 @@ class Journal:
                     name, note = json.loads(line)
                     self._notes[name] = note
 
+    def names(self) -> set[str]:
+        return set(self._notes)
+
     def get(self, name: str) -> dict[str, Any]:
         return self._notes.get(name, {})
 
@@ -51,7 +54,7 @@ class Work:
         self.folder = folder
         self.journal = Journal(folder / f"{operation}.journal")
         self.evidence: list[str] = []
-        """Files without which the job's result, if it is collected late, no longer holds."""
+        """Files whose presence shows that the job's result still holds, however late it is collected."""
         self._lock = threading.Lock()
         self._failed = threading.Event()
         self.begin("scanning")

@@ -1,5 +1,6 @@
 """The only errors that an adapter raises. Each has a stable snake_case `reason` and a message for people."""
 
+from datetime import timedelta
 from typing import ClassVar
 
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -9,12 +10,13 @@ class AdapterError(ApplicationError):
     retryable: ClassVar[bool] = False
     benign: ClassVar[bool] = False
 
-    def __init__(self, reason: str, message: str, *, fix: str = "") -> None:
+    def __init__(self, reason: str, message: str, *, fix: str = "", after: timedelta | None = None) -> None:
         super().__init__(
             message,
             {"reason": reason, "fix": fix},
             type=type(self).__name__,
             non_retryable=not self.retryable,
+            next_retry_delay=after,
             category=ApplicationErrorCategory.BENIGN if self.benign else ApplicationErrorCategory.UNSPECIFIED,
         )
         self.reason = reason
@@ -41,5 +43,5 @@ class NotYet(AdapterError):
     retryable = True
     benign = True
 
-    def __init__(self, message: str) -> None:
-        super().__init__("not_yet", message)
+    def __init__(self, message: str, *, after: timedelta | None = None) -> None:
+        super().__init__("not_yet", message, after=after)

@@ -25,9 +25,7 @@ def output_of(*command: str | Path) -> str:
 def test_wheel_built_from_the_sdist_holds_the_linked_folders_inside_the_package(tmp_path: Path) -> None:
     source = tmp_path / "source"
     for folder in ("fleetmend", *LINKED):
-        shutil.copytree(
-            ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
-        )
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     expected = {

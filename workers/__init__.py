@@ -1,0 +1,1 @@
+"""What runs for long: the worker and the embedded server."""

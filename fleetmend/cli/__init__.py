@@ -1,0 +1,1 @@
+"""The `fleetmend` command. Results go to standard output; progress and errors to standard error."""

@@ -1,0 +1,1 @@
+"""The models that cross a process boundary: requests, results, policy and what activities exchange."""

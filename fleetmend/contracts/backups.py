@@ -1,6 +1,9 @@
 """What a workflow knows about a Local SSD backup: where it is and its totals, never its file list."""
 
+from datetime import datetime, timedelta
+
 from fleetmend.contracts.base import Record
+from fleetmend.contracts.machines import Vm
 
 
 class BackupSpec(Record):
@@ -49,3 +52,17 @@ class SourceCheck(Record):
     changed: int
     examples: tuple[str, ...] = ()
     """At most five of the paths that were added, changed or removed."""
+
+
+class GuestJob(Record):
+    pool: str
+    vm: Vm
+    spec: BackupSpec
+    patience: timedelta
+    """How long the guest may stay out of reach."""
+    backup: Backup | None = None
+    check_id: str = ""
+
+
+class CheckedSource(SourceCheck):
+    at: datetime

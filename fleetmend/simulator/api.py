@@ -130,9 +130,7 @@ class Call:
         if action == "stop":
             power.stop(world, vm, operation)
         else:
-            world.timeline.begin(
-                vm, (power.start if action == "start" else power.reset)(world, vm, operation)
-            )
+            world.timeline.begin(vm, (power.start if action == "start" else power.reset)(world, vm, operation))
         return operation
 
     def _check_power_call(self, vm: Vm) -> None:

@@ -15,9 +15,7 @@ PREFIX = "/compute/v1/"
 
 NAME = "[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
 NAME_OR_ID = f"{NAME}|[1-9][0-9]{{0,19}}"
-PROJECT = (
-    rf"(?:(?:[-a-z0-9]{{1,63}}\.)*(?:{NAME}):)?(?:[0-9]{{1,19}}|(?:[a-z0-9](?:[-a-z0-9]{{0,61}}[a-z0-9])?))"
-)
+PROJECT = rf"(?:(?:[-a-z0-9]{{1,63}}\.)*(?:{NAME}):)?(?:[0-9]{{1,19}}|(?:[a-z0-9](?:[-a-z0-9]{{0,61}}[a-z0-9])?))"
 PATH_PATTERNS = {
     "project": PROJECT,
     "zone": NAME,
@@ -169,9 +167,7 @@ def _check_fields(value: Any, known: tuple[str, ...], where: str) -> None:
         raise ApiError(400, "parseError", f"Invalid JSON payload received. Expected an object at '{where}'.")
     for name in value:
         if name not in known:
-            message = (
-                f"Invalid JSON payload received. Unknown name \"{name}\" at '{where}': Cannot find field."
-            )
+            message = f"Invalid JSON payload received. Unknown name \"{name}\" at '{where}': Cannot find field."
             raise ApiError(400, "invalid", message)
 
 

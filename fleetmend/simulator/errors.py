@@ -42,9 +42,7 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
         errors = [{"message": message, "domain": domain, "reason": reason}]
-        self.envelope: Json = {
-            "error": {"code": status, "message": message, "errors": errors, **(extra or {})}
-        }
+        self.envelope: Json = {"error": {"code": status, "message": message, "errors": errors, **(extra or {})}}
 
 
 def invalid(field: str, value: object, why: str) -> ApiError:

@@ -163,9 +163,7 @@ class Fleet(Traffic, Settings):
                 internal_ip=f"127.1.{subnet}.{address + 2}",
                 created=yesterday - 60,
                 last_start=yesterday,
-                maintenance=maintenance.pending_repair(pending_repair, can_reschedule)
-                if pending_repair
-                else None,
+                maintenance=maintenance.pending_repair(pending_repair, can_reschedule) if pending_repair else None,
             )
         return vm
 

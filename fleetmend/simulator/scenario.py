@@ -67,11 +67,7 @@ class _Strict(BaseModel):
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1)
-                hint = (
-                    f"did you mean {nearest[0]}?"
-                    if nearest
-                    else f"the keys are {', '.join(cls.model_fields)}"
-                )
+                hint = f"did you mean {nearest[0]}?" if nearest else f"the keys are {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown key {key}; {hint}")
         return data
 
@@ -140,10 +136,7 @@ class FaultSpec(_Strict):
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
-        if (
-            self.drop_reply + self.drop_request + (self.delay_reply is not None) + (self.fail is not None)
-            != 1
-        ):
+        if self.drop_reply + self.drop_request + (self.delay_reply is not None) + (self.fail is not None) != 1:
             raise ValueError("give exactly one of drop_reply, drop_request, delay_reply and fail")
         return self
 

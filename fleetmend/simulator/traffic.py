@@ -94,9 +94,7 @@ class Traffic:
             )
         )
 
-    def on_request(
-        self, method: str, callback: Callback, after_effect: bool = True, times: int | None = 1
-    ) -> None:
+    def on_request(self, method: str, callback: Callback, after_effect: bool = True, times: int | None = 1) -> None:
         """Call back before the reply is written, with the Request if the callback needs an argument."""
         function: Callable[..., object] = callback
         try:

@@ -51,9 +51,7 @@ async def test_runs_attributes_retention_and_ports_survive_a_restart(
         client = await Client.connect(second.address)
         await start_run(client, "gpu-2")
         earlier = await client.get_workflow_handle("gpu-1").describe()
-        default = await client.workflow_service.describe_namespace(
-            DescribeNamespaceRequest(namespace="default")
-        )
+        default = await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace="default"))
 
     assert earlier.typed_search_attributes[NODE] == "gpu-1"
     assert default.config.workflow_execution_retention_ttl.ToTimedelta().days == 30

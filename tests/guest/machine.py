@@ -99,9 +99,7 @@ class Machine(asyncssh.SSHServer):
 
     def guest(self, timeout: float = 30, **changes: object) -> SshGuest:
         login = {"user": "ops", "key_file": self.key_file, "known_hosts": self.known_hosts}
-        settings = SshSettings.model_validate(
-            {"host": "{internal_ip}", "port": self.port, **login, **changes}
-        )
+        settings = SshSettings.model_validate({"host": "{internal_ip}", "port": self.port, **login, **changes})
         return SshGuest(settings, NAMES, timeout)
 
     def configure(self, **changes: Any) -> None:

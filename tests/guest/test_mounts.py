@@ -74,9 +74,7 @@ async def test_smaller_disk_is_caught_before_restoring(vm: Machine, mount: Mount
     await fails(vm.restore(), "restore_full")
 
 
-async def test_other_file_system_below_a_path_is_left_out_unless_it_is_listed(
-    vm: Machine, mount: Mount
-) -> None:
+async def test_other_file_system_below_a_path_is_left_out_unless_it_is_listed(vm: Machine, mount: Mount) -> None:
     for name in ("listed", "other"):
         mount(vm.ssd / name)
         vm.write(f"{name}/a")

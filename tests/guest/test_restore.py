@@ -31,9 +31,7 @@ async def test_user_without_rights_restores_all_but_owners(vm: Machine) -> None:
 
     await vm.restore()
 
-    assert {k: v[::2] + v[3:] for k, v in snapshot(vm.ssd).items()} == {
-        k: v[::2] + v[3:] for k, v in before.items()
-    }
+    assert {k: v[::2] + v[3:] for k, v in snapshot(vm.ssd).items()} == {k: v[::2] + v[3:] for k, v in before.items()}
 
 
 async def test_linked_and_nested_paths_come_back(vm: Machine) -> None:

@@ -124,9 +124,7 @@ def test_pages_include_an_empty_one_and_lose_nothing(fleet: Fleet, google: Googl
     scopes = google.instances.aggregated_list(request={"project": fleet.project, "filter": f"id = {far.id}"})
 
     assert [len(page.items) for page in pages] == [0, 2, 1]
-    assert [(scope, i.name) for scope, found in scopes for i in found.instances] == [
-        ("zones/europe-west4-b", "far")
-    ]
+    assert [(scope, i.name) for scope, found in scopes for i in found.instances] == [("zones/europe-west4-b", "far")]
 
 
 def test_ids_are_large_and_times_are_pacific(fleet: Fleet, google: Google) -> None:
@@ -139,9 +137,7 @@ def test_ids_are_large_and_times_are_pacific(fleet: Fleet, google: Google) -> No
 
 
 @pytest.mark.parametrize("ignored", [False, True])
-def test_repeated_request_id_gives_one_operation_unless_ignored(
-    fleet: Fleet, google: Google, ignored: bool
-) -> None:
+def test_repeated_request_id_gives_one_operation_unless_ignored(fleet: Fleet, google: Google, ignored: bool) -> None:
     vm, request_id = fleet.add_vm("gpu-1", repair=Repair(paused=True)), str(uuid.uuid4())
     fleet.ignore_request_id = ignored
 

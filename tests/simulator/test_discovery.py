@@ -74,18 +74,14 @@ def test_tables_are_googles(discovery: Any) -> None:
     assert tuple(reason["behavior"]["enum"]) == contract.BEHAVIORS
     assert tuple(fields["Instance"]["status"]["enum"]) == get_args(Status)
     assert tuple(fields["Scheduling"]["provisioningModel"]["enum"]) == get_args(ProvisioningModel)
-    assert tuple(fields["UpcomingMaintenance"]["maintenanceReasons"]["items"]["enum"]) == get_args(
-        MaintenanceReason
-    )
+    assert tuple(fields["UpcomingMaintenance"]["maintenanceReasons"]["items"]["enum"]) == get_args(MaintenanceReason)
     assert set(get_args(ReservationMode)) < set(modes)
 
 
 def test_every_kind_of_reply_fits_its_schema(discovery: Any, fleet: Fleet, google: Google) -> None:
     def call(name: str, query: str = "", body: Any = None, **names: str) -> Any:
         method = contract.METHODS[name]
-        reply = google.http.request(
-            method.verb, method.path.format(**google.here, **names) + query, json=body
-        )
+        reply = google.http.request(method.verb, method.path.format(**google.here, **names) + query, json=body)
         validate(discovery, described(discovery, name)["response"], reply.raise_for_status().json(), name)
         return reply.json()
 
@@ -99,9 +95,7 @@ def test_every_kind_of_reply_fits_its_schema(discovery: Any, fleet: Fleet, googl
     call("instances.get", instance="pending")
     call("performMaintenance", instance="pending")
     call("reportHostAsFaulty", body=REPORT, instance="slow")
-    report = call(
-        "reportHostAsFaulty", "?requestId=3f0c7a52-6d0e-4a57-9b1c-0d6f5e8a2c41", REPORT, instance="moved"
-    )
+    report = call("reportHostAsFaulty", "?requestId=3f0c7a52-6d0e-4a57-9b1c-0d6f5e8a2c41", REPORT, instance="moved")
     call("operations.wait", operation=report["name"])
     call("reset", instance="plain")
     call("stop", "?discardLocalSsd=true", instance="plain")

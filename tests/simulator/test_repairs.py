@@ -122,9 +122,7 @@ def test_instance_group_recreates_a_member_that_is_stopped(fleet: Fleet, google:
     ("repair", "code"),
     [(Repair(path="nothing"), None), (Repair(operation_error="RATE_LIMIT_EXCEEDED"), "RATE_LIMIT_EXCEEDED")],
 )
-def test_report_can_end_with_the_vm_untouched(
-    fleet: Fleet, google: Google, repair: Repair, code: str
-) -> None:
+def test_report_can_end_with_the_vm_untouched(fleet: Fleet, google: Google, repair: Repair, code: str) -> None:
     vm = fleet.add_vm("gpu-1", files=FILES, repair=repair)
     before = google.get(vm)
     assert error_code(google.done(google.report(vm))) == code
@@ -181,9 +179,7 @@ def test_stop_on_a_depleted_block_cancels_the_restart(fleet: Fleet, google: Goog
 
 @pytest.mark.parametrize("automatic", [False, True])
 def test_terminated_vm_starts_once_the_stockouts_end(fleet: Fleet, google: Google, automatic: bool) -> None:
-    vm = fleet.add_vm(
-        "gpu-1", automatic_restart=automatic, repair=Repair(stockouts=2, ends_terminated=automatic)
-    )
+    vm = fleet.add_vm("gpu-1", automatic_restart=automatic, repair=Repair(stockouts=2, ends_terminated=automatic))
     google.report(vm)
     settled(vm)
     assert vm.status == "TERMINATED"
@@ -209,9 +205,7 @@ def test_vm_cannot_start_while_its_own_host_is_in_repair(fleet: Fleet, google: G
 
 
 def test_repair_can_leave_little_evidence(fleet: Fleet, google: Google) -> None:
-    vm = fleet.add_vm(
-        "gpu-1", automatic_restart=None, repair=Repair(system_operations=False, hide_host_after=True)
-    )
+    vm = fleet.add_vm("gpu-1", automatic_restart=None, repair=Repair(system_operations=False, hide_host_after=True))
     google.report(vm)
     settled(vm)
 

@@ -49,9 +49,7 @@ def test_slow_reply_takes_effect_and_holds_up_nothing(fleet: Fleet, google: Goog
         ("MACHINE_TYPE_NOT_SUPPORTED", 400, "MACHINE_TYPE_NOT_SUPPORTED"),
     ],
 )
-def test_failure_is_answered_once(
-    fleet: Fleet, google: Google, error: int | str, status: int, reason: str
-) -> None:
+def test_failure_is_answered_once(fleet: Fleet, google: Google, error: int | str, status: int, reason: str) -> None:
     vm = fleet.add_vm("gpu-1")
     fleet.fail(METHOD, error)
 

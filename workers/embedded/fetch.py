@@ -23,9 +23,7 @@ async def from_conda_forge(scratch: Path, binary: Path) -> None:
         gateway=rattler.Gateway(cache_dir=scratch / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(
-        records, target_prefix=binary.parents[1], cache_dir=scratch / "packages", show_progress=False
-    )
+    await rattler.install(records, target_prefix=binary.parents[1], cache_dir=scratch / "packages", show_progress=False)
 
 
 async def from_temporal(scratch: Path, binary: Path) -> None:
@@ -34,9 +32,7 @@ async def from_temporal(scratch: Path, binary: Path) -> None:
     # The SDK downloads only on the way to starting a server. This flag makes that one exit at once.
     failure = "nothing was downloaded"
     try:
-        await WorkflowEnvironment.start_local(
-            download_dest_dir=str(scratch), dev_server_extra_args=["--help"]
-        )
+        await WorkflowEnvironment.start_local(download_dest_dir=str(scratch), dev_server_extra_args=["--help"])
     except RuntimeError as error:
         failure = str(error)
     _keep_download(scratch, binary, failure)

@@ -108,8 +108,7 @@ class Keeper:
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
         self.members, self.server_lock, self.ready = (
-            os.open(name, os.O_RDWR | os.O_CREAT, 0o600)
-            for name in (MEMBERS_LOCK, SERVER_LOCK, orders.ready_lock)
+            os.open(name, os.O_RDWR | os.O_CREAT, 0o600) for name in (MEMBERS_LOCK, SERVER_LOCK, orders.ready_lock)
         )
         self.server: subprocess.Popen[bytes] | None = None
         self.signalled = False

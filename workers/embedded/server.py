@@ -66,9 +66,7 @@ def _locate(state_dir: Path, create: bool) -> Path:
 
 
 class _Member:
-    def __init__(
-        self, state_dir: Path, membership: BinaryIO, door: BinaryIO, find_binary: Callable[[], Path]
-    ) -> None:
+    def __init__(self, state_dir: Path, membership: BinaryIO, door: BinaryIO, find_binary: Callable[[], Path]) -> None:
         self.state_dir = state_dir
         self._membership = membership
         self._door = door

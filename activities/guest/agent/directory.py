@@ -110,10 +110,7 @@ class DirectoryStore:
     def _already_copied(self, entry: Entry) -> str:
         note = self._work.journal.get(entry.path)
         with suppress(OSError):
-            if (
-                note.get("source") == entry.version
-                and os.lstat(self._files + entry.path).st_size == entry.size
-            ):
+            if note.get("source") == entry.version and os.lstat(self._files + entry.path).st_size == entry.size:
                 return str(note["sha256"])
         return ""
 

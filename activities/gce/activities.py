@@ -1,0 +1,139 @@
+"""Looking at a VM, acting on it once, and following it afterwards."""
+
+from datetime import UTC, datetime
+
+from fleetmend.activities.errors import NotYet, Permanent
+from fleetmend.activities.gce.client import Compute, ComputeClients
+from fleetmend.activities.kinds import once, read, write
+from fleetmend.activities.other_runs import earlier_intents
+from fleetmend.contracts.acts import Act, Send, Sighting, Trace
+from fleetmend.contracts.durations import moment
+from fleetmend.contracts.machines import Action, Inspection, Operation, Vm, VmQuery
+from fleetmend.contracts.repairs import Repair, Start
+from fleetmend.contracts.targets import VmName
+from fleetmend.diagnosis.google_errors import STOCKOUT, meaning_of
+from fleetmend.diagnosis.repair_progress import advance
+from fleetmend.diagnosis.sending import find_trace, request_id
+
+
+class GceActivities:
+    def __init__(self, clients: ComputeClients) -> None:
+        self._clients = clients
+
+    @read
+    async def inspect_vms(self, query: VmQuery) -> list[Inspection]:
+        """Every VM of the pool that the target could mean."""
+        compute = self._clients[query.pool]
+        target = VmName.parse(query.target)
+        project = target.project or compute.settings.project
+        assert project is not None  # the policy admits a bare name only to a pool with a project
+        if zones := [target.zone] if target.zone else list(compute.settings.zones):
+            found = [await compute.get_vm(project, zone, target.name) for zone in zones]
+        else:
+            found = [*await compute.search_vms(project, target.name)]
+        return [
+            Inspection(
+                vm=vm,
+                reservation_mode=await compute.reservation_mode(vm),
+                operations=_latest_of_each_kind(await compute.operations(vm)),
+            )
+            for vm in found
+            if vm is not None and compute.settings.may_hold(VmName(name=vm.name))
+        ]
+
+    @read
+    async def look_for_act(self, act: Act) -> Sighting:
+        compute = self._clients[act.pool]
+        earlier = await earlier_intents(act.vm.path)
+        operations = await compute.operations(act.vm)
+        # The VM last, so that this check is the closest to a send.
+        return find_trace(act, await compute.refresh(act.vm), operations, earlier, datetime.now(UTC))
+
+    @read
+    async def watch_for_act(self, act: Act) -> Sighting:
+        sighting = await self.look_for_act(act)
+        if sighting.trace in (Trace.NONE, Trace.SETTLING):
+            raise NotYet(f"Google shows no trace of {act.action} yet")
+        return sighting
+
+    @once
+    async def send_act(self, send: Send) -> Sighting:
+        act = send.act
+        sighting = await self.look_for_act(act)
+        if sighting.trace is not Trace.NONE:
+            return sighting
+        ours = request_id(act.action, act.vm, act.last_failure)
+        operation = await self._clients[act.pool].act(act.action, act.vm, ours, act.reasons, send.not_after)
+        return Sighting(trace=Trace.SENT, vm=sighting.vm, operation=operation)
+
+    @read
+    async def look_at_repair(self, repair: Repair) -> Repair:
+        compute = self._clients[repair.pool]
+        vm = await _find_again(compute, repair)
+        operations = list(await compute.operations(repair.before))
+        if vm is not None and vm.id != repair.before.id and repair.before.instance_group:
+            operations += await compute.operations(vm)
+        leading = repair.operation
+        if leading and leading.unfinished and all(op.name != leading.name for op in operations):
+            # Either the list lags, or the operation finished and expired while nobody looked.
+            expired = leading.model_copy(update={"status": "EXPIRED"})
+            operations.append(await compute.get_operation(repair.before, leading.name) or expired)
+        return advance(repair, vm, operations)
+
+    @read
+    async def watch_repair(self, repair: Repair) -> Repair:
+        """The repair, once there is something new to keep."""
+        seen = await self.look_at_repair(repair)
+        if (seen.stage, seen.operations) == (repair.stage, repair.operations):
+            operation = f", operation {seen.operation.status}" if seen.operation else ""
+            raise NotYet(f"VM {seen.vm.status if seen.vm else 'not found'}{operation}")
+        return seen
+
+    @write
+    async def start_vm(self, start: Start) -> None:
+        """Returns once the VM no longer needs starting."""
+        compute = self._clients[start.pool]
+        operations = [op for op in await compute.operations(start.vm) if op.since(start.since)]
+        vm = await compute.refresh(start.vm)
+        if vm is None or vm.id != start.vm.id or vm.status in ("RUNNING", "REPAIRING"):
+            return
+        if any(op.type == Action.STOP and not op.failed for op in operations):
+            return  # a person stopped it meanwhile
+        starts = [op for op in operations if op.type == "start"]
+        if not vm.stopped or any(op.unfinished for op in starts):
+            raise NotYet(f"starting, VM {vm.status}", after=start.first_backoff)
+        failures = [op for op in starts if op.failed]
+        _wait_out(failures, start)
+        sent = await compute.start(vm, request_id("start", vm, failures[-1] if failures else None))
+        _wait_out([*failures, sent] if sent.failed else [], start)
+        raise NotYet("start requested", after=start.first_backoff)
+
+
+def _wait_out(failures: list[Operation], start: Start) -> None:
+    """Raises unless the next start is due."""
+    if not failures:
+        return
+    last = failures[-1]
+    meaning = meaning_of(last.error)
+    if meaning is not STOCKOUT:
+        raise Permanent("start_failed", f"Google could not start {start.vm.name}: {last.error}", fix=meaning.fix)
+    backoff = min(start.first_backoff * 2 ** min(len(failures), 20), start.longest_backoff)
+    now = datetime.now(UTC)
+    due = (last.ended_at or now - backoff) + backoff
+    if now < due:
+        raise NotYet(f"{last.error_code}; next start at {moment(due)}", after=min(due - now, backoff))
+
+
+async def _find_again(compute: Compute, repair: Repair) -> Vm | None:
+    before = repair.before
+    vm = await compute.refresh(repair.vm or before)
+    if vm is None and "/regions/" in (before.instance_group or ""):
+        # A regional group may rebuild a member in another zone.
+        found = await compute.search_vms(before.project, before.name)
+        return next((vm for vm in found if vm.instance_group == before.instance_group), None)
+    return vm
+
+
+def _latest_of_each_kind(operations: tuple[Operation, ...]) -> tuple[Operation, ...]:
+    latest = {(op.type, op.failed, op.unfinished): op for op in operations}
+    return tuple(op for op in operations if op in latest.values())

@@ -1,0 +1,185 @@
+"""The calls that we make to Compute Engine, through Google's library with its retries off.
+
+Only `*_unary` methods are used: the others return an operation that polls Google's public endpoint whatever
+ours is, and takes some failures for success.
+"""
+
+import asyncio
+import re
+import threading
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from fleetmend.activities.errors import AdapterError, Permanent, Transient
+from fleetmend.activities.gce.digests import operation_from, vm_from, wire_reason
+from fleetmend.activities.gce.errors import translate
+from fleetmend.activities.policy import settings_of
+from fleetmend.config.pools import Credentials, GceSettings
+from fleetmend.config.settings import Config
+from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.requests import FaultReason
+from fleetmend.diagnosis.repair_progress import in_order
+
+T = TypeVar("T")
+
+
+class Compute:
+    def __init__(self, settings: GceSettings, timeout: float) -> None:
+        self.settings = settings
+        self._options = {"retry": None, "timeout": timeout}
+        self._connecting = threading.Lock()
+        self._api: SimpleNamespace | None = None
+
+    async def get_vm(self, project: str, zone: str, name_or_id: str) -> Vm | None:
+        def get(api: Any) -> Vm:
+            found = api.instances.get(project=project, zone=zone, instance=name_or_id, **self._options)
+            return vm_from(found, project, zone)
+
+        return await self._unless_absent(f"read VM {name_or_id}", get)
+
+    async def refresh(self, vm: Vm) -> Vm | None:
+        """Whatever has this VM's name now."""
+        return await self.get_vm(vm.project, vm.zone, vm.name)
+
+    async def search_vms(self, project: str, name_or_id: str) -> list[Vm]:
+        """The project's VMs with this name or id, in every zone."""
+
+        def search(api: Any) -> list[Vm]:
+            wanted = f"id = {name_or_id}" if name_or_id.isdigit() else f'name = "{name_or_id}"'
+            found = []
+            for page in api.instances.aggregated_list({"project": project, "filter": wanted}, **self._options).pages:
+                if page.unreachables:
+                    message = f"Google could not search {', '.join(page.unreachables)} for {name_or_id}."
+                    raise Transient("search_incomplete", message, fix="Name the VM by its full path.")
+                for scope, listed in page.items.items():
+                    found += [vm_from(vm, project, scope.removeprefix("zones/")) for vm in listed.instances]
+            return [vm for vm in found if name_or_id in (vm.name, vm.id)]
+
+        return await self._call(f"search for VM {name_or_id}", search)
+
+    async def reservation_mode(self, vm: Vm) -> str | None:
+        """None if it cannot be read, as is usual for a reservation shared from another project."""
+        if vm.reservation is None:
+            return None
+        owner = re.search(r"projects/([^/]+)", vm.reservation)
+        name = vm.reservation.rpartition("reservations/")[2].partition("/")[0]
+
+        def get(api: Any) -> str | None:
+            project = owner[1] if owner else vm.project
+            found = api.reservations.get(project=project, zone=vm.zone, reservation=name, **self._options)
+            mode = str(found.advanced_deployment_control.reservation_operational_mode)
+            return mode if mode and not mode.endswith("UNSPECIFIED") else None
+
+        try:
+            return await self._call(f"read reservation {name}", get)
+        except Permanent:
+            return None
+
+    async def operations(self, vm: Vm) -> tuple[Operation, ...]:
+        def list_all(api: Any) -> tuple[Operation, ...]:
+            # Google refuses orderBy together with a filter.
+            request = {"project": vm.project, "zone": vm.zone, "filter": f'(targetId = "{vm.id}")'}
+            listed = api.operations.list(request, **self._options)
+            return in_order([operation_from(op) for op in listed if str(op.target_id) == vm.id])
+
+        return await self._call(f"list the operations of {vm.name}", list_all)
+
+    async def get_operation(self, vm: Vm, name: str) -> Operation | None:
+        def get(api: Any) -> Operation:
+            found = api.operations.get(project=vm.project, zone=vm.zone, operation=name, **self._options)
+            return operation_from(found)
+
+        return await self._unless_absent(f"read operation {name}", get)
+
+    async def act(
+        self, action: Action, vm: Vm, request_id: str, reasons: Sequence[FaultReason], not_after: datetime
+    ) -> Operation:
+        report = {"disruption_schedule": "IMMEDIATE", "fault_reasons": [wire_reason(r) for r in reasons]}
+        calls: dict[Action, tuple[str, dict[str, Any]]] = {
+            Action.REPORT: ("report_host_as_faulty", {"instances_report_host_as_faulty_request_resource": report}),
+            Action.START_REPAIR: ("perform_maintenance", {}),
+            Action.RESET: ("reset", {}),
+            Action.STOP: ("stop", {"discard_local_ssd": True} if vm.local_ssds else {}),
+        }
+        method, fields = calls[action]
+        return await self._write(method, vm, {"request_id": request_id, **fields}, not_after)
+
+    async def start(self, vm: Vm, request_id: str) -> Operation:
+        return await self._write("start", vm, {"request_id": request_id}, None)
+
+    async def _write(self, method: str, vm: Vm, fields: dict[str, Any], not_after: datetime | None) -> Operation:
+        def write(api: Any) -> Operation:
+            # Checked here, in the thread: a call can wait long for one.
+            if not_after is not None and datetime.now(UTC) > not_after:
+                fix = "Check that the worker is not overloaded, and that its clock agrees with Temporal's."
+                raise Transient("send_late", "The checks before the call were too old to rely on.", fix=fix)
+            # By id, so that the call cannot reach a new VM with the same name.
+            request = {"project": vm.project, "zone": vm.zone, "instance": vm.id, **fields}
+            return operation_from(getattr(api.instances, f"{method}_unary")(request, **self._options))
+
+        return await self._call(f"{method.replace('_', ' ')} ({vm.name})", write, writes=True)
+
+    async def _unless_absent(self, doing: str, call: Callable[[Any], T]) -> T | None:
+        try:
+            return await self._call(doing, call)
+        except Permanent as error:
+            if error.reason == "not_found":
+                return None
+            raise
+
+    async def _call(self, doing: str, call: Callable[[Any], T], *, writes: bool = False) -> T:
+        def translated() -> T:
+            try:
+                return call(self._connect())
+            except AdapterError:
+                raise
+            except Exception as error:
+                # Without the cause, which would carry the raw reply into the history.
+                raise translate(error, doing, writes=writes) from None
+
+        return await asyncio.to_thread(translated)
+
+    def _connect(self) -> SimpleNamespace:
+        with self._connecting:
+            if self._api is None:
+                import google.auth
+                from google.auth.credentials import AnonymousCredentials
+
+                if self.settings.credentials is Credentials.ANONYMOUS:
+                    credentials: Any = AnonymousCredentials()
+                else:
+                    credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
+                # Seconds and 150 MB, so not before it is needed.
+                from google.cloud import compute_v1
+
+                options = {"api_endpoint": self.settings.endpoint}
+                self._api = SimpleNamespace(
+                    instances=compute_v1.InstancesClient(credentials=credentials, client_options=options),
+                    operations=compute_v1.ZoneOperationsClient(credentials=credentials, client_options=options),
+                    reservations=compute_v1.ReservationsClient(credentials=credentials, client_options=options),
+                )
+            return self._api
+
+    def close(self) -> None:
+        for client in vars(self._api or SimpleNamespace()).values():
+            client.transport.close()
+
+
+class ComputeClients:
+    """One client per pool."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._clients: dict[str, Compute] = {}
+
+    def __getitem__(self, pool: str) -> Compute:
+        if pool not in self._clients:
+            timeout = self._config.deadlines.request.total_seconds()
+            self._clients[pool] = Compute(settings_of(self._config, pool).gce, timeout)
+        return self._clients[pool]
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()

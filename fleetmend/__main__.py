@@ -1,0 +1,3 @@
+from fleetmend.cli.main import main
+
+main()

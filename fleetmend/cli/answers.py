@@ -1,0 +1,84 @@
+"""`fleetmend approve`, `reject` and `cancel`."""
+
+import json
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from pydantic import ValidationError
+
+from fleetmend.cli.common import config_option, current_config, json_option, run_to_end, say, temporal
+from fleetmend.client.asynchronous import Client
+from fleetmend.contracts.errors import NotAccepted
+from fleetmend.contracts.mistakes import explain
+from fleetmend.contracts.requests import Decision
+
+F = TypeVar("F", bound=Callable[..., int])
+
+_gate_option = click.option("--gate", help="Answer only this question, as `status` shows its id.")
+
+
+def _answer_options(command: F) -> F:
+    command = config_option(json_option(command))
+    command = click.option("--note", help="Why, for the record.")(command)
+    command = click.option("--by", help="Who decides. Default: your user name.")(command)
+    return click.argument("run_id", metavar="RUN")(command)
+
+
+@click.command()
+@_answer_options
+@_gate_option
+def approve(run_id: str, config_file: Path | None, as_json: bool, **decision: Any) -> int:
+    """Let a waiting run do what it asks."""
+
+    async def send(client: Client) -> str:
+        return f"Approved: {(await client.approve(run_id, **decision)).action}"
+
+    return _tell(run_id, send, as_json)
+
+
+@click.command()
+@_answer_options
+@_gate_option
+def reject(run_id: str, config_file: Path | None, as_json: bool, **decision: Any) -> int:
+    """Refuse what a waiting run asks."""
+
+    async def send(client: Client) -> str:
+        return f"Rejected: {(await client.reject(run_id, **decision)).action}"
+
+    return _tell(run_id, send, as_json)
+
+
+@click.command()
+@_answer_options
+def cancel(run_id: str, config_file: Path | None, as_json: bool, **decision: Any) -> int:
+    """Stop a run; a report that is already sent is still followed."""
+
+    async def send(client: Client) -> str:
+        await client.cancel(run_id, **decision)
+        idle = "" if await client.has_worker(run_id) else " No worker is running; it takes effect when one is."
+        return f"Asked {run_id} to stop. If its report has been sent, it still follows the repair to its end.{idle}"
+
+    return _tell(run_id, send, as_json)
+
+
+def _tell(run_id: str, send: Callable[[Client], Awaitable[str]], as_json: bool) -> int:
+    config = current_config()
+
+    async def tell() -> int:
+        async with temporal(config, create=False) as connection:
+            say(f"Using {connection.description}.")
+            try:
+                accepted, message = True, await send(Client(connection))
+            except NotAccepted as refusal:
+                accepted, message = False, str(refusal)
+            except ValidationError as error:
+                raise click.UsageError(explain(error, Decision)) from None
+        if as_json:
+            click.echo(json.dumps({"run_id": run_id, "accepted": accepted, "message": message}))
+        else:
+            click.echo(message, err=not accepted)
+        return 0 if accepted else 1
+
+    return run_to_end(tell())

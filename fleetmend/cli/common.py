@@ -1,0 +1,75 @@
+"""What the commands share: options, signals, and reaching Temporal."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fleetmend.client.connection import Connection, connect, external_server
+from fleetmend.config.loading import load_config
+from fleetmend.config.settings import Config
+from fleetmend.workers.embedded.server import embedded_server
+
+config_option = click.option(
+    "--config", "config_file", type=click.Path(path_type=Path), help="The config file. Default: FLEETMEND_CONFIG."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+
+
+def chosen_config_file() -> Path | None:
+    """--config may stand before or after the command's name."""
+    context: click.Context | None = click.get_current_context()
+    while context is not None and not context.params.get("config_file"):
+        context = context.parent
+    return context.params["config_file"] if context else None
+
+
+def current_config(flags: Mapping[str, Any] | None = None) -> Config:
+    return load_config(chosen_config_file(), flags)
+
+
+def say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def warn_of_speedup(config: Config) -> None:
+    if config.speedup != 1:
+        say(f"This is a drill: every wait is divided by {config.speedup:g} (speedup).")
+
+
+def run_to_end(command: Coroutine[Any, Any, int], *, interrupted: int = 130) -> int:
+    """Runs a command, cancelling it on a signal so that it can tidy up. A second signal ends it at once."""
+    signals = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+
+    async def guarded() -> int:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(command)
+
+        def interrupt() -> None:
+            for number in signals:
+                loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
+            task.cancel()
+
+        for number in signals:
+            loop.add_signal_handler(number, interrupt)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            return interrupted
+
+    return asyncio.run(guarded())
+
+
+@contextlib.asynccontextmanager
+async def temporal(config: Config, *, create: bool) -> AsyncIterator[Connection]:
+    """The configured server, or the embedded one; that is started on an empty database only with `create`."""
+    async with contextlib.AsyncExitStack() as stack:
+        if external_server(config) is None:
+            await stack.enter_async_context(
+                embedded_server(config.state_dir, create=create, binary=config.temporal.binary, say=say)
+            )
+        yield await connect(config)

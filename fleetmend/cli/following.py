@@ -1,0 +1,103 @@
+"""Live progress, and asking for approval at the terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+import time
+
+import click
+
+from fleetmend.cli import rendering
+from fleetmend.cli.common import say
+from fleetmend.client.asynchronous import Client
+from fleetmend.contracts.errors import FleetmendError
+from fleetmend.contracts.results import Gate, Phase, RunStatus
+
+_SECONDS_BETWEEN_PROGRESS = 10
+_SECONDS_BETWEEN_WORKER_CHECKS = 60
+
+
+async def follow_aloud(client: Client, run_id: str, *, check_worker: bool, ask: bool = True) -> RunStatus:
+    """The run's last status."""
+    watchdog = asyncio.create_task(_warn_without_worker(client, run_id)) if check_worker else None
+    prompt: asyncio.Task[None] | None = None
+    step, progress_at = None, 0.0
+    try:
+        async for status in client.follow(run_id):
+            if status.run_id != run_id:
+                say(f"Run {status.run_id} has this machine already; following that one.")
+                run_id = status.run_id
+            if (status.summary, status.gate) != step:
+                step, progress_at = (status.summary, status.gate), 0.0
+                _cancel(prompt)
+                prompt = _announce(client, status, ask)
+            elif "progress" in status.details and time.monotonic() - progress_at > _SECONDS_BETWEEN_PROGRESS:
+                say(f"{'':22}{status.details['progress']}")
+                progress_at = time.monotonic()
+    finally:
+        _cancel(watchdog)
+        _cancel(prompt)
+    return status
+
+
+def _cancel(task: asyncio.Task[None] | None) -> None:
+    if task is not None:
+        task.cancel()
+
+
+def _announce(client: Client, status: RunStatus, ask: bool) -> asyncio.Task[None] | None:
+    if status.gate is None:
+        if status.phase not in (Phase.QUEUED, Phase.DONE):
+            say(rendering.progress_line(status))
+        return None
+    say(f"\n{click.style('Approval needed', bold=True, fg='yellow')}\n{rendering.question(status.gate)}")
+    if ask and _has_terminal():
+        return asyncio.create_task(_ask(client, status.run_id, status.gate))
+    say(f"Answer with {status.next_step}\n")
+    return None
+
+
+def _has_terminal() -> bool:
+    if sys.stdin is None or not sys.stdin.isatty():
+        return False
+    try:
+        # A background job that reads the terminal is suspended, and its worker with it.
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:
+        return True
+
+
+async def _ask(client: Client, run_id: str, gate: Gate) -> None:
+    # What was typed before the question is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    while True:
+        click.echo("Approve? [yes/no] ", err=True, nl=False)
+        if not (line := await _read_line()):
+            say(f"\nStill waiting; answer with `fleetmend approve {run_id}` or `fleetmend reject {run_id}`.")
+            return
+        answers = {"y": client.approve, "yes": client.approve, "n": client.reject, "no": client.reject}
+        if decide := answers.get(line.strip().lower()):
+            try:
+                await decide(run_id, note="answered at the terminal", gate=gate.id)
+            except FleetmendError as error:
+                say(str(error))
+            else:
+                return
+
+
+async def _read_line() -> str:
+    loop, descriptor, readable = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
+    loop.add_reader(descriptor, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(descriptor)
+    return os.read(descriptor, 1024).decode(errors="replace")
+
+
+async def _warn_without_worker(client: Client, run_id: str) -> None:
+    while True:
+        if not await client.has_worker(run_id):
+            say("No worker is running, so the run stands still. Start `fleetmend worker`; this command waits.")
+        await asyncio.sleep(_SECONDS_BETWEEN_WORKER_CHECKS)

@@ -1,0 +1,84 @@
+"""Runs as people read them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.results import Gate, Outcome, RunStatus
+
+_COLOURS = {Outcome.REPAIRED: "green", Outcome.NEEDS_HUMAN: "red", Outcome.REFUSED: "red", Outcome.STOPPED: "yellow"}
+
+
+def progress_line(status: RunStatus) -> str:
+    return f"{datetime.now(UTC):%H:%M:%S}  {click.style(f'{status.phase:<10}', fg='cyan')}  {status.summary}"
+
+
+def question(gate: Gate) -> str:
+    rows = [
+        ("Action", gate.action),
+        ("Machine", gate.identity),
+        ("At risk", gate.data_at_risk),
+        ("Answer by", f"{moment(gate.expires_at)}; silence is a no"),
+    ]
+    return "\n".join(_aligned(rows))
+
+
+def report(status: RunStatus, link: str | None = None) -> str:
+    details = status.details
+    heading = f"{status.outcome} ({status.reason})" if status.outcome else str(status.phase)
+    colour = _COLOURS.get(status.outcome) if status.outcome else "cyan"
+    lines = [f"{click.style(heading, bold=True, fg=colour)}: {status.summary}"]
+    lines += [f"  {number}. {step}" for number, step in enumerate(details.get("plan", ()), 1)]
+    if status.gate:
+        lines.append(question(status.gate))
+    rows = [("Now", details.get("progress")), ("Run", status.run_id), ("Target", status.target), *_facts(status)]
+    lines += ["", *_aligned([*rows, ("Temporal UI", link)])]
+    if status.next_step:
+        lines += ["", f"{click.style('Next:', bold=True)} {status.next_step}"]
+    return "\n".join(lines)
+
+
+def _facts(status: RunStatus) -> list[tuple[str, str | None]]:
+    details, backup = status.details, status.details.get("backup", {})
+    rows: list[tuple[str, str | None]] = [
+        ("Node", "held: keep it out of service" if status.node_state == "held" else status.node_state)
+    ]
+    rows += [("Approved by" if a["approved"] else "Rejected by", _answer(a)) for a in details.get("approvals", ())]
+    rows += [("Backup", backup.get("location")), *(("Warning", text) for text in backup.get("warnings", ()))]
+    rows += [("" if index else "Operations", _operation(op)) for index, op in enumerate(details.get("operations", ()))]
+    speedup = details.get("speedup")
+    return [*rows, ("Cloud Logging", details.get("logging_query")), ("Speedup", speedup and f"{speedup:g} (a drill)")]
+
+
+def _answer(answer: dict[str, Any]) -> str:
+    return f"{answer['by']}{'' if answer['verified'] else ' (unverified)'}" + (
+        f": {answer['note']}" if answer["note"] else ""
+    )
+
+
+def _operation(operation: dict[str, Any]) -> str:
+    began, ended = (
+        datetime.fromisoformat(t) if (t := operation.get(key)) else None for key in ("inserted_at", "ended_at")
+    )
+    took = f" after {spoken(ended - began)}" if began and ended and ended > began else ""
+    state = operation.get("error_code") or operation["status"]
+    return f"{moment(began) if began else 'time unknown'}  {operation['type']}: {state}{took}"
+
+
+def _aligned(rows: Sequence[tuple[str, str | None]]) -> list[str]:
+    shown = [(label, text) for label, text in rows if text]
+    width = max(len(label) for label, _ in shown)
+    return [f"  {label:<{width}}  {text}" for label, text in shown]
+
+
+def table(runs: Sequence[RunStatus]) -> str:
+    now = datetime.now(UTC)
+    rows = [("RUN", "STATE", "NODE", "STARTED", "REASON OR STEP")]
+    for run in runs:
+        age = f"{spoken(now - run.started_at)} ago" if run.started_at else ""
+        rows.append((run.run_id, run.outcome or run.phase, run.node_state, age, run.reason or run.summary))
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    return "\n".join("  ".join([*map(str.ljust, row[:4], widths), row[4]]) for row in rows)

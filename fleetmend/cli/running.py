@@ -1,0 +1,135 @@
+"""One `fleetmend run`: hosting a worker if none serves, starting or joining the run, and showing how it ends."""
+
+import asyncio
+import contextlib
+import hashlib
+from dataclasses import dataclass
+
+import click
+
+from fleetmend.cli import rendering
+from fleetmend.cli.common import say, temporal, warn_of_speedup
+from fleetmend.cli.following import follow_aloud
+from fleetmend.client.asynchronous import Client
+from fleetmend.client.connection import TIMEOUT, Connection, external_server
+from fleetmend.config.settings import Config
+from fleetmend.contracts.errors import ConfigError, RunNotFound
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.names import TASK_QUEUE
+from fleetmend.contracts.requests import Request
+from fleetmend.contracts.results import Outcome, RunStatus
+from fleetmend.workers.embedded.presence import worker_is_present
+from fleetmend.workers.worker import running_worker
+
+
+@dataclass(frozen=True)
+class Launch:
+    request: Request
+    config: Config
+    flagged_config: Config
+    """`config` with this command's flags over it."""
+    has_pool_flags: bool
+    detach: bool
+    as_json: bool
+    command_to_act: str
+
+
+@dataclass(frozen=True)
+class _Placement:
+    request: Request
+    queue: str
+    hosted_config: Config | None
+    """None if a worker elsewhere serves the run."""
+
+
+async def launch(wanted: Launch) -> int:
+    warn_of_speedup(wanted.config)
+    async with contextlib.AsyncExitStack() as stack:
+        connection = await stack.enter_async_context(temporal(wanted.config, create=True))
+        place = await _place(wanted, connection)
+        client = Client(connection, place.queue)
+        if place.hosted_config is not None and not wanted.detach:
+            with connection.explaining_errors():
+                await stack.enter_async_context(
+                    running_worker(connection.temporal, place.hosted_config, task_queue=place.queue)
+                )
+        status = await client.start(place.request)
+        verb = "Joined the open run" if status.details["joined_open_run"] else "Started"
+        say(f"{verb} {status.run_id} on {connection.description}.")
+        if wanted.detach:
+            await _leave(client, status, place, wanted)
+            return 0
+        if link := connection.link(status.run_id):
+            say(f"Temporal UI: {link}")
+        try:
+            status = await follow_aloud(client, status.run_id, check_worker=place.hosted_config is None)
+        except asyncio.CancelledError:
+            await _leave(client, status, place, wanted)
+            raise
+    if status.outcome is Outcome.PLANNED and _could_act(wanted, place, status):
+        status = status.model_copy(update={"next_step": _how_to_act(wanted, status)})
+    click.echo(status.result().model_dump_json() if wanted.as_json else "\n" + rendering.report(status))
+    return status.result().outcome.exit_code
+
+
+async def _place(wanted: Launch, connection: Connection) -> _Placement:
+    """A worker with flags of its own gets a queue of its own, so that they reach no other run."""
+    config, request = wanted.config, wanted.request
+    served = external_server(config) is not None or worker_is_present(config.state_dir)
+    if not served and wanted.flagged_config.mode is Mode.OBSERVE:
+        # As a dry run it has an id of its own, and cannot join a real run and stop it.
+        request = request.model_copy(update={"mode": Mode.OBSERVE})
+    private = wanted.flagged_config != config or not config.pools or request.mode is Mode.OBSERVE
+    own_queue = f"{TASK_QUEUE}-{hashlib.sha256(request.run_id.encode()).hexdigest()[:12]}"
+    queue = await _queue_of_open_run(connection, request.run_id) or (
+        own_queue if private and not served else TASK_QUEUE
+    )
+    if queue == own_queue:
+        return _Placement(request, queue, wanted.flagged_config)
+    if wanted.has_pool_flags:
+        raise ConfigError(
+            "The backup, SSH and drain flags configure a worker that this command hosts, but this run belongs to "
+            f"the shared workers of {connection.description}. Set the pool's `backup` or `no_drain` in their config."
+        )
+    return _Placement(request, queue, None if served else config)
+
+
+async def _queue_of_open_run(connection: Connection, run_id: str) -> str | None:
+    with contextlib.suppress(RunNotFound), connection.explaining_errors(run_id):
+        described = await connection.temporal.get_workflow_handle(run_id).describe(rpc_timeout=TIMEOUT)
+        return None if described.close_time else described.task_queue
+    return None
+
+
+async def _leave(client: Client, status: RunStatus, place: _Placement, wanted: Launch) -> None:
+    run_id = status.run_id
+    if place.hosted_config is not None:
+        or_worker = ", or start `fleetmend worker`" if place.queue == TASK_QUEUE else ""
+        again = "Repeat this command" + (" without --detach" if wanted.detach else "")
+        say(f"The run is kept, but no worker is left running, so it stands still. {again} to go on{or_worker}.")
+    elif await client.has_worker(run_id):
+        say(f"The run goes on: a worker is running. Follow it with `fleetmend status {run_id}`.")
+    else:
+        say("The run is kept, but no worker is running, so it stands still. Start `fleetmend worker`.")
+    say(f"To stop it: `fleetmend cancel {run_id}`.")
+    click.echo((await client.status(run_id)).model_dump_json() if wanted.as_json else run_id)
+
+
+def _could_act(wanted: Launch, place: _Placement, status: RunStatus) -> bool:
+    """Whether flags alone would do."""
+    capped = "mode" in wanted.config.model_fields_set and wanted.config.mode is Mode.OBSERVE
+    pool = wanted.config.served_pools.get(status.pool or "")
+    return place.hosted_config is not None and not capped and pool is not None and pool.mode is not Mode.OBSERVE
+
+
+def _how_to_act(wanted: Launch, status: RunStatus) -> str:
+    blockers = {blocker["reason"] for blocker in status.details["blockers"]}
+    command, first = f"{wanted.command_to_act} --mode approve", "To act"
+    if "drain_not_configured" in blockers:
+        command, first = f"{command} --no-drain", "Drain the node yourself. Then, to act"
+    if "backup_not_configured" not in blockers:
+        return f"{first}, run:\n  {command}"
+    return (
+        f"{first}, run:\n  {command} --backup-to gs://BUCKET/PREFIX\n"
+        f"or, giving up the data on Local SSD:\n  {command} --no-backup"
+    )

@@ -1,0 +1,50 @@
+"""`fleetmend simulate`."""
+
+import asyncio
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from fleetmend.cli.common import config_option, run_to_end
+from fleetmend.contracts.errors import FleetmendError
+from fleetmend.simulator import Fleet
+from fleetmend.simulator.scenario import load_scenario
+
+
+@click.command()
+@click.option(
+    "--dir", "directory", type=click.Path(path_type=Path), help="For the VMs' files and the config. Default: temporary."
+)
+@click.option("--port", type=click.IntRange(0, 65535), default=8081, show_default=True, help="0 picks a free one.")
+@click.option("--speedup", type=click.FloatRange(1, 30_000), default=60, show_default=True)
+@click.option("--scenario", type=click.Path(path_type=Path), help="A YAML file of VMs and faults.")
+@config_option
+def simulate(directory: Path | None, port: int, speedup: float, scenario: Path | None, config_file: Path | None) -> int:
+    """Serve a simulated Compute Engine on loopback."""
+    with contextlib.ExitStack() as stack:
+        try:
+            world = load_scenario(scenario)
+            root = directory or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleetmend-")))
+            fleet = stack.enter_context(Fleet(root, speedup=speedup, port=port))
+            vms = world.apply(fleet)
+            config = write_config(fleet, mode="approve")
+        except ValueError as error:
+            raise FleetmendError(str(error)) from None
+        except OSError as error:
+            raise FleetmendError(f"Cannot use {error.filename or f'port {port}'}: {error.strerror}.") from None
+        click.echo(f"Simulating Compute Engine at {fleet.endpoint}, {speedup:g} times faster than life.")
+        click.echo(f"VMs: {', '.join(vm.name for vm in vms)}\nIn another terminal:\n")
+        click.echo(f"  export FLEETMEND_CONFIG={config}")
+        click.echo(f"  fleetmend run report-faulty-host {vms[0].name if vms else 'VM'} --reason performance\n")
+        return run_to_end(asyncio.sleep(float("inf"), 0), interrupted=0)
+
+
+def write_config(fleet: Fleet, **keys: Any) -> Path:
+    path = fleet.root / "fleetmend.yaml"
+    keys |= {"state_dir": str(fleet.root / "state"), "speedup": fleet.speedup, "pools": {"sim": fleet.pool_config()}}
+    path.write_text(yaml.safe_dump(keys, sort_keys=False))
+    return path

@@ -1,0 +1,1 @@
+"""The Python client. It needs only contracts and config, and imports no vendor library."""

@@ -1,0 +1,183 @@
+"""Starting, following and answering runs from asyncio code."""
+
+import asyncio
+import contextlib
+import getpass
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+from temporalio.client import (
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from fleetmend.client.connection import TIMEOUT, Connection, connect
+from fleetmend.client.reading import progress_of, status_of
+from fleetmend.config.loading import load_config
+from fleetmend.config.settings import Config
+from fleetmend.contracts import names
+from fleetmend.contracts.errors import NotAccepted, TemporalUnavailable
+from fleetmend.contracts.requests import Decision, Request
+from fleetmend.contracts.results import Answer, Outcome, Result, RunStatus
+
+_FOLLOW_EVERY = 0.25
+_LONGEST_OUTAGE = timedelta(minutes=2)
+
+
+class Client:
+    """Make one with `await Client.connect()`."""
+
+    def __init__(self, connection: Connection, task_queue: str = names.TASK_QUEUE) -> None:
+        self.connection = connection
+        self._temporal = connection.temporal
+        self._task_queue = task_queue
+
+    @classmethod
+    async def connect(cls, config: Config | str | Path | None = None, *, address: str | None = None) -> Self:
+        """Reads `config`, or FLEETMEND_CONFIG, only to find Temporal. `address` outranks it."""
+        if not isinstance(config, Config):
+            config = load_config(config)
+        if address is not None:
+            config = config.model_copy(update={"temporal": config.temporal.model_copy(update={"address": address})})
+        return cls(await connect(config))
+
+    async def start(self, request: Request) -> RunStatus:
+        """Starts a run, or joins the one that is open for the same target (`details["joined_open_run"]`)."""
+        run_id, raw = request.run_id, request.model_dump(mode="json", exclude_none=True)
+        joined = False
+        with self.connection.explaining_errors():
+            try:
+                await self._temporal.start_workflow(
+                    request.runbook,
+                    raw,
+                    id=run_id,
+                    task_queue=self._task_queue,
+                    memo={names.STATUS_MEMO: {"target": request.target}},
+                    static_summary=f"{request.runbook} for `{request.target}`",
+                    rpc_timeout=TIMEOUT,
+                )
+            except WorkflowAlreadyStartedError:
+                joined = True
+                # If it has ended this very moment, its result is still the answer.
+                with contextlib.suppress(RPCError):
+                    await self._temporal.get_workflow_handle(run_id).signal("join", raw, rpc_timeout=TIMEOUT)
+        status = await self.status(run_id)
+        return status.model_copy(update={"details": status.details | {"joined_open_run": joined}})
+
+    async def run(self, request: Request) -> Result:
+        """Starts or joins a run, and waits for its result, whatever the outcome."""
+        return await self.result((await self.start(request)).run_id)
+
+    async def result(self, run_id: str) -> Result:
+        """Waits for a run to end. One that gave way to another run gets that run's result."""
+        async for status in self.follow(run_id):
+            last = status
+        return last.result()
+
+    async def follow(self, run_id: str) -> AsyncIterator[RunStatus]:
+        """The run's status whenever it is seen to change, the last one with its outcome."""
+        last, answered_at = None, asyncio.get_running_loop().time()
+        while True:
+            try:
+                status = await self.status(run_id)
+            except TemporalUnavailable:
+                if asyncio.get_running_loop().time() - answered_at > _LONGEST_OUTAGE.total_seconds():
+                    raise
+            else:
+                answered_at = asyncio.get_running_loop().time()
+                if status.reason == "already_running" and "first_run_id" in status.details:
+                    run_id = status.details["first_run_id"]
+                    continue
+                if status != last:
+                    yield (last := status)
+                if status.outcome is not None:
+                    return
+            await asyncio.sleep(_FOLLOW_EVERY)
+
+    async def status(self, run_id: str) -> RunStatus:
+        """Needs no worker. An open run has only `progress` in its details; a finished one has them all."""
+        with self.connection.explaining_errors(run_id):
+            described = await self._temporal.get_workflow_handle(run_id).describe(rpc_timeout=TIMEOUT)
+            status = await status_of(described)
+            if status.outcome is None:
+                progress = progress_of(described)
+                return status.model_copy(update={"details": {"progress": progress} if progress else {}})
+            result = await self._stored_result(run_id, described.run_id)
+        return status.model_copy(update={"details": result.details}) if result else status
+
+    async def list(self, *, open_only: bool = False, limit: int = 50) -> list[RunStatus]:
+        """Every open run, then up to `limit` recent ones, without details. It can lag by a second."""
+        ours = f"TaskQueue STARTS_WITH {names.quoted(self._task_queue)}"
+        with self.connection.explaining_errors():
+            query = f"{ours} AND ExecutionStatus = 'Running'"
+            runs = {
+                e.run_id: await status_of(e) async for e in self._temporal.list_workflows(query, rpc_timeout=TIMEOUT)
+            }
+            if not open_only and limit > 0:
+                query = f"{ours} AND ExecutionStatus != 'Running'"
+                async for execution in self._temporal.list_workflows(query, limit=limit, rpc_timeout=TIMEOUT):
+                    runs[execution.run_id] = await status_of(execution)
+        return [*runs.values()]
+
+    async def approve(
+        self, run_id: str, *, by: str | None = None, note: str | None = None, gate: str | None = None
+    ) -> Answer:
+        """Says yes to the run's open question. `by` defaults to the local user's name."""
+        return await self._decide("approve", run_id, Decision(by=by or getpass.getuser(), note=note, gate=gate))
+
+    async def reject(
+        self, run_id: str, *, by: str | None = None, note: str | None = None, gate: str | None = None
+    ) -> Answer:
+        return await self._decide("reject", run_id, Decision(by=by or getpass.getuser(), note=note, gate=gate))
+
+    async def cancel(self, run_id: str, *, by: str | None = None, note: str | None = None) -> None:
+        """Stops what has not begun. A report that has been sent is still followed to its end."""
+        await self._require_open(run_id)
+        reason = ": ".join(filter(None, [f"by {by or getpass.getuser()}", note]))
+        with self.connection.explaining_errors(run_id):
+            await self._temporal.get_workflow_handle(run_id).cancel(reason=reason, rpc_timeout=TIMEOUT)
+
+    async def has_worker(self, run_id: str) -> bool:
+        """Whether a live worker answers for this run."""
+        try:
+            await self._temporal.get_workflow_handle(run_id).query("status", rpc_timeout=TIMEOUT)
+        except RPCError:
+            return False
+        return True
+
+    async def _decide(self, update: str, run_id: str, decision: Decision) -> Answer:
+        await self._require_open(run_id)
+        # Asked first, because an update that times out may still be applied later.
+        if not await self.has_worker(run_id):
+            raise NotAccepted(
+                f"No worker is serving {run_id}, so it cannot take an answer. Start `fleetmend worker`, "
+                "or repeat the `fleetmend run` command that started it."
+            )
+        handle = self._temporal.get_workflow_handle(run_id)
+        try:
+            with self.connection.explaining_errors(run_id):
+                answer: Answer = await handle.execute_update(update, decision, result_type=Answer, rpc_timeout=TIMEOUT)
+        except WorkflowUpdateFailedError as error:
+            raise NotAccepted(getattr(error.cause, "message", str(error.cause))) from None
+        except WorkflowUpdateRPCTimeoutOrCancelledError:
+            raise NotAccepted(f"The answer may not have reached {run_id}; look at its status.") from None
+        return answer
+
+    async def _require_open(self, run_id: str) -> None:
+        if outcome := (await self.status(run_id)).outcome:
+            raise NotAccepted(f"Run {run_id} has already ended: {outcome}.")
+
+    async def _stored_result(self, run_id: str, execution_id: str) -> Result | None:
+        handle = self._temporal.get_workflow_handle(run_id, run_id=execution_id, result_type=Result)
+        try:
+            result: Result = await handle.result(follow_runs=False)
+        except WorkflowFailureError as error:
+            if isinstance(error.cause, ApplicationError) and error.cause.type == Outcome.NEEDS_HUMAN:
+                return Result.model_validate(error.cause.details[0])
+            return None
+        return result

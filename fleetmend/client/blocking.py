@@ -1,0 +1,84 @@
+"""The client for code that does not use asyncio."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Coroutine, Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from fleetmend.client.asynchronous import Client
+from fleetmend.config.settings import Config
+from fleetmend.contracts.requests import Request
+from fleetmend.contracts.results import Answer, Result, RunStatus
+
+T = TypeVar("T")
+
+
+class BlockingClient:
+    """`Client`, with the same methods, on an event loop of its own. Close it, or use it in a `with`."""
+
+    def __init__(self, config: Config | str | Path | None = None, *, address: str | None = None) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="fleetmend-client", daemon=True)
+        self._thread.start()
+        try:
+            self._client = self._wait(Client.connect(config, address=address))
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self, request: Request) -> RunStatus:
+        return self._wait(self._client.start(request))
+
+    def run(self, request: Request) -> Result:
+        return self._wait(self._client.run(request))
+
+    def result(self, run_id: str) -> Result:
+        return self._wait(self._client.result(run_id))
+
+    def follow(self, run_id: str) -> Iterator[RunStatus]:
+        statuses = self._client.follow(run_id)
+
+        async def following() -> RunStatus:
+            return await anext(statuses)
+
+        with contextlib.suppress(StopAsyncIteration):
+            while True:
+                yield self._wait(following())
+
+    def status(self, run_id: str) -> RunStatus:
+        return self._wait(self._client.status(run_id))
+
+    def list(self, *, open_only: bool = False, limit: int = 50) -> list[RunStatus]:
+        return self._wait(self._client.list(open_only=open_only, limit=limit))
+
+    def approve(
+        self, run_id: str, *, by: str | None = None, note: str | None = None, gate: str | None = None
+    ) -> Answer:
+        return self._wait(self._client.approve(run_id, by=by, note=note, gate=gate))
+
+    def reject(self, run_id: str, *, by: str | None = None, note: str | None = None, gate: str | None = None) -> Answer:
+        return self._wait(self._client.reject(run_id, by=by, note=note, gate=gate))
+
+    def cancel(self, run_id: str, *, by: str | None = None, note: str | None = None) -> None:
+        self._wait(self._client.cancel(run_id, by=by, note=note))
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _wait(self, call: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C

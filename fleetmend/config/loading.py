@@ -1,0 +1,87 @@
+"""Reads the config: the file, then FLEETMEND_… variables over it, then a command's flags over those."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from fleetmend.config.settings import Config, merged
+from fleetmend.contracts.errors import ConfigError
+from fleetmend.contracts.mistakes import explain
+
+_PREFIX = "FLEETMEND_"
+
+
+def load_config(path: str | Path | None = None, flags: Mapping[str, Any] | None = None) -> Config:
+    """Load `path`, or FLEETMEND_CONFIG, or no file at all. `flags` are keys that outrank the rest."""
+    path = path or os.environ.get("FLEETMEND_CONFIG")
+    keys = _read(Path(path).expanduser()) if path else {}
+    variables = {name: value for name, value in os.environ.items() if value and _is_key(name)}
+    for name, value in sorted(variables.items()):
+        _set(keys, name.removeprefix(_PREFIX).lower().split("__"), value)
+    try:
+        return Config.model_validate(merged(keys, dict(flags or {})))
+    except ValidationError as error:
+        sources = [*([str(path)] if path else []), *sorted(variables), *(["the flags"] if flags else [])]
+        raise ConfigError(f"Bad config in {' or '.join(sources)}: {explain(error, Config)}") from None
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # YAML lets the last of two `mode:` lines win in silence.
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        # Given bytes, the parser finds UTF-8 or UTF-16 by the byte order mark.
+        keys = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        raise ConfigError(f"Bad config in {path}{line}: {error.problem}{hint}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        problem = str(error).splitlines()[0]
+        raise ConfigError(f"Bad config in {path}: {problem}. Is it YAML, saved as UTF-8?") from None
+    if not isinstance(keys, dict | None):
+        raise ConfigError(f"Bad config in {path}: expected keys and values, like `mode: observe`.")
+    return _without_blanks(keys or {})
+
+
+def _without_blanks(keys: dict[Any, Any]) -> dict[Any, Any]:
+    """A section whose lines are all commented out is as good as absent."""
+    return {
+        key: _without_blanks(value) if isinstance(value, dict) else value
+        for key, value in keys.items()
+        if value is not None
+    }
+
+
+def _is_key(variable: str) -> bool:
+    # Other FLEETMEND_ variables exist, but one with `__` can only be meant as a key.
+    name = variable.removeprefix(_PREFIX).lower()
+    return variable.startswith(_PREFIX) and (name in Config.model_fields or "__" in name)
+
+
+def _set(keys: dict[str, Any], location: list[str], text: str) -> None:
+    # A variable's name has no letter case and no hyphens; a pool's name may.
+    key = next((key for key in keys if str(key).lower().replace("-", "_") == location[0]), location[0])
+    if location[1:]:
+        keys[key] = dict(keys[key]) if isinstance(keys.get(key), dict) else {}
+        _set(keys[key], location[1:], text)
+        return
+    try:
+        keys[key] = merged(keys.get(key), json.loads(text) if text[0] in "[{" else text)
+    except ValueError:
+        keys[key] = text  # such as `{name}.internal`

@@ -1,0 +1,109 @@
+"""A pool: some machines, how to reach them, and what may be done to them."""
+
+import posixpath
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from fleetmend.config.ssh import SshSettings
+from fleetmend.contracts.base import Input
+from fleetmend.contracts.modes import Mode, Word
+from fleetmend.contracts.policy import BackupNeed, RestoreRule, WhenDepleted
+from fleetmend.contracts.targets import PROJECT, ZONE, VmName
+
+
+def _one_or_several(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Several = BeforeValidator(_one_or_several)
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$", coerce_numbers_to_str=True)]
+
+
+class Credentials(Word):
+    DEFAULT = "default"
+    ANONYMOUS = "anonymous"
+
+
+class GceSettings(Input):
+    project: Annotated[str, Field(pattern=f"^{PROJECT}$", coerce_numbers_to_str=True)] | None = None
+    zones: Annotated[tuple[Annotated[str, Field(pattern=f"^{ZONE}$")], ...], Several] = ()
+    """Empty: every zone."""
+    names: Annotated[tuple[str, ...], Several] = ("*",)
+    """Shell patterns for the names of the pool's VMs."""
+    endpoint: str | None = None
+    credentials: Credentials = Credentials.DEFAULT
+
+    @field_validator("endpoint")
+    @classmethod
+    def _origin(cls, endpoint: str | None) -> str | None:
+        if endpoint is None:
+            return None
+        if not re.match(r"https?://[^/@\s]+(/|$)", endpoint):
+            raise ValueError("expected a URL without a password, like https://compute.example.com")
+        return endpoint.rstrip("/").removesuffix("/compute/v1")
+
+    def may_hold(self, vm: VmName) -> bool:
+        """Whether `vm` belongs here, as far as the parts of its name that are known can tell."""
+        return (
+            (vm.project is None or self.project in (None, vm.project))
+            and (vm.zone is None or not self.zones or vm.zone in self.zones)
+            and (vm.name.isdigit() or any(fnmatchcase(vm.name, pattern) for pattern in self.names))
+        )
+
+
+class BackupSettings(Input):
+    policy: BackupNeed = BackupNeed.REQUIRED
+    paths: Annotated[tuple[str, ...], Several] = ("/mnt/localssd",)
+    destination: str | None = None
+    require_mount: bool = True
+    restore: RestoreRule = RestoreRule.AUTO
+    ssh: SshSettings = SshSettings()
+
+    @field_validator("paths")
+    @classmethod
+    def _absolute(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        if not paths or not all(path.startswith("/") for path in paths):
+            raise ValueError("expected one or more absolute directories in the guest")
+        return tuple(dict.fromkeys(posixpath.normpath(path) for path in paths))
+
+    @field_validator("destination")
+    @classmethod
+    def _bucket_or_directory(cls, destination: str | None) -> str | None:
+        if destination is None:
+            return None
+        if destination.startswith("/"):
+            return posixpath.normpath(destination)
+        if re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]+(/[^*?#\[\]]*)?", destination):
+            return destination.rstrip("/")
+        raise ValueError(
+            f"{destination!r} is neither gs://bucket/prefix, with the bucket in lower case, "
+            "nor an absolute directory in the guest"
+        )
+
+
+class RepairSettings(Input):
+    machine_types: Annotated[tuple[str, ...], Several] = (
+        "a3-highgpu-8g",
+        "a3-megagpu-8g",
+        "a3-ultragpu-8g",
+        "a4-highgpu-8g",
+        "a4x-highgpu-4g",
+        "a4x-maxgpu-4g-metal",
+        "a5x-*",
+    )
+    """Shell patterns."""
+    require_reservation: bool = True
+    when_depleted: WhenDepleted = WhenDepleted.WAIT
+
+
+class PoolSettings(Input):
+    mode: Mode | None = None
+    site: Name = "default"
+    no_drain: bool = False
+    """Act on VMs that belong to GKE or Slurm without draining them."""
+    gce: GceSettings = GceSettings()
+    backup: BackupSettings = BackupSettings()
+    repair: RepairSettings = RepairSettings()

@@ -1,0 +1,92 @@
+"""The top-level keys of the config file."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fleetmend.config.pools import Credentials, Name, PoolSettings
+from fleetmend.contracts.base import Input
+from fleetmend.contracts.durations import Duration
+from fleetmend.contracts.modes import Mode
+
+OWN_POOL = "adhoc"
+
+
+class TemporalSettings(Input):
+    address: str | None = None
+    """Absent: TEMPORAL_ADDRESS, and without that the embedded server."""
+    namespace: str | None = None
+    ui_url: str | None = None
+    """Where links to runs point."""
+    binary: Path | None = None
+    """The `temporal` program that the embedded server runs."""
+
+
+class Deadlines(Input):
+    """docs/configuration.md says what each one waits for."""
+
+    approval: Duration = timedelta(hours=24)
+    api: Duration = timedelta(minutes=3)
+    outage: Duration = timedelta(hours=24)
+    guest: Duration = timedelta(minutes=15)
+    backup: Duration = timedelta(hours=12)
+    # Google says that a report takes 10 to 12 minutes, and to wait at least 15 before a restart.
+    stuck_operation: Duration = timedelta(minutes=30)
+    nothing_happened: Duration = timedelta(hours=2)
+    replacement_host: Duration = timedelta(hours=2)
+    automatic_restart: Duration = timedelta(minutes=10)
+    recreate: Duration = timedelta(hours=6)
+    start: Duration = timedelta(hours=24)
+    repair: Duration = timedelta(days=21)
+    request: Duration = timedelta(seconds=20)
+
+
+def _default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "fleetmend"
+
+
+def merged(base: Any, override: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {key: merged(base.get(key), value) for key, value in override.items()}
+
+
+class Config(Input):
+    mode: Mode = Mode.OBSERVE
+    state_dir: Path = Field(default_factory=_default_state_dir, validate_default=True)
+    speedup: float = Field(1, ge=1, le=30_000)
+    temporal: TemporalSettings = TemporalSettings()
+    deadlines: Deadlines = Deadlines()
+    pool_defaults: PoolSettings = PoolSettings()
+    """What every pool inherits. With no pools, the settings of a VM that is named by its full path."""
+    pools: dict[Name, PoolSettings] = Field(default_factory=dict)
+
+    @property
+    def served_pools(self) -> dict[str, PoolSettings]:
+        return self.pools or {OWN_POOL: self.pool_defaults}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and isinstance(keys.get("pools"), dict):
+            defaults = keys.get("pool_defaults")
+            return keys | {"pools": {name: merged(defaults, pool) for name, pool in keys["pools"].items()}}
+        return keys
+
+    @field_validator("state_dir")
+    @classmethod
+    def _absolute(cls, state_dir: Path) -> Path:
+        return state_dir.expanduser().absolute()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, pool in self.pools.items():
+            if pool.gce.project is None:
+                raise ValueError(f"pools.{name}.gce.project is missing")
+        for name, pool in self.served_pools.items():
+            if self.speedup != 1 and pool.gce.credentials is not Credentials.ANONYMOUS:
+                raise ValueError(f"speedup is for drills, but pool {name} uses real Google credentials")
+        return self

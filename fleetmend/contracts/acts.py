@@ -1,0 +1,60 @@
+"""A call that cannot be undone, and what is known about whether it has been made."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from fleetmend.contracts.base import Record
+from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.requests import FaultReason
+
+
+class Act(Record):
+    pool: str
+    action: Action
+    vm: Vm
+    """The VM as it was assessed. The call is made only to a VM that still matches."""
+    evidence_at: datetime
+    run_started_at: datetime
+    longest_blindness: timedelta
+    reasons: tuple[FaultReason, ...] = ()
+    last_failure: Operation | None = None
+    """The last failed operation of this kind when the VM was assessed."""
+    in_doubt: bool = False
+    """Whether this run may have sent it already."""
+
+
+class Send(Record):
+    act: Act
+    not_after: datetime
+
+
+class Intent(Record):
+    """Noted before a send, where it outlives the run."""
+
+    action: Action
+    instance_id: str
+    request_id: str
+    at: datetime
+    watch_until: datetime
+    operation: Operation | None = None
+
+
+class Trace(StrEnum):
+    NONE = "none"
+    """The VM is as it was assessed, and nothing shows that the call was made."""
+    SENT = "sent"
+    FOUND = "found"
+    """It was made before, by us or by anyone."""
+    CHANGED = "changed"
+    """The VM is gone, or is no longer the one that was assessed."""
+    SETTLING = "settling"
+    """An earlier execution may just have made it."""
+    LOST = "lost"
+    """An earlier execution may have made it, too long ago to tell."""
+
+
+class Sighting(Record):
+    trace: Trace
+    vm: Vm | None = None
+    operation: Operation | None = None
+    watch_until: datetime | None = None

@@ -1,0 +1,37 @@
+"""Lengths of time as people write and read them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d+(?:\.\d+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+
+
+def _parse(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value
+    text = str(value).strip().lower()
+    if re.fullmatch(f"(?:{_PART})+", text):
+        return sum(float(amount) * _UNITS[unit[0]] for amount, unit in re.findall(_PART, text))
+    if text.startswith("p"):
+        return text.upper()
+    # A bare number is refused: `approval: 24` could mean seconds or hours.
+    raise ValueError(f"{value!r} is not a duration; write it with a unit, like 90s, 15m, 2h or 21d")
+
+
+Duration = Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=365)), BeforeValidator(_parse)]
+
+
+def spoken(length: timedelta) -> str:
+    seconds = length.total_seconds()
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{round(seconds, 1 if seconds < 10 else 0):g} s"
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"

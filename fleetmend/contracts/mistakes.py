@@ -1,0 +1,57 @@
+"""Turns a validation error into one message that names each mistake and the nearest right spelling."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+MOST_MISTAKES = 5
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    mistakes = [_explain_one(detail, model) for detail in error.errors()]
+    more = f"; and {len(mistakes) - MOST_MISTAKES} more" if len(mistakes) > MOST_MISTAKES else ""
+    return "; ".join(mistakes[:MOST_MISTAKES]) + more
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """A clause to follow a complaint about `typed`."""
+    by_lower_case = {word.lower(): word for word in known}
+    if close := get_close_matches(typed.lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]}?"
+    return f"known: {', '.join(by_lower_case.values()) or 'none'}"
+
+
+def _explain_one(detail: ErrorDetails, model: type[BaseModel]) -> str:
+    location = detail["loc"]
+    where = ".".join(str(part)[:80] for part in location)
+    match detail["type"]:
+        case "extra_forbidden":
+            return f"unknown key {where} ({suggest(str(location[-1]), _keys_at(model, location[:-1]))})"
+        case "missing":
+            return f"{where} is missing"
+        case "enum":
+            known = re.findall(r"'([^']+)'", detail["ctx"]["expected"])
+            typed = str(detail["input"])[:80]
+            return f"{where}: {typed!r} is not one of {', '.join(known)}"
+        case "model_type" | "dict_type":
+            problem = f"expected keys and values, got {type(detail['input']).__name__}"
+        case "tuple_type":
+            problem = "expected a list"
+        case _:
+            problem = detail["msg"].removeprefix("Value error, ")
+    return f"{where}: {problem}" if where else problem
+
+
+def _keys_at(annotation: Any, location: Sequence[str | int]) -> list[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        if not location:
+            return list(annotation.model_fields)
+        field = annotation.model_fields.get(str(location[0]))
+        return _keys_at(field.annotation, location[1:]) if field else []
+    # A container uses up one part of the location; a union does not.
+    rest = location[1:] if get_origin(annotation) in (dict, list, tuple) else location
+    return [key for inner in get_args(annotation) for key in _keys_at(inner, rest)]

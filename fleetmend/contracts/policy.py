@@ -1,0 +1,83 @@
+"""What the worker's config allows one run: frozen, free of secrets, and with `speedup` already applied."""
+
+from datetime import timedelta
+
+from fleetmend.contracts.base import Record
+from fleetmend.contracts.modes import Mode, Word
+
+
+class BackupNeed(Word):
+    REQUIRED = "required"
+    BEST_EFFORT = "best_effort"
+    SKIP = "skip"
+
+
+class RestoreRule(Word):
+    AUTO = "auto"
+    """Restore, except after silent data corruption."""
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+class WhenDepleted(Word):
+    WAIT = "wait"
+    STOP = "stop"
+
+
+class BackupPolicy(Record):
+    need: BackupNeed
+    restore: RestoreRule
+    paths: tuple[str, ...]
+    destination: str | None
+    require_mount: bool
+
+
+class RepairPolicy(Record):
+    machine_types: tuple[str, ...]
+    require_reservation: bool
+    when_depleted: WhenDepleted
+
+
+class Waits(Record):
+    """The config's deadlines (see `Deadlines`), and the intervals that follow from them."""
+
+    approval: timedelta
+    api: timedelta
+    outage: timedelta
+    guest: timedelta
+    backup: timedelta
+    stuck_operation: timedelta
+    nothing_happened: timedelta
+    replacement_host: timedelta
+    automatic_restart: timedelta
+    recreate: timedelta
+    start: timedelta
+    repair: timedelta
+
+    request: timedelta
+    """The timeout of one network call."""
+    first_look: timedelta
+    longest_look: timedelta
+    longest_start_backoff: timedelta
+    quota_retry: timedelta
+    send_settling: timedelta
+    """How long after a send of unknown outcome everyone only looks."""
+    longest_blindness: timedelta
+    """How long a watch may be interrupted before a finished operation could have expired unseen."""
+    shortest_repair_in_place: timedelta
+
+
+class Policy(Record):
+    pool: str
+    mode: Mode
+    task_queue: str
+    speedup: float
+    no_drain: bool
+    backup: BackupPolicy
+    repair: RepairPolicy
+    waits: Waits
+
+
+class PolicyQuery(Record):
+    pool: str | None = None
+    vm: str | None = None

@@ -1,0 +1,46 @@
+"""Following a VM through Google's repair."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from fleetmend.contracts.base import Record
+from fleetmend.contracts.machines import Action, Operation, Vm
+
+
+class Stage(StrEnum):
+    REQUESTED = "requested"
+    MARKED = "marked"
+    REPAIRING = "repairing"
+    IN_TRANSITION = "in_transition"
+    STOPPED = "stopped"
+    STOPPED_BY_PERSON = "stopped_by_person"
+    MISSING = "missing"
+    SETTLING = "settling"
+    BACK = "back"
+    FAILED = "failed"
+
+
+class Repair(Record):
+    """All that has been seen of one repair. Google may forget an operation after an hour; this does not."""
+
+    pool: str
+    action: Action
+    before: Vm
+    since: datetime
+    stage: Stage | None = None
+    vm: Vm | None = None
+    operation: Operation | None = None
+    """The report, or the start of Google's own repair."""
+    operations: tuple[Operation, ...] = ()
+    went_down: bool = False
+
+    def saw(self, operation_type: str) -> Operation | None:
+        return next((op for op in self.operations if op.type == operation_type and not op.failed), None)
+
+
+class Start(Record):
+    pool: str
+    vm: Vm
+    since: datetime
+    first_backoff: timedelta
+    longest_backoff: timedelta

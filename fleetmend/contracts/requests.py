@@ -1,0 +1,129 @@
+"""What a caller may ask for. A request can lower what the worker's config allows, never raise it."""
+
+import hashlib
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, AliasChoices, AwareDatetime, Field, field_validator, model_validator
+
+from fleetmend.contracts.base import Input
+from fleetmend.contracts.modes import Mode, Word
+from fleetmend.contracts.targets import VmName
+
+MOST_REASONS = 20
+
+
+def _one_line(text: str) -> str:
+    # This text reaches terminals, where control characters could redraw an approval prompt.
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+Line = Annotated[str, Field(max_length=2000), AfterValidator(_one_line)]
+
+
+class Request(Input):
+    runbook: ClassVar[str]
+
+    target: Line
+    pool: Line | None = None
+    mode: Mode | None = None
+    evidence_at: AwareDatetime | None = None
+    """When the fault was seen, such as 2026-01-31T09:00:00Z. Default: when the run starts."""
+
+    @property
+    def run_id(self) -> str:
+        digest = hashlib.sha256(self.target.encode()).hexdigest()[:8]
+        suffix = ".plan" if self.mode is Mode.OBSERVE else ""
+        return f"{self.target.rpartition('/')[2][:63]}.{self.runbook}.{digest}{suffix}"
+
+
+class VmRequest(Request):
+    @field_validator("target")
+    @classmethod
+    def _canonical(cls, target: str) -> str:
+        return str(VmName.parse(target))
+
+
+class Behavior(Word):
+    PERFORMANCE = "PERFORMANCE"
+    SILENT_DATA_CORRUPTION = "SILENT_DATA_CORRUPTION"
+    UNRECOVERABLE_GPU_ERROR = "UNRECOVERABLE_GPU_ERROR"
+    CHIP_ERROR = "CHIP_ERROR"
+    BEHAVIOR_UNSPECIFIED = "BEHAVIOR_UNSPECIFIED"
+    STRAGGLER = "STRAGGLER"
+    """Not in Google's API, which gets it as PERFORMANCE."""
+
+
+# The words that GKE's label and Cluster Toolkit use for the same things.
+_SHORT_BEHAVIORS = {
+    "sdc": Behavior.SILENT_DATA_CORRUPTION,
+    "xid": Behavior.UNRECOVERABLE_GPU_ERROR,
+    "unspecified": Behavior.BEHAVIOR_UNSPECIFIED,
+}
+
+
+class FaultReason(Input):
+    behavior: Behavior = Behavior.BEHAVIOR_UNSPECIFIED
+    description: Line = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            behavior, _, description = value.partition("=")
+            return {"behavior": behavior, "description": description}
+        return value
+
+    @field_validator("behavior", mode="before")
+    @classmethod
+    def _from_short_word(cls, value: Any) -> Any:
+        return _SHORT_BEHAVIORS.get(str(value).strip().lower(), value)
+
+    def __str__(self) -> str:
+        return f"{self.behavior}={self.description}" if self.description else self.behavior.value
+
+
+class FaultReport(VmRequest):
+    """Report a VM's host to Google as faulty, and see the repair through."""
+
+    runbook: ClassVar[str] = "report-faulty-host"
+
+    reasons: Annotated[
+        tuple[FaultReason, ...],
+        Field(
+            validation_alias=AliasChoices("reasons", "reason", "faultReasons"),
+            json_schema_extra={"flag": "--reason", "metavar": "BEHAVIOR[=DESCRIPTION]"},
+        ),
+    ] = (FaultReason(),)
+    """Repeatable: performance, silent_data_corruption, unrecoverable_gpu_error, chip_error, straggler or
+    behavior_unspecified (the default)."""
+    report_anyway: bool = False
+    """Report the host even if Google has a repair pending that could be started instead."""
+
+    @field_validator("reasons", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | dict | FaultReason) else value
+
+    @field_validator("reasons")
+    @classmethod
+    def _distinct(cls, reasons: tuple[FaultReason, ...]) -> tuple[FaultReason, ...]:
+        distinct = tuple(dict.fromkeys(reasons))
+        if not 1 <= len(distinct) <= MOST_REASONS:
+            raise ValueError(f"give between 1 and {MOST_REASONS} reasons")
+        return distinct
+
+
+class Decision(Input):
+    """The argument of the `approve` and `reject` updates."""
+
+    by: Line
+    note: Line | None = None
+    gate: Line | None = None
+    """The gate that was read. Without it, the decision answers whichever gate is open."""
+
+    @field_validator("by")
+    @classmethod
+    def _named(cls, by: str) -> str:
+        if not by:
+            raise ValueError("say who decides")
+        return by

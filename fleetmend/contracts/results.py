@@ -1,0 +1,95 @@
+"""Where a run stands and how it ended."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from pydantic import Field
+
+from fleetmend.contracts.base import Record
+
+
+class Outcome(StrEnum):
+    REPAIRED = "repaired"
+    NOTHING_TO_DO = "nothing_to_do"
+    PLANNED = "planned"
+    DIAGNOSED = "diagnosed"
+    REFUSED = "refused"
+    STOPPED = "stopped"
+    NEEDS_HUMAN = "needs_human"
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self in (Outcome.REFUSED, Outcome.STOPPED, Outcome.NEEDS_HUMAN) else 0
+
+
+class NodeState(StrEnum):
+    UNTOUCHED = "untouched"
+    RETURNED = "returned"
+    HELD = "held"
+
+
+class Phase(StrEnum):
+    """One vocabulary for all runbooks, so that one filter works on the whole fleet."""
+
+    QUEUED = "queued"
+    ASSESSING = "assessing"
+    AWAITING_APPROVAL = "awaiting_approval"
+    BACKING_UP = "backing_up"
+    ACTING = "acting"
+    REPAIRING = "repairing"
+    STARTING = "starting"
+    RESTORING = "restoring"
+    DONE = "done"
+
+
+class Gate(Record):
+    """A question that a run has put to a person."""
+
+    id: str
+    action: str
+    identity: str
+    data_at_risk: str
+    expires_at: datetime
+
+
+class Answer(Record):
+    gate: str
+    action: str
+    approved: bool
+    by: str
+    note: str | None = None
+    at: datetime
+    verified: bool = False
+    """Whether `by` was authenticated. Temporal passes on whatever name an update gives."""
+
+
+class _RunFields(Record):
+    run_id: str
+    runbook: str
+    target: str
+    node_state: NodeState = NodeState.UNTOUCHED
+    summary: str = ""
+    next_step: str = ""
+    details: dict[str, Any] = Field(default_factory=dict)
+
+
+class Result(_RunFields):
+    """How a run ended. `reason` is a stable code; `summary` and `next_step` are for people."""
+
+    outcome: Outcome
+    reason: str
+
+
+class RunStatus(_RunFields):
+    """A run, open or finished. `outcome` and `reason` are null while it is open."""
+
+    outcome: Outcome | None = None
+    reason: str | None = None
+    phase: Phase = Phase.QUEUED
+    pool: str | None = None
+    gate: Gate | None = None
+    started_at: datetime | None = None
+
+    def result(self) -> Result:
+        return Result.model_validate(self.model_dump())

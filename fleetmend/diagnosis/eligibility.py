@@ -1,0 +1,120 @@
+"""Whether a VM's host can be reported, and whether Google is at work on it already."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+from fleetmend.contracts.durations import moment
+from fleetmend.contracts.machines import Action, Inspection, Maintenance, Operation, Vm
+from fleetmend.contracts.policy import RepairPolicy
+
+_MOVES = ("migrateOnHostMaintenance", "automaticRestart", "repair.recreateInstance")
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    summary: str
+    next_step: str
+
+
+@dataclass(frozen=True)
+class UnderWay:
+    action: Action
+    operation: Operation | None
+
+
+def why_not_reportable(vm: Vm, policy: RepairPolicy, action: Action) -> Obstacle | None:
+    if not vm.running:
+        return Obstacle(
+            "not_running",
+            f"{vm.name} is {vm.status}, and Google takes reports only for RUNNING VMs.",
+            "Run this again if the fault is still there once the VM is running.",
+        )
+    if not any(fnmatchcase(vm.machine_type, pattern) for pattern in policy.machine_types):
+        return Obstacle(
+            "machine_type_not_supported",
+            f"{vm.name} has machine type {vm.machine_type}, not one of {', '.join(policy.machine_types)}.",
+            "If Google takes reports for this type, add it to the pool's repair.machine_types.",
+        )
+    if action is Action.START_REPAIR:
+        return None
+    if vm.provisioning_model == "SPOT":
+        return Obstacle(
+            "spot_not_supported",
+            f"{vm.name} is a Spot VM, whose host cannot be reported through the API.",
+            "Report it to Google Cloud support.",
+        )
+    if vm.reservation is None and policy.require_reservation:
+        return Obstacle(
+            "no_reservation",
+            f"{vm.name} uses no reservation, which Google requires for a report.",
+            "Ask your Google account team, or set repair.require_reservation to false to let Google decide.",
+        )
+    return None
+
+
+def customer_reported(maintenance: Maintenance | None) -> bool:
+    # The API spells it FAILURE_CUSTOMER_REPORTED; the guides, FAILURE_GPU_CUSTOMER_REPORTED.
+    return maintenance is not None and any(r.endswith("CUSTOMER_REPORTED") for r in maintenance.reasons)
+
+
+def _found_faulty(maintenance: Maintenance) -> bool:
+    return any(reason.startswith("FAILURE") for reason in maintenance.reasons)
+
+
+def has_startable_repair(vm: Vm) -> bool:
+    """Whether Google found the fault first. Starting that repair spends none of the report allowance."""
+    pending = vm.maintenance
+    return (
+        pending is not None
+        and pending.status == "PENDING"
+        and pending.can_reschedule
+        and _found_faulty(pending)
+        and not customer_reported(pending)
+    )
+
+
+def _last_move(seen: Inspection) -> datetime | None:
+    """When the VM last came up or changed hosts, as far as can be told."""
+    # An automatic restart is on record from its first attempt, while the VM is still down.
+    moves = [op.ended_at for op in seen.operations if op.type in _MOVES and not op.failed and seen.vm.running]
+    return max(filter(None, [seen.vm.last_start, *moves]), default=None)
+
+
+def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None:
+    vm, moved_at = seen.vm, _last_move(seen)
+    for op in reversed(seen.operations):
+        if op.type not in (Action.REPORT, Action.START_REPAIR) or op.failed:
+            continue
+        served = op.inserted_at is not None and moved_at is not None and op.inserted_at < moved_at
+        # A VM that is stopped after an old report may have been left so on purpose.
+        if op.unfinished or not (served or (vm.stopped and not op.since(evidence_at))):
+            return UnderWay(Action(op.type), op)
+    notice = vm.maintenance
+    if notice is None or vm.stopped:
+        return None
+    # The notice stays for hours after the VM is back.
+    if notice.status == "ONGOING" and vm.running and moved_at and (notice.window_start or moved_at) < moved_at:
+        return None
+    if customer_reported(notice):
+        return UnderWay(Action.REPORT, None)
+    if notice.status == "ONGOING" and _found_faulty(notice):
+        return UnderWay(Action.START_REPAIR, None)
+    return None
+
+
+def why_stale(seen: Inspection, evidence_at: datetime) -> Obstacle | None:
+    moved_at = _last_move(seen)
+    if moved_at is None or moved_at <= evidence_at:
+        return None
+    return Obstacle(
+        "stale_evidence",
+        f"{seen.vm.name} was started or moved at {moment(moved_at)}, after the fault was seen at "
+        f"{moment(evidence_at)}. Its present host was not reported.",
+        "Start a new run if the fault has come back since.",
+    )
+
+
+def last_failure(operations: tuple[Operation, ...], operation_type: str) -> Operation | None:
+    return next((op for op in reversed(operations) if op.type == operation_type and op.failed), None)

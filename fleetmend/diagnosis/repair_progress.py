@@ -1,0 +1,94 @@
+"""How far a repair has come. The VM decides; operations come in any order or not at all, and are evidence."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.repairs import Repair, Stage
+from fleetmend.diagnosis.google_errors import SECOND_REPORT, meaning_of
+
+MOST_OPERATIONS = 30
+
+
+def in_order(operations: Sequence[Operation]) -> tuple[Operation, ...]:
+    unknown = datetime.min.replace(tzinfo=UTC)
+    return tuple(sorted(operations, key=lambda op: (op.inserted_at or unknown, op.name)))
+
+
+def advance(repair: Repair, vm: Vm | None, operations: Sequence[Operation]) -> Repair:
+    """The repair after one more look."""
+    if vm is not None and vm.id != repair.before.id and not repair.before.instance_group:
+        vm = None  # someone else's VM with the same name
+    known = {op.name: op for op in (*filter(None, [repair.operation]), *repair.operations)}
+    known |= {op.name: op for op in operations if op.name in known or op.since(repair.since)}
+    chain = in_order(list(known.values()))
+    seen = repair.model_copy(
+        update={
+            "vm": vm,
+            "operation": _leading(repair, chain),
+            # Days of stockouts leave hundreds of failed starts; the first and the last tell the story.
+            "operations": chain[: MOST_OPERATIONS // 2] + chain[MOST_OPERATIONS // 2 :][-MOST_OPERATIONS // 2 :],
+            "went_down": repair.went_down or vm is None or not vm.running,
+        }
+    )
+    return seen.model_copy(update={"stage": _stage(seen)})
+
+
+def _leading(repair: Repair, chain: Sequence[Operation]) -> Operation | None:
+    """Ours, unless it failed and another of its kind did not."""
+    ours = [op for op in chain if repair.operation and op.name == repair.operation.name]
+    others = [op for op in chain if op.type == repair.action and not op.failed]
+    return next(iter([op for op in ours if not op.failed] + others + ours), None)
+
+
+def _stage(repair: Repair) -> Stage:
+    vm, op = repair.vm, repair.operation
+    if vm is None:
+        return Stage.MISSING
+    if vm.stopped:
+        return Stage.STOPPED_BY_PERSON if repair.saw(Action.STOP) else Stage.STOPPED
+    if not vm.running:
+        return Stage.REPAIRING if vm.status == "REPAIRING" else Stage.IN_TRANSITION
+    unfinished = op is not None and op.unfinished
+    if has_moved(repair) or (not unfinished and _came_back(repair, vm)):
+        return Stage.SETTLING if unfinished or (repair.before.host and not vm.host) else Stage.BACK
+    if op is not None and op.failed and meaning_of(op.error) is not SECOND_REPORT:
+        return Stage.FAILED
+    return Stage.REQUESTED if unfinished else Stage.MARKED
+
+
+def has_moved(repair: Repair) -> bool:
+    before, after = repair.before.host, repair.vm.host if repair.vm else None
+    return before is not None and after is not None and before != after
+
+
+def may_be_wiped(repair: Repair) -> bool:
+    """False if the VM has run throughout, as it does in a live migration."""
+    before, vm = repair.before, repair.vm
+    return vm is None or repair.went_down or vm.id != before.id or vm.last_start != before.last_start
+
+
+def _came_back(repair: Repair, vm: Vm) -> bool:
+    """Whether a VM that shows no new host has been through the repair, rather than a crash or a reset."""
+    if not may_be_wiped(repair):
+        migration = repair.saw("migrateOnHostMaintenance")
+        return migration is not None and not migration.unfinished and not (vm.host and repair.before.host)
+    if vm.id != repair.before.id or repair.saw("terminateOnHostMaintenance"):
+        return True
+    if repair.saw(Action.RESET) and not repair.went_down:
+        return False
+    marked_at = repair.operation.ended_at if repair.operation else None
+    if vm.last_start is None or vm.last_start == repair.before.last_start or marked_at is None:
+        return True
+    return vm.last_start >= marked_at
+
+
+def logging_query(repair: Repair) -> str:
+    ids = dict.fromkeys([repair.before.id, (repair.vm or repair.before).id])
+    instances = " OR ".join(f'resource.labels.instance_id="{instance_id}"' for instance_id in ids)
+    return (
+        f'resource.type="gce_instance" AND ({instances}) AND protoPayload.methodName=~"compute\\.instances\\.'
+        "(reportHostAsFaulty|performMaintenance|upcomingMaintenance|terminateOnHostMaintenance|"
+        'migrateOnHostMaintenance|automaticRestart|hostError|repair|start|stop|reset)" '
+        f'AND timestamp>="{repair.since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"'
+    )

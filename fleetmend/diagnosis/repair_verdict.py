@@ -1,0 +1,75 @@
+"""Whether a repair that has ended worked."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from fleetmend.contracts.machines import Action, Vm
+from fleetmend.contracts.repairs import Repair
+from fleetmend.diagnosis.google_errors import meaning_of
+from fleetmend.diagnosis.repair_progress import has_moved, may_be_wiped
+
+# Google's guides have said both "a replacement host" and "the same host, repaired" for these.
+_SOMETIMES_IN_PLACE = ("a3-highgpu-8g", "a3-megagpu-8g")
+_ASK_GOOGLE = "Keep the node out of service and open a case with Google, quoting the operations in this result."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    worked: bool
+    reason: str
+    summary: str
+    next_step: str = ""
+
+
+def repairs_in_place(vm: Vm, reservation_mode: str | None) -> bool:
+    if reservation_mode is None:
+        return vm.machine_type.startswith("a4x-")
+    return reservation_mode == "ALL_CAPACITY"
+
+
+def failure_of(repair: Repair) -> Verdict | None:
+    op = repair.operation
+    if op is None or not op.failed:
+        return None
+    meaning = meaning_of(op.error)
+    summary = f"Google's {op.type} operation for {repair.before.name} failed with {op.error.rstrip('.')}."
+    return Verdict(False, meaning.reason, summary, meaning.fix)
+
+
+def judge_repair(repair: Repair, after: Vm, in_place: bool, shortest_repair_in_place: timedelta) -> Verdict:
+    before = repair.before
+    if failure := failure_of(repair):
+        return failure
+    if has_moved(repair):
+        how = "moved" if may_be_wiped(repair) else "was migrated live"
+        how = "was recreated by its instance group and moved" if after.id != before.id else how
+        return Verdict(True, "moved_to_new_host", f"{after.name} {how} from host {before.host} to {after.host}.")
+    if before.host is None or after.host is None:
+        when = "before the repair" if before.host is None else "now"
+        return Verdict(
+            False,
+            "host_unknown",
+            f"{after.name} is running again, but Google shows no physical host {when}, so nothing proves that "
+            "it left the faulty one.",
+            "Test the node before you return it to service.",
+        )
+    away = after.last_start - repair.since if after.last_start else timedelta(0)
+    took_days = before.machine_type in _SOMETIMES_IN_PLACE and away >= shortest_repair_in_place
+    if in_place or took_days or repair.action is Action.START_REPAIR:
+        return Verdict(True, "repaired_in_place", f"{after.name} is back on its repaired host {after.host}.")
+    return Verdict(
+        False,
+        "same_host",
+        f"{after.name} came back on the reported host {after.host}, though its reservation should move it.",
+        _ASK_GOOGLE,
+    )
+
+
+def nothing_happened(repair: Repair, waited: str) -> Verdict:
+    return failure_of(repair) or Verdict(
+        False,
+        "nothing_happened",
+        f"Google accepted the request for {repair.before.name}, but {waited} later the VM has not been stopped "
+        "or moved. It may still be at any time, which would erase its Local SSD.",
+        _ASK_GOOGLE,
+    )

@@ -1,0 +1,47 @@
+import os
+import uuid
+
+import pytest
+
+from fleetmend.client.connection import connect
+from fleetmend.config.settings import Config
+from fleetmend.simulator import Fleet
+from fleetmend.workers.embedded.server import embedded_server
+from tests.drill import SPEEDUP, Drill
+
+# Nothing that a test runs may find the developer's own fleet, Temporal or Google credentials.
+for name in list(os.environ):
+    kept = name in ("FLEETMEND_REFERENCE_DATA", "FLEETMEND_TEMPORAL__BINARY")
+    if name.startswith(("FLEETMEND_", "TEMPORAL_", "GOOGLE_")) and not kept:
+        del os.environ[name]
+os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
+for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"):
+    os.environ[name] = "127.0.0.1:9"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record-histories", action="store_true", help="rewrite tests/replay/histories")
+
+
+@pytest.fixture(scope="session")
+async def connection(tmp_path_factory):
+    # Loaded now, or the first test's short deadlines would pass while it loads.
+    import google.cloud.compute_v1  # noqa: F401
+
+    config = Config(state_dir=tmp_path_factory.mktemp("temporal"))
+    async with embedded_server(config.state_dir):
+        yield await connect(config)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    # A project of its own keeps a test's runs apart from the others on the same server.
+    with Fleet(tmp_path / "fleet", speedup=SPEEDUP, project=f"project-{uuid.uuid4().hex[:8]}") as fleet:
+        yield fleet
+
+
+@pytest.fixture
+async def drill(connection, fleet):
+    drill = Drill(connection, fleet)
+    yield drill
+    await drill.stop_worker()

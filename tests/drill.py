@@ -1,0 +1,114 @@
+"""A worker in the test's own process, on a real Temporal server, against a simulated fleet."""
+
+import asyncio
+import contextlib
+import inspect
+import time
+import uuid
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+
+from fleetmend import Client, FaultReport
+from fleetmend.config.settings import Config, merged
+from fleetmend.workers.worker import running_worker
+
+SPEEDUP = 3000
+FILES = {"checkpoints/step 1.ckpt": b"weights" * 5000, "train.log": b"loss 1.9\n"}
+REPORT = "reportHostAsFaulty"
+
+# So long that a busy machine cannot trip them. A test of a deadline shortens that one.
+PATIENT = dict.fromkeys(
+    ["approval", "stuck_operation", "nothing_happened", "replacement_host", "automatic_restart", "recreate", "start"],
+    "4d",
+) | {"request": "3s"}
+SOON = "1h"  # 1.2 s
+
+
+async def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while True:
+        found = condition()
+        if found := await found if inspect.isawaitable(found) else found:
+            return found
+        assert time.monotonic() < deadline, f"still not so after {seconds} s: {condition}"
+        await asyncio.sleep(0.05)
+
+
+def config_keys(fleet, *, pool=None, **keys):
+    base = {"mode": "auto", "speedup": fleet.speedup, "deadlines": PATIENT}
+    return merged(base | {"pools": {"sim": merged(fleet.pool_config(), pool or {})}}, keys)
+
+
+class Drill:
+    def __init__(self, connection, fleet):
+        self.fleet = fleet
+        self.temporal = connection.temporal
+        self.queue = f"fleetmend-{uuid.uuid4().hex}"
+        self.client = Client(connection, self.queue)
+        self._worker = None
+
+    async def serve(self, *, sites=(), **keys):
+        """Starts the worker, or replaces it by one with another config."""
+        await self.stop_worker()
+        config = Config.model_validate(config_keys(self.fleet, **keys))
+        self._worker = contextlib.AsyncExitStack()
+        await self._worker.enter_async_context(
+            running_worker(self.temporal, config, sites=sites, task_queue=self.queue)
+        )
+
+    async def stop_worker(self):
+        if self._worker is not None:
+            await self._worker.aclose()
+            self._worker = None
+
+    async def start(self, vm, **request):
+        if self._worker is None:
+            await self.serve()
+        return (await self.client.start(FaultReport(target=getattr(vm, "path", vm), **request))).run_id
+
+    async def run(self, vm, **request):
+        return await self.result(await self.start(vm, **request))
+
+    async def result(self, run_id):
+        async with asyncio.timeout(150):
+            return await self.client.result(run_id)
+
+    async def reaches(self, run_id, phase, saying=""):
+        async def there():
+            status = await self.client.status(run_id)
+            assert status.outcome is None, status
+            return status if status.phase == phase and saying in status.summary else None
+
+        return await eventually(there)
+
+    async def history(self, run_id):
+        return await self.temporal.get_workflow_handle(run_id).fetch_history()
+
+    async def reset(self, run_id, *, before):
+        """Resets to the workflow task that scheduled the activity `before`."""
+        events = (await self.history(run_id)).events
+        scheduled = next(
+            event.activity_task_scheduled_event_attributes
+            for event in events
+            if event.event_type == EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED
+            and event.activity_task_scheduled_event_attributes.activity_type.name == before
+        )
+        await self.temporal.workflow_service.reset_workflow_execution(
+            ResetWorkflowExecutionRequest(
+                namespace=self.temporal.namespace,
+                workflow_execution=WorkflowExecution(workflow_id=run_id),
+                workflow_task_finish_event_id=scheduled.workflow_task_completed_event_id,
+                request_id=str(uuid.uuid4()),
+                reason="test",
+            )
+        )
+
+
+def ending(result):
+    return result.outcome, result.reason, result.node_state
+
+
+def written(fleet):
+    return [request.method for request in fleet.writes()]

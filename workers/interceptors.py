@@ -1,0 +1,49 @@
+"""What holds for every workflow and activity, whoever wrote it."""
+
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    Interceptor,
+    StartActivityInput,
+    StartLocalActivityInput,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+)
+
+from fleetmend.activities.heartbeats import Heartbeating
+from fleetmend.activities.kinds import Kind, kind_of
+
+
+class FleetmendInterceptor(Interceptor):
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return Heartbeating(next)
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
+        return _Inbound
+
+
+class _Inbound(WorkflowInboundInterceptor):
+    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+        super().init(_OnlyDeclaredEffects(outbound))
+
+
+class _OnlyDeclaredEffects(WorkflowOutboundInterceptor):
+    def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
+        _admit(input)
+        return super().start_activity(input)
+
+    def start_local_activity(self, input: StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
+        _admit(input)
+        return super().start_local_activity(input)
+
+
+def _admit(input: StartActivityInput | StartLocalActivityInput) -> None:
+    kind = kind_of(input.activity)
+    if kind is not Kind.READ:
+        workflow.instance().require_leave_to_write(input.activity)
+    if kind is Kind.ONCE:
+        input.retry_policy = RetryPolicy(maximum_attempts=1)

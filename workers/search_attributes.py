@@ -1,0 +1,52 @@
+"""Registers our search attributes, without which a run's first step would fail for ever."""
+
+import asyncio
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from fleetmend.contracts.errors import ConfigError
+from fleetmend.contracts.names import SEARCH_ATTRIBUTES
+
+# A cluster's cache of attribute names can take a minute to show a new one.
+_SECONDS_TO_SHOW = 75
+
+
+async def register_search_attributes(client: Client) -> None:
+    refusal = None
+    for name in await _missing(client):
+        keyword = {name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
+        try:
+            await client.operator_service.add_search_attributes(
+                AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keyword)
+            )
+        except RPCError as error:
+            # Another worker may be registering it at this moment.
+            if error.status is not RPCStatusCode.ALREADY_EXISTS:
+                refusal = error.message
+    for _ in range(4 if refusal else 2 * _SECONDS_TO_SHOW):
+        if not (missing := await _missing(client)):
+            return
+        await asyncio.sleep(0.5)
+    flags = " ".join(f"--name {name} --type Keyword" for name in missing)
+    raise ConfigError(
+        f"Namespace {client.namespace} lacks search attributes, and this worker cannot add them "
+        f"({refusal or 'they did not appear'}). Have its administrator run "
+        f"`temporal operator search-attribute create --namespace {client.namespace} {flags}`, "
+        "or on Temporal Cloud add them in the namespace's settings."
+    )
+
+
+async def _missing(client: Client) -> list[str]:
+    """Found by using each, since Temporal Cloud lets no worker list them."""
+    missing = []
+    for key in SEARCH_ATTRIBUTES:
+        try:
+            await client.count_workflows(f"{key.name} = 'probe'")
+        except RPCError as error:
+            if error.status is not RPCStatusCode.INVALID_ARGUMENT:
+                raise
+            missing.append(key.name)
+    return missing

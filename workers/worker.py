@@ -1,0 +1,66 @@
+"""The worker: workflows on one queue, and each site's activities on a queue of its own."""
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Callable, Collection
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from fleetmend.activities.gce.activities import GceActivities
+from fleetmend.activities.gce.client import ComputeClients
+from fleetmend.activities.guest.activities import GuestActivities
+from fleetmend.activities.other_runs import find_run_ahead
+from fleetmend.activities.policy import PolicyActivities
+from fleetmend.config.settings import Config
+from fleetmend.contracts.errors import ConfigError
+from fleetmend.contracts.mistakes import suggest
+from fleetmend.contracts.names import TASK_QUEUE, site_queue
+from fleetmend.workers.interceptors import FleetmendInterceptor
+from fleetmend.workers.registry import runbooks
+from fleetmend.workers.sandbox import workflow_runner
+from fleetmend.workers.search_attributes import register_search_attributes
+
+
+@contextlib.asynccontextmanager
+async def running_worker(
+    client: Client, config: Config, *, sites: Collection[str] = (), task_queue: str = TASK_QUEUE
+) -> AsyncIterator[None]:
+    """Serves until the block ends. With no `sites`, it serves all that the config names."""
+    known = sorted({pool.site for pool in config.served_pools.values()})
+    for site in sites:
+        if site not in known:
+            raise ConfigError(f"No pool has site {site} ({suggest(site, known)}).")
+    await register_search_attributes(client)
+    compute = ComputeClients(config)
+    activities = [*_methods(GceActivities(compute)), *_methods(GuestActivities(config, compute)), find_run_ahead]
+    shared: dict[str, Any] = {
+        "interceptors": [FleetmendInterceptor()],
+        # Long enough for a send in flight to bring its answer home.
+        "graceful_shutdown_timeout": timedelta(seconds=5),
+    }
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(compute.close)
+        for site in sites or known:
+            await stack.enter_async_context(
+                Worker(client, task_queue=site_queue(task_queue, site), activities=activities, **shared)
+            )
+        await stack.enter_async_context(
+            Worker(
+                client,
+                task_queue=task_queue,
+                workflows=list(runbooks().values()),
+                activities=_methods(PolicyActivities(config)),
+                workflow_runner=workflow_runner(),
+                # How long a run waits for a dead worker before another may take it.
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+                **shared,
+            )
+        )
+        yield
+
+
+def _methods(activities: object) -> list[Callable[..., Any]]:
+    return [method for name, method in inspect.getmembers(activities, inspect.ismethod) if not name.startswith("_")]

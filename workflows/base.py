@@ -1,0 +1,170 @@
+"""What every runbook is: input, policy, modes, status, approval, cancelling and outcomes."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from fleetmend.contracts.mistakes import explain
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.policy import PolicyQuery
+from fleetmend.contracts.requests import Request, VmRequest
+from fleetmend.contracts.results import Answer, Outcome, Phase, Result, RunStatus
+from fleetmend.workflows.board import Board
+from fleetmend.workflows.ends import CallFailed, End, Refused
+from fleetmend.workflows.gatekeeper import Gatekeeper
+from fleetmend.workflows.plans import Plan
+from fleetmend.workflows.state import RunState
+from fleetmend.workflows.steps.calls import load_policies
+
+R = TypeVar("R", bound=Request)
+P = TypeVar("P", bound=Plan)
+
+MOST_JOINS = 20
+
+
+class Runbook(RunState, ABC, Generic[R, P]):
+    """Subclass this, and give it a `@workflow.run` method that returns `await self.execute(raw)`."""
+
+    request_model: ClassVar[type[Request]]
+
+    def __init__(self) -> None:
+        super().__init__(Board(), Gatekeeper())
+        self.joined: list[R] = []
+        """Later requests that joined this run. They add evidence, and never change the mode."""
+
+    @abstractmethod
+    async def assess(self, request: R) -> P | Result:
+        """Look, and decide. Only `read` activities are let through."""
+
+    @abstractmethod
+    async def carry_out(self, plan: P) -> Result: ...
+
+    def result(self, outcome: Outcome, reason: str, summary: str, next_step: str = "") -> Result:
+        ending = {"outcome": outcome, "reason": reason, "summary": summary, "next_step": next_step}
+        return self.board.status.model_copy(update=ending).result()
+
+    async def execute(self, raw: Sequence[Any]) -> Result:
+        # The work has a task of its own, so that a cancel reaches it only where a step allows that.
+        work = asyncio.create_task(self._work(raw))
+        while not work.done():
+            try:
+                await asyncio.shield(work)
+            except asyncio.CancelledError:
+                if work.cancelled() or not workflow.in_workflow() or workflow.cancellation_reason() is None:
+                    raise  # the worker is evicting this run from its cache
+                self.cancelled = True
+        result = self._publish(work.result())
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        if result.outcome is Outcome.NEEDS_HUMAN:
+            message = f"{result.summary} Next: {result.next_step}"
+            raise ApplicationError(message, result, type=Outcome.NEEDS_HUMAN.value, non_retryable=True)
+        return result
+
+    async def _work(self, raw: Sequence[Any]) -> Result:
+        try:
+            plan = await self._assessed(raw)
+            if isinstance(plan, Result):
+                return plan
+            if self.mode is Mode.OBSERVE:
+                return self._planned(plan)
+            if plan.blockers:
+                summary = " ".join(blocker.summary for blocker in plan.blockers)
+                raise Refused(plan.blockers[0].reason, summary, " ".join(b.next_step for b in plan.blockers))
+            self.may_write = True
+            return await self.carry_out(plan)
+        except End as end:
+            return self.result(end.outcome, end.reason, end.summary, end.next_step)
+
+    async def _assessed(self, raw: Sequence[Any]) -> P | Result:
+        request = self._parse(raw)
+        self.requested_mode = request.mode
+        self.evidence_at = _earliest(request.evidence_at, workflow.info().workflow_start_time)
+        self.board.set(target=request.target)
+        self.board.show(Phase.ASSESSING, f"Looking at {request.target}.")
+        vm = request.target if isinstance(request, VmRequest) else None
+        try:
+            self.candidates = await self.unless_cancelled(load_policies(PolicyQuery(pool=request.pool, vm=vm)))
+            if len(self.candidates) == 1:
+                self.settle_on(self.candidates[0])
+            return await self.unless_cancelled(self.assess(request))
+        except CallFailed as failure:
+            raise Refused(failure.reason, f"{failure.summary} Nothing was changed.", failure.next_step) from None
+
+    def _parse(self, raw: Sequence[Any]) -> R:
+        example = 'Start the run with one JSON object, like {"target": "projects/P/zones/Z/instances/N"}.'
+        if len(raw) != 1:
+            raise Refused("bad_input", f"Bad input: expected one argument, got {len(raw)}.", example)
+        try:
+            return cast(R, self.request_model.model_validate(raw[0]))
+        except ValidationError as error:
+            raise Refused("bad_input", f"Bad input: {explain(error, self.request_model)}.", example) from None
+
+    def _planned(self, plan: P) -> Result:
+        self.board.details["plan"] = list(plan.steps)
+        self.board.details["blockers"] = [{"reason": b.reason, "summary": b.summary} for b in plan.blockers]
+        summary = " ".join([plan.summary, *(blocker.summary for blocker in plan.blockers), "Nothing was changed."])
+        if self.requested_mode is Mode.OBSERVE or self.policy.mode is not Mode.OBSERVE:
+            to_act = "To act, run this in mode approve."
+        else:
+            to_act = "The config allows only mode observe. To act, set `mode: approve` there and run this again."
+        next_step = " ".join([*(blocker.next_step for blocker in plan.blockers), to_act])
+        return self.result(Outcome.PLANNED, "observe_mode", summary, next_step)
+
+    def _publish(self, result: Result) -> Result:
+        board = self.board
+        board.details = result.details | board.details
+        if self.cancelled and self.committed:
+            board.notes.append("The cancellation came too late to stop the request, so the run followed it through.")
+        if self.candidates and (speedup := self.candidates[0].speedup) != 1:
+            board.details["speedup"] = speedup
+        if self.joined:
+            board.details["joined"] = self.joined
+        if self.gatekeeper.answers:
+            board.details["approvals"] = self.gatekeeper.answers
+        board.set(outcome=result.outcome, reason=result.reason, gate=None)
+        board.show(Phase.DONE, " ".join([result.summary, *board.notes]), result.next_step)
+        return board.status.result()
+
+    @workflow.query
+    def status(self) -> RunStatus:
+        """Where the run stands."""
+        return self.board.status
+
+    @workflow.signal
+    def join(self, raw: Any = None) -> None:
+        """Add a later request for the same target as evidence."""
+        try:
+            request = self._parse([raw])
+        except Refused as refusal:
+            workflow.logger.warning("Ignored a request to join: %s", refusal.summary)
+            return
+        if request not in self.joined and len(self.joined) < MOST_JOINS:
+            self.joined.append(request)
+
+    @workflow.update
+    def approve(self, decision: Any = None) -> Answer:
+        """Say yes to the open question: {"by": "YOUR NAME", "note": "WHY"}."""
+        return self.gatekeeper.record(decision, approved=True)
+
+    @workflow.update
+    def reject(self, decision: Any = None) -> Answer:
+        """Say no to the open question: {"by": "YOUR NAME", "note": "WHY"}."""
+        return self.gatekeeper.record(decision, approved=False)
+
+    @approve.validator
+    def _check_approval(self, decision: Any = None) -> None:
+        self.gatekeeper.check(decision)
+
+    @reject.validator
+    def _check_rejection(self, decision: Any = None) -> None:
+        self.gatekeeper.check(decision)
+
+
+def _earliest(claimed: datetime | None, started: datetime) -> datetime:
+    return min(claimed, started) if claimed else started

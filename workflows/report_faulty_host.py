@@ -1,0 +1,33 @@
+"""The runbook `report-faulty-host`. The procedure itself is in steps/host_repair.py, for others to share."""
+
+from typing import Any
+
+from temporalio import workflow
+
+from fleetmend.contracts.requests import FaultReason, FaultReport
+from fleetmend.contracts.results import Outcome, Result
+from fleetmend.workflows.base import Runbook
+from fleetmend.workflows.steps.host_repair import RepairPlan, plan_host_repair, repair_host
+from fleetmend.workflows.steps.inspection import inspect_vm
+from fleetmend.workflows.steps.service import out_of_service
+
+
+@workflow.defn(name=FaultReport.runbook)
+class ReportFaultyHost(Runbook[FaultReport, RepairPlan]):
+    request_model = FaultReport
+
+    @workflow.run
+    async def run(self, *raw: Any) -> Result:
+        return await self.execute(raw)
+
+    async def assess(self, request: FaultReport) -> RepairPlan:
+        seen = await inspect_vm(request.target)
+        return plan_host_repair(seen, request.reasons, report_anyway=request.report_anyway)
+
+    async def carry_out(self, plan: RepairPlan) -> Result:
+        async with out_of_service(plan.seen.vm):
+            verdict = await repair_host(plan, self._joined_reasons)
+        return self.result(Outcome.REPAIRED, verdict.reason, verdict.summary)
+
+    def _joined_reasons(self) -> list[FaultReason]:
+        return [reason for request in self.joined for reason in request.reasons]

@@ -1,0 +1,78 @@
+"""What steps may know of the run that they are in."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine
+from datetime import datetime
+from typing import Any, TypeVar
+
+from temporalio import workflow
+
+from fleetmend.contracts.acts import Intent
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.policy import Policy
+from fleetmend.workflows.board import Board
+from fleetmend.workflows.ends import End, Refused, Stopped
+from fleetmend.workflows.gatekeeper import Gatekeeper
+
+T = TypeVar("T")
+
+
+class RunState:
+    def __init__(self, board: Board, gatekeeper: Gatekeeper) -> None:
+        self.board = board
+        self.gatekeeper = gatekeeper
+        self.candidates: list[Policy] = []
+        """The policies of the pools that the target may be in; only one, once it has been found."""
+        self.requested_mode: Mode | None = None
+        self.evidence_at: datetime = workflow.info().workflow_start_time
+        self.intents: list[Intent] = []
+        self.may_write = False
+        self.cancelled = False
+        self.committed = False
+        """Whether something that cannot be undone has been set going, and must be followed to its end."""
+
+    @property
+    def policy(self) -> Policy:
+        return self.candidates[0]
+
+    @property
+    def mode(self) -> Mode:
+        return self.policy.mode.lowered_to(self.requested_mode)
+
+    def settle_on(self, policy: Policy) -> None:
+        self.candidates = [policy]
+        self.board.set(pool=policy.pool)
+        self.board.details["mode"] = self.mode
+
+    def require_leave_to_write(self, activity: str) -> None:
+        """The worker's interceptor asks this before any activity that is not declared `read`."""
+        if not self.may_write:
+            summary = f"The runbook called {activity}, which is not declared `read`, while it may only look."
+            raise Refused("write_while_observing", summary, "Move that call to carry_out, or declare it @read.")
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancelled:
+            why = workflow.cancellation_reason()
+            raise Stopped("cancelled", f"The run was cancelled{f' ({why[:300]})' if why else ''}.")
+
+    async def unless_cancelled(self, step: Coroutine[Any, Any, T]) -> T:
+        """Runs a step that is safe to abandon, and ends the run if it is cancelled meanwhile."""
+        task = await until(step, lambda: self.cancelled)
+        self.stop_if_cancelled()
+        return task.result()
+
+
+def current_run() -> RunState:
+    run: RunState = workflow.instance()
+    return run
+
+
+async def until(step: Coroutine[Any, Any, T], condition: Callable[[], bool]) -> asyncio.Task[T]:
+    """Runs `step`, and abandons it if `condition` comes true first. The task is done either way."""
+    task = asyncio.create_task(step)
+    await workflow.wait_condition(lambda: task.done() or condition())
+    task.cancel()
+    with contextlib.suppress(End, asyncio.CancelledError):
+        await task
+    return task

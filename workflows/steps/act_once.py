@@ -1,0 +1,163 @@
+"""Making a call that cannot be undone, at most once. docs/architecture.md gives the argument."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+from temporalio import workflow
+
+from fleetmend.activities.gce.activities import GceActivities
+from fleetmend.contracts.acts import Act, Intent, Send, Sighting, Trace
+from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.names import INTENTS_MEMO
+from fleetmend.contracts.results import Phase
+from fleetmend.diagnosis import google_errors
+from fleetmend.diagnosis.sending import request_id
+from fleetmend.workflows.ends import CallFailed, CallInDoubt, CallRefused, NeedsHuman, Overdue
+from fleetmend.workflows.state import current_run
+from fleetmend.workflows.steps.calls import call, poll
+
+# A bare RATE_LIMIT_EXCEEDED that is still there after two minutes is not the per-minute quota.
+_MOST_TRIES = {google_errors.ALLOWANCE.reason: 3, "api_quota": 10, "no_worker": 3}
+_MOST_TRIES_OTHERWISE = 5
+_MOST_DOUBTS = 3
+_EXPLAINED_BY: dict[str, tuple[Trace, ...]] = {
+    google_errors.SECOND_REPORT.reason: (Trace.FOUND,),
+    google_errors.NOT_RUNNING.reason: (Trace.FOUND,),
+    "not_found": (Trace.CHANGED,),
+}
+
+Prepare = Callable[[Act], Awaitable[tuple[Act, datetime]]]
+"""Runs before every send. Returns the act as it then stands, and when its checks were made."""
+
+
+def act_on(vm: Vm, action: Action, since: datetime) -> Act:
+    """`since` is how far back anyone's call of the same kind counts as this one."""
+    policy = current_run().policy
+    return Act(
+        pool=policy.pool,
+        action=action,
+        vm=vm,
+        evidence_at=since,
+        run_started_at=workflow.info().workflow_start_time,
+        longest_blindness=policy.waits.longest_blindness,
+    )
+
+
+async def act_once(act: Act, summary: str, prepare: Prepare) -> Sighting:
+    """Returns SENT, FOUND or CHANGED, or ends the run."""
+    run = current_run()
+    setbacks: Counter[str] = Counter()
+    while setbacks["doubt"] < _MOST_DOUBTS:
+        sighting = await _try_once(act, summary, prepare, setbacks)
+        if sighting.trace is Trace.LOST:
+            break
+        if sighting.trace is not Trace.NONE:
+            run.committed |= sighting.trace is not Trace.CHANGED
+            note_operation(act.action, sighting.operation)
+            return sighting
+    raise _outcome_unknown(act)
+
+
+async def _try_once(act: Act, summary: str, prepare: Prepare, setbacks: Counter[str]) -> Sighting:
+    run = current_run()
+    act = act.model_copy(update={"in_doubt": bool(setbacks["doubt"])})
+    try:
+        act, checked_at = await prepare(act)
+    except CallFailed as failure:
+        return await _found_instead(
+            act, failure, (Trace.FOUND, Trace.CHANGED) if failure.reason == "vm_changed" else ()
+        )
+    run.board.show(Phase.ACTING, f"{summary}.")
+    intent = _note_intent(act)
+    send = Send(act=act, not_after=min(checked_at, intent.at) + run.policy.waits.request)
+    try:
+        sighting = await call(GceActivities.send_act, send, summary)
+    except CallInDoubt as doubt:
+        setbacks["doubt"] += 1
+        run.board.details["last_doubt"] = doubt.summary
+        return await _watch(act.model_copy(update={"in_doubt": True}), intent.watch_until)
+    except CallFailed as refusal:
+        _forget(intent)
+        return await _after_refusal(act, refusal, setbacks)
+    if sighting.trace is not Trace.SENT:
+        _forget(intent)
+    if sighting.watch_until is None:
+        return sighting
+    setbacks["doubt"] += 1
+    return await _watch(act, sighting.watch_until)
+
+
+async def _watch(act: Act, until: datetime) -> Sighting:
+    """Only looks, for as long as a call that was sent could still arrive or show up."""
+    run = current_run()
+    run.board.show(Phase.ACTING, f"{act.action} may or may not have reached Google. Looking for it before any resend.")
+    try:
+        return await poll(GceActivities.watch_for_act, act, "Look for the call", until - workflow.now(), brisk=True)
+    except Overdue:
+        # After a long gap, the operation could have come and expired unseen.
+        return Sighting(trace=Trace.LOST if workflow.now() > until + act.longest_blindness else Trace.NONE)
+    except CallFailed as failure:
+        raise _outcome_unknown(act, failure.summary) from None
+
+
+async def _after_refusal(act: Act, refusal: CallFailed, setbacks: Counter[str]) -> Sighting:
+    run, reason = current_run(), refusal.reason
+    setbacks[reason] += 1
+    if not isinstance(refusal, CallRefused) or setbacks[reason] >= _MOST_TRIES.get(reason, _MOST_TRIES_OTHERWISE):
+        return await _found_instead(act, refusal, _EXPLAINED_BY.get(reason, ()))
+    if reason not in ("send_late", "no_worker"):
+        run.board.show(Phase.ACTING, f"{refusal.summary} Trying again shortly.")
+        await run.unless_cancelled(workflow.sleep(run.policy.waits.quota_retry, summary="Wait before trying again"))
+    return Sighting(trace=Trace.NONE)
+
+
+async def _found_instead(act: Act, failure: CallFailed, explanations: tuple[Trace, ...]) -> Sighting:
+    """Raises `failure`, unless another look at the VM explains it."""
+    if explanations:
+        sighting = await call(GceActivities.look_for_act, act, "Look at the VM again")
+        if sighting.trace in explanations:
+            return sighting
+    raise failure
+
+
+def _outcome_unknown(act: Act, cause: str = "") -> NeedsHuman:
+    vm = act.vm
+    return NeedsHuman(
+        "outcome_unknown",
+        f"Cannot tell whether Google received {act.action} for {vm.name}, so it is not sent again. "
+        f"{cause or current_run().board.details.get('last_doubt', '')}".strip(),
+        f"See `gcloud compute operations list --project {vm.project} --filter targetId={vm.id}` and the VM's "
+        "audit log. If the call is not there, start a new run.",
+    )
+
+
+def _note_intent(act: Act) -> Intent:
+    run, now = current_run(), workflow.now()
+    intent = Intent(
+        action=act.action,
+        instance_id=act.vm.id,
+        request_id=request_id(act.action, act.vm, act.last_failure),
+        at=now,
+        watch_until=now + run.policy.waits.send_settling,
+    )
+    _keep([*run.intents, intent])
+    return intent
+
+
+def _forget(intent: Intent) -> None:
+    _keep([kept for kept in current_run().intents if kept is not intent])
+
+
+def note_operation(action: Action, operation: Operation | None) -> None:
+    """Tells later executions what became of this run's call, which Google may forget within the hour."""
+    if operation is not None:
+        digest = operation.model_copy(update={"user": None})
+        _keep([i.model_copy(update={"operation": digest}) if i.action is action else i for i in current_run().intents])
+
+
+def _keep(intents: list[Intent]) -> None:
+    run = current_run()
+    if intents != run.intents:
+        run.intents = intents
+        workflow.upsert_memo({INTENTS_MEMO: intents})

@@ -1,0 +1,76 @@
+"""Asking a person."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from temporalio import workflow
+
+from fleetmend.contracts.durations import spoken
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.policy import PolicyQuery
+from fleetmend.contracts.results import Answer, Gate, Phase
+from fleetmend.workflows.ends import NeedsHuman, Stopped
+from fleetmend.workflows.state import current_run
+from fleetmend.workflows.steps.calls import load_policies
+
+
+@dataclass(frozen=True)
+class Question:
+    action: str
+    identity: str
+    data_at_risk: str
+
+
+@contextlib.contextmanager
+def asking(question: Question) -> Iterator[Gate]:
+    run = current_run()
+    gate = run.gatekeeper.open(question.action, question.identity, question.data_at_risk, run.policy.waits.approval)
+    run_id = workflow.info().workflow_id
+    run.board.set(gate=gate)
+    run.board.show(
+        Phase.AWAITING_APPROVAL,
+        f"Waiting for approval: {question.action}",
+        f"`fleetmend approve {run_id} --gate {gate.id}`, or `fleetmend reject {run_id}`.",
+    )
+    try:
+        yield gate
+    finally:
+        run.gatekeeper.close()
+        run.board.set(gate=None)
+
+
+def refusal(answer: Answer) -> str:
+    return f"{answer.by} said no" + (f" ({answer.note})" if answer.note else "")
+
+
+async def approved_if_needed(question: Question) -> None:
+    """Returns at once in auto mode, or if this very action has been approved."""
+    run = current_run()
+    keeper, waits = run.gatekeeper, run.policy.waits
+    run.stop_if_cancelled()
+    if run.mode is Mode.AUTO or any(a.approved and a.action == question.action for a in keeper.answers):
+        return
+    with asking(question) as gate, contextlib.suppress(asyncio.TimeoutError):
+        await workflow.wait_condition(
+            lambda: run.cancelled or keeper.gate is None, timeout=waits.approval, timeout_summary="Wait for approval"
+        )
+    run.stop_if_cancelled()
+    answer = keeper.answer_to(gate)
+    if answer is None:
+        summary = f"Nobody answered within {spoken(waits.approval)}, so this was not done: {question.action}"
+        raise NeedsHuman("approval_expired", summary, "Run this again and approve it, if the fault is still there.")
+    if not answer.approved:
+        raise Stopped("rejected", f"{refusal(answer)} to this: {question.action}")
+
+
+async def require_leave_to_act() -> None:
+    """Reads the config's mode again, since it may have been lowered while the run waited."""
+    run = current_run()
+    current, *_ = await load_policies(PolicyQuery(pool=run.policy.pool, vm=run.board.status.target))
+    run.settle_on(run.policy.model_copy(update={"mode": run.policy.mode.lowered_to(current.mode)}))
+    run.stop_if_cancelled()
+    if run.mode is Mode.OBSERVE:
+        summary = "The config's mode was lowered to observe, so the run did not act."
+        raise Stopped("mode_lowered", summary, "Run this again once the mode allows it.")

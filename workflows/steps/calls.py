@@ -1,0 +1,133 @@
+"""Running activities: `call` for an answer now, `poll` to wait for one. An activity's kind sets its retries."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import (
+    ActivityError,
+    ApplicationError,
+    TimeoutError,
+    TimeoutType,
+    is_cancelled_exception,
+)
+
+from fleetmend.activities.errors import NotYet, Permanent, Transient
+from fleetmend.activities.kinds import Kind, kind_of
+from fleetmend.activities.policy import PolicyActivities
+from fleetmend.contracts.policy import Policy, PolicyQuery
+from fleetmend.workflows.ends import CallFailed, CallInDoubt, CallRefused, Overdue
+from fleetmend.workflows.state import current_run
+
+T = TypeVar("T")
+Activity = Callable[..., Awaitable[T]]
+
+_HEARTBEAT = timedelta(seconds=10)
+_LONGEST_ATTEMPT = timedelta(minutes=5)
+_ONE_ATTEMPT = RetryPolicy(maximum_attempts=1)
+_NOT_PICKED_UP = (TimeoutType.SCHEDULE_TO_START, TimeoutType.SCHEDULE_TO_CLOSE)
+
+
+async def load_policies(query: PolicyQuery) -> list[Policy]:
+    # Whoever runs this workflow's tasks serves this queue too, so there is no deadline to miss.
+    queue = workflow.info().task_queue
+    retry = RetryPolicy(maximum_attempts=10, maximum_interval=timedelta(seconds=2))
+    try:
+        return await _run(PolicyActivities.load_policy, query, "Read the policy", queue, retry)
+    except ActivityError as error:
+        raise _failure(error, queue) from None
+
+
+async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Policy | None = None) -> T:
+    """The activity's result. Passing faults are retried, unless it is a `once` activity."""
+    run = current_run()
+    policy = policy or run.policy
+    waits, queue = policy.waits, policy.task_queue
+    is_once = kind_of(activity.__name__) is Kind.ONCE
+    if not is_once:
+        patience = waits.outage if run.committed else waits.api
+        retry = RetryPolicy(waits.first_look / 5, 2, waits.longest_look / 4, 0, [NotYet.__name__])
+        try:
+            return await _run(activity, argument, summary, queue, retry, deadline=patience)
+        except ActivityError as error:
+            if _type_of(error) in (Permanent.__name__, NotYet.__name__):
+                raise _failure(error, queue) from None
+    # One attempt that is sure to have its chance: the worker may have been away for all of the above.
+    try:
+        return await _run(activity, argument, summary, queue, _ONE_ATTEMPT, pick_up=max(waits.request, _HEARTBEAT))
+    except ActivityError as error:
+        raise _failure(error, queue, is_once=is_once) from None
+
+
+async def poll(activity: Activity[T], argument: Any, summary: str, deadline: timedelta, *, brisk: bool = False) -> T:
+    """Looks until the activity stops raising NotYet, or raises Overdue. The looks add nothing to the history."""
+    if kind_of(activity.__name__) is Kind.ONCE:
+        raise TypeError(f"{activity.__name__} is not safe to repeat, so it cannot be polled")
+    policy = current_run().policy
+    waits, ends_at = policy.waits, workflow.now() + deadline
+    if deadline > timedelta(0):
+        longest = waits.first_look if brisk else waits.longest_look
+        retry = RetryPolicy(waits.first_look, 1.2, longest)
+        try:
+            return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline)
+        except ActivityError as error:
+            if _type_of(error) == Permanent.__name__:
+                raise _failure(error, policy.task_queue) from None
+        # Temporal gives up as soon as the next look would fall after the deadline.
+        if ends_at > workflow.now():
+            await workflow.sleep(ends_at - workflow.now(), summary="Wait for the deadline")
+    return await call(activity, argument, f"{summary} (last look)")
+
+
+async def _run(
+    activity: Activity[T],
+    argument: Any,
+    summary: str,
+    queue: str,
+    retry: RetryPolicy,
+    *,
+    deadline: timedelta | None = None,
+    pick_up: timedelta | None = None,
+) -> T:
+    try:
+        result: T = await workflow.execute_activity(
+            activity,
+            argument,
+            summary=summary[:180],
+            task_queue=queue,
+            retry_policy=retry,
+            schedule_to_close_timeout=deadline,
+            schedule_to_start_timeout=pick_up,
+            start_to_close_timeout=_LONGEST_ATTEMPT,
+            heartbeat_timeout=_HEARTBEAT,
+        )
+    except ActivityError as error:
+        if is_cancelled_exception(error):
+            raise asyncio.CancelledError from None
+        raise
+    return result
+
+
+def _type_of(error: ActivityError) -> str | None:
+    return error.cause.type if isinstance(error.cause, ApplicationError) else None
+
+
+def _failure(error: ActivityError, queue: str, *, is_once: bool = False) -> CallFailed | Overdue:
+    cause, kind = error.cause, _type_of(error)
+    harmless, doubtful = (CallRefused, CallInDoubt) if is_once else (CallFailed, CallFailed)
+    if isinstance(cause, TimeoutError) and cause.type in _NOT_PICKED_UP:
+        fix = f"Start `fleetmend worker` for site {queue.partition('.')[2]}, then run this again."
+        return harmless("no_worker", f"No worker serves the task queue {queue}.", fix)
+    if not isinstance(cause, ApplicationError):
+        return doubtful("worker_lost", f"The worker died or hung in {error.activity_type}.", "Read its log.")
+    if kind == NotYet.__name__:
+        return Overdue("overdue", cause.message, "Look at the run's history in Temporal.")
+    said = cause.details[0] if cause.details and isinstance(cause.details[0], dict) else {}
+    if "reason" not in said:
+        summary = f"{error.activity_type} failed with {kind}: {cause.message[:300]}"
+        return doubtful("internal_error", summary, "This is a bug; the worker's log has the traceback.")
+    failure = {Permanent.__name__: CallFailed, Transient.__name__: harmless}.get(kind or "", doubtful)
+    return failure(said["reason"], cause.message, said.get("fix") or "Mend that, then run this again.")

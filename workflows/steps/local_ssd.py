@@ -1,0 +1,191 @@
+"""Keeping what is on a VM's Local SSD, which Google erases when the VM stops."""
+
+import contextlib
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from temporalio import workflow
+
+from fleetmend.activities.guest.activities import GuestActivities
+from fleetmend.contracts.backups import Backup, BackupSpec, CheckedSource, GuestJob
+from fleetmend.contracts.durations import spoken
+from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.policy import BackupNeed, RestoreRule
+from fleetmend.contracts.results import Phase
+from fleetmend.contracts.sizes import spoken_files
+from fleetmend.workflows.ends import CallFailed, NeedsHuman, Overdue, Refused, Stopped
+from fleetmend.workflows.state import current_run
+from fleetmend.workflows.steps.calls import Activity, call, poll
+
+T = TypeVar("T")
+
+MOST_BACKUPS = 3
+_WAIVE = "To give up the data instead, add --no-backup (or set the pool's backup.policy to skip)."
+
+
+class LocalSsd:
+    def __init__(self, vm: Vm) -> None:
+        self._run = current_run()
+        self._policy = self._run.policy.backup
+        self._vm = vm
+        self._paths = tuple(path.replace("{name}", vm.name) for path in self._policy.paths)
+        self._wanted = vm.local_ssds > 0 and self._policy.need is not BackupNeed.SKIP
+        self._backup: Backup | None = None
+        self._copies = 0
+        self._checks = 0
+        self._waiver: str | None = None
+
+    @property
+    def will_back_up(self) -> bool:
+        return self._wanted and self._policy.destination is not None
+
+    def blockers(self) -> tuple[Refused, ...]:
+        if not self._wanted or self.will_back_up or self._policy.need is BackupNeed.BEST_EFFORT:
+            return ()
+        summary = f"The repair erases the Local SSD of {self._vm.name}, and no backup destination is set."
+        next_step = f"Add --backup-to gs://BUCKET/PREFIX or a mounted directory (or set backup.destination). {_WAIVE}"
+        return (Refused("backup_not_configured", summary, next_step),)
+
+    def describe_backup(self) -> str | None:
+        if self.will_back_up or self.blockers():
+            destination = self._policy.destination or "a destination that is not set yet"
+            return f"Back up {', '.join(self._paths)} to {destination}, and verify it by checksum."
+        return f"Give up the data on {self._vm.local_ssds} Local SSDs, with no backup." if self._vm.local_ssds else None
+
+    def data_at_risk(self) -> str:
+        if not self._vm.local_ssds:
+            return "The VM has no Local SSD. Whatever runs on it is stopped."
+        erased = f"{self._vm.local_ssds} Local SSDs are erased"
+        if not self.will_back_up:
+            return f"{erased}, with NO backup. Whatever runs on the VM is stopped."
+        proviso = "verified" if self._policy.need is BackupNeed.REQUIRED else "tried, and the run goes on if it fails"
+        return (
+            f"{erased}. First a backup of {', '.join(self._paths)} to {self._policy.destination} is {proviso}; "
+            "anything else on them is lost. Whatever runs on the VM is stopped."
+        )
+
+    def will_restore(self, *, corruption: bool) -> bool:
+        rule = self._policy.restore
+        backs_up = self.will_back_up or bool(self.blockers())
+        return backs_up and (rule is RestoreRule.ALWAYS or (rule is RestoreRule.AUTO and not corruption))
+
+    async def secure(self) -> datetime:
+        """Backs up until the source matches the manifest, and returns when it was seen to.
+
+        If that fails, the run ends, or goes on with a recorded waiver where the policy allows.
+        """
+        if self._vm.local_ssds and not self.will_back_up:
+            self._waive(f"the backup policy is {self._policy.need}" + (", with no destination" if self._wanted else ""))
+        while self.will_back_up and self._waiver is None:
+            try:
+                if self._backup is None:
+                    await self._back_up()
+                check = await self._check_source()
+                if not check.changed:
+                    return check.at
+                if self._copies >= MOST_BACKUPS:
+                    cause = f"Files kept changing through {MOST_BACKUPS} backups, such as {', '.join(check.examples)}."
+                    raise CallFailed("source_changing", cause, "Stop whatever writes there, then run this again.")
+                await self._back_up()
+            except CallFailed as failure:
+                self._failed(failure)
+        return workflow.now()
+
+    async def _back_up(self) -> None:
+        self._copies += 1
+        job, board = self._job(self._vm, self._copies), self._run.board
+        board.show(Phase.BACKING_UP, f"Backing up {', '.join(self._paths)} to {job.spec.location}.")
+        try:
+            self._backup = await self._wait_for(GuestActivities.back_up, job, "Back up Local SSD")
+        except (Stopped, CallFailed) as end:
+            if end.reason in ("cancelled", "guest_overdue"):
+                with contextlib.suppress(CallFailed):
+                    await call(GuestActivities.stop_backup, job, "Stop the copy")
+            raise
+        where = {"location": job.spec.location, "paths": self._paths}
+        board.details["backup"] = where | self._backup.model_dump(exclude={"spec"})
+
+    async def _check_source(self) -> CheckedSource:
+        self._checks += 1
+        check_id = f"{workflow.now():%Y%m%dT%H%M%S%f}-{self._checks}"
+        job = self._job(self._vm, self._copies).model_copy(update={"check_id": check_id})
+        return await self._wait_for(GuestActivities.check_source, job, "Check that the source still matches the backup")
+
+    async def restore(self, vm: Vm, *, corruption: bool) -> None:
+        if not self.will_restore(corruption=corruption):
+            auto = self._policy.restore is RestoreRule.AUTO
+            self.skip_restore("the faulty host may have corrupted the data" if auto else "backup.restore is never")
+        elif self._backup is not None:
+            job = self._job(vm, self._copies).model_copy(update={"spec": self._backup.spec})
+            try:
+                await self._restore(job)
+            except CallFailed as failure:
+                self._run.board.details["restore"] = {"restored": False, "why": failure.summary}
+                next_step = f"{failure.next_step} Then restore the backup by hand (docs/backups.md)."
+                raise NeedsHuman(failure.reason, f"Its files were not restored: {failure.summary}", next_step) from None
+        elif self.will_back_up and self._waiver is None:
+            await self._restore_from_before_a_reset(vm)
+
+    async def _restore_from_before_a_reset(self, vm: Vm) -> None:
+        for copy in range(MOST_BACKUPS, 0, -1):
+            try:
+                return await self._restore(self._job(vm, copy))
+            except CallFailed as failure:
+                if failure.reason != "backup_missing":
+                    break
+        return self._waive("the VM had stopped before this run could save its files")
+
+    async def _restore(self, job: GuestJob) -> None:
+        board = self._run.board
+        board.show(Phase.RESTORING, f"Restoring {job.spec.location} to {job.vm.name}.")
+        restored = await self._wait_for(GuestActivities.restore, job, "Restore Local SSD")
+        board.details["restore"] = {"restored": True, **restored.model_dump()}
+        board.notes.append(f"Restored and verified {spoken_files(restored.files, restored.bytes)}.")
+
+    async def _wait_for(self, activity: Activity[T], job: GuestJob, summary: str) -> T:
+        deadline = self._run.policy.waits.backup
+        waiting = poll(activity, job, summary, deadline, brisk=True)
+        try:
+            # Once Google is going to stop the VM, a cancel must not take its files away too.
+            return await (waiting if self._run.committed else self._run.unless_cancelled(waiting))
+        except Overdue as late:
+            cause = f"The guest had not finished after {spoken(deadline)} ({late.summary})."
+            raise CallFailed("guest_overdue", cause, "Raise deadlines.backup, or back up fewer paths.") from None
+
+    def skip_restore(self, why: str) -> None:
+        if self._backup is not None:
+            self._run.board.details["restore"] = {"restored": False, "why": why}
+            self._run.board.notes.append(f"The backup was not restored: {why}.")
+
+    def say_what_became_of_the_data(self) -> None:
+        board = self._run.board
+        if self._waiver is not None and self._run.committed:
+            board.notes.append(f"The Local SSD had no up-to-date backup: {self._waiver}.")
+        if self._backup is not None and not board.details.get("restore", {}).get("restored"):
+            board.notes.append(f"A verified backup is at {self._backup.spec.location}.")
+
+    def _job(self, vm: Vm, copy: int) -> GuestJob:
+        assert self._policy.destination is not None
+        # The start time survives a Reset, so a run that is reset finds its own backup.
+        started = workflow.info().workflow_start_time.astimezone(UTC)
+        folder = f"{self._vm.name}-{self._vm.id}/{started:%Y%m%dT%H%M%S.%f}Z-{copy}"
+        spec = BackupSpec(
+            paths=self._paths,
+            location=f"{self._policy.destination}/{folder}",
+            destination=self._policy.destination,
+            require_mount=self._policy.require_mount,
+        )
+        policy = self._run.policy
+        return GuestJob(pool=policy.pool, vm=vm, spec=spec, patience=policy.waits.guest, backup=self._backup)
+
+    def _failed(self, failure: CallFailed) -> None:
+        if failure.reason == "vm_changed" and not self._run.committed:
+            raise failure
+        if self._policy.need is BackupNeed.REQUIRED and not self._run.committed:
+            summary = f"{self._vm.name} was left as it is, because it has no verified backup. {failure.summary}"
+            raise NeedsHuman(failure.reason, summary, f"{failure.next_step} {_WAIVE}")
+        self._waive(failure.summary.rstrip("."))
+
+    def _waive(self, why: str) -> None:
+        self._waiver = why
+        self._run.board.details["backup_waiver"] = {"policy": self._policy.need, "why": why}

@@ -163,7 +163,7 @@ async def test_evidence_older_than_the_last_move_reports_nothing(drill, fleet, p
 
 
 @pytest.mark.parametrize(
-    ("error", "reason"), [(403, "permission_denied"), (401, "bad_credentials"), (503, "google_unavailable")]
+    ("error", "reason"), [(403, "permission_denied"), (401, "no_credentials"), (503, "google_unavailable")]
 )
 async def test_api_that_will_not_answer_refuses_the_run(drill, fleet, error, reason):
     vm = fleet.add_vm("gpu-1")

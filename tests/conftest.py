@@ -20,7 +20,7 @@ for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--record-histories", action="store_true", help="rewrite tests/replay/histories")
+    parser.addoption("--record-histories", action="store_true", help="record what tests/replay/histories lacks")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """One format for our log lines and the libraries': for people on a terminal, JSON elsewhere."""
 
+import asyncio
 import logging
 import sys
 
@@ -52,4 +53,5 @@ def _without_expected_tracebacks(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, AdapterError):
         record.msg, record.args, record.exc_info = error.message, (), None
-    return True
+    # An attempt is cancelled when its wait ends or the worker stops, and the next attempt carries on.
+    return not isinstance(error, asyncio.CancelledError)

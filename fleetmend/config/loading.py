@@ -56,6 +56,9 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Bad config in {path}: {problem}. Is it YAML, saved as UTF-8?") from None
     if not isinstance(keys, dict | None):
         raise ConfigError(f"Bad config in {path}: expected keys and values, like `mode: observe`.")
+    if isinstance(pools := (keys or {}).get("pools"), dict):
+        # A pool must not vanish, since with no pools any VM is admitted.
+        pools |= {name: {} for name, pool in pools.items() if pool is None}
     return _without_blanks(keys or {})
 
 

@@ -57,7 +57,7 @@ _MEANINGS = (
 UNKNOWN = Meaning("", "google_error", "Look up the code in Google's documentation, or ask its support.")
 
 # Both the per-minute quota and the report allowance may say RATE_LIMIT_EXCEEDED.
-_PER_MINUTE_SIGNS = ("per minute", "perminute", "per 100 seconds", "usagelimits", "quota_metric", "quota metric")
+_PER_MINUTE_SIGNS = ("per minute", "perminute", "per 100 seconds", "quota_metric", "quota metric")
 
 
 def meaning_of(text: str) -> Meaning:

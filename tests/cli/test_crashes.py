@@ -1,0 +1,55 @@
+import signal
+
+import pytest
+
+from fleetmend.config.state import running_server
+from tests.cli.conftest import wait_until
+from tests.drill import FILES, REPORT, written
+
+RUN = ("run", "report-faulty-host", "gpu-1", "--json")
+
+
+@pytest.mark.parametrize("arrived", [True, False], ids=["after the report arrived", "before it arrived"])
+def test_same_command_after_a_kill_around_the_report_leaves_one_report(shell, fleet, arrived):
+    vm = fleet.add_vm("gpu-1", files=FILES)
+    faulty, fleet.ignore_request_id = vm.host, True
+    shell.configure(fleet, deadlines={"request": "15s"} if arrived else {"request": "8s"})
+    if not arrived:
+        fleet.drop_request_to(REPORT)
+    fleet.on_request(REPORT, lambda: shell.commands[0].process.kill(), after_effect=arrived)
+    assert shell.run(*RUN).code == -signal.SIGKILL
+
+    second = shell.run(*RUN)
+
+    assert "Joined the open run" in second.err
+    assert (second.code, second.json["outcome"]) == (0, "repaired")
+    assert written(fleet) == [REPORT] * (1 if arrived else 2)
+    assert (vm.reported_hosts, vm.files()) == ([faulty], FILES)
+    assert running_server(shell.folder / "state") is None
+
+
+def test_ctrl_c_says_that_no_worker_is_left_and_keeps_the_run(shell, fleet):
+    fleet.add_vm("gpu-1", files=FILES)
+    shell.configure(fleet, mode="approve")
+    run = shell.start(*RUN)
+    run.says("Approval needed")
+
+    run.process.send_signal(signal.SIGINT)
+
+    assert (run.wait().code, run.json["outcome"]) == (130, None)
+    assert "no worker is left running" in run.err
+    wait_until(lambda: running_server(shell.folder / "state") is None)
+    assert shell.run("status", run.json["run_id"], "--json").json["phase"] == "awaiting_approval"
+    refused = shell.run("approve", run.json["run_id"])
+    assert (refused.code, "No worker" in refused.err) == (1, True)
+    assert fleet.writes() == []
+
+
+def test_demo_survives_its_kill(shell):
+    demo = shell.run("demo", "--json")
+
+    seen = demo.json["details"]["demo"]
+    assert (demo.code, demo.json["outcome"], seen["reports"], seen["workers_killed"]) == (0, "repaired", 1, 1)
+    assert seen["old_host"] != seen["new_host"]
+    assert len(seen["files"]) == 3
+    assert not (shell.folder / "state").exists()

@@ -1,0 +1,93 @@
+"""Today's code must replay the histories that users have stored."""
+
+import gzip
+import re
+import socket
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.worker import Replayer
+
+from fleetmend.simulator import Fleet, Repair
+from fleetmend.workers.interceptors import FleetmendInterceptor
+from fleetmend.workers.registry import runbooks
+from fleetmend.workers.sandbox import workflow_runner
+from tests.drill import FILES, REPORT, SOON, SPEEDUP, Drill
+
+HISTORIES = Path(__file__).parent / "histories"
+IN_PLACE = Repair(repair_takes=timedelta(hours=2))
+
+# name: (the VM, the config, what a person does when asked, the reason that the run ends with)
+BRANCHES = {
+    "moved": ({}, {}, None, "moved_to_new_host"),
+    "planned": ({}, {"mode": "observe"}, None, "observe_mode"),
+    "refused": ({"status": "TERMINATED"}, {}, None, "not_running"),
+    "approved": ({}, {"mode": "approve"}, "approve", "moved_to_new_host"),
+    "rejected": ({}, {"mode": "approve"}, "reject", "rejected"),
+    "cancelled": ({}, {"mode": "approve"}, "cancel", "cancelled"),
+    "expired": ({}, {"mode": "approve", "deadlines": {"approval": SOON}}, None, "approval_expired"),
+    "lost-reply": ({}, {}, None, "moved_to_new_host"),
+    "backup-failed": ({}, {"pool": {"backup": {"paths": "/absent"}}}, None, "source_missing"),
+    "allowance": ({"repair": Repair(operation_error="RATE_LIMIT_EXCEEDED")}, {}, None, "report_allowance_spent"),
+    "pending-repair": ({"pending_repair": "FAILURE_GPU_XID"}, {}, None, "moved_to_new_host"),
+    "in-place": ({"reservation": "ALL_CAPACITY", "repair": IN_PLACE}, {}, None, "repaired_in_place"),
+    "migrated": ({"repair": Repair(path="migrate")}, {}, None, "moved_to_new_host"),
+    "recreated": ({"instance_group": "zonal"}, {}, None, "moved_to_new_host"),
+    "deleted": ({"repair": Repair(path="deleted")}, {}, None, "vm_deleted"),
+    "stockout": ({"automatic_restart": False, "repair": Repair(stockouts=2)}, {}, None, "moved_to_new_host"),
+    "stuck": ({"repair": Repair(stuck=True)}, {"deadlines": {"stuck_operation": SOON}}, "approve", "moved_to_new_host"),
+    "nothing": (
+        {"repair": Repair(path="nothing")},
+        {"deadlines": {"nothing_happened": SOON}},
+        None,
+        "nothing_happened",
+    ),
+    "depleted": (
+        {"repair": Repair(depleted=True)},
+        {"pool": {"repair": {"when_depleted": "stop"}}, "deadlines": {"replacement_host": SOON}},
+        None,
+        "block_depleted",
+    ),
+}
+
+
+async def record(connection, root, name):
+    traits, config, answer, reason = BRANCHES[name]
+    with Fleet(root, speedup=SPEEDUP, project=f"replay-{name}") as fleet:
+        vm, drill = fleet.add_vm("gpu-1", files=FILES, **traits), Drill(connection, fleet)
+        if name == "lost-reply":
+            fleet.fail(REPORT, "quota")
+            fleet.drop_reply_to(REPORT)
+        await drill.serve(**config)
+        run_id = await drill.start(vm)
+        if answer:
+            await drill.reaches(run_id, "awaiting_approval")
+            await getattr(drill.client, answer)(run_id, by="ops")
+        assert (await drill.result(run_id)).reason == reason
+        await drill.stop_worker()
+    text = (await drill.history(run_id)).to_json()
+    return re.sub(rf"\d+@{re.escape(socket.gethostname())}", "worker", text)
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+async def test_saved_history_replays(request, connection, name):
+    path = HISTORIES / f"report-faulty-host.{name}.json.gz"
+    if request.config.getoption("--record-histories") and not path.exists():
+        with tempfile.TemporaryDirectory(prefix="fleet-") as root:
+            path.write_bytes(gzip.compress((await record(connection, root, name)).encode(), mtime=0))
+    replayer = Replayer(
+        workflows=list(runbooks().values()),
+        data_converter=pydantic_data_converter,
+        workflow_runner=workflow_runner(),
+        interceptors=[FleetmendInterceptor()],
+    )
+
+    replayed = await replayer.replay_workflow(
+        WorkflowHistory.from_json(name, gzip.decompress(path.read_bytes()).decode())
+    )
+
+    assert replayed.replay_failure is None

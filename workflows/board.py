@@ -54,7 +54,9 @@ class Board:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"([\\\[\]<>*])", r"\\\1", text)
+    escaped = re.sub(r"([\\\[\]<>*])", r"\\\1", text)
+    # A physical host is wider than the UI's pane, which would cut off the part that tells hosts apart.
+    return re.sub(r"(/[0-9a-f]{32})(?=/)", "\\1\u200b", escaped)
 
 
 def _markdown(status: RunStatus) -> str:

@@ -27,6 +27,11 @@ from fleetmend.contracts.results import Answer, Outcome, Result, RunStatus
 
 _FOLLOW_EVERY = 0.25
 _LONGEST_OUTAGE = timedelta(minutes=2)
+_UI_GUIDE = (
+    "- **Request Cancellation** is safe at any step.\n"
+    "- **Terminate** skips all that is left, such as starting the VM and restoring its files.\n"
+    "- A step with many attempts is waiting, not failing: each attempt is one look."
+)
 
 
 class Client:
@@ -59,6 +64,7 @@ class Client:
                     task_queue=self._task_queue,
                     memo={names.STATUS_MEMO: {"target": request.target}},
                     static_summary=f"{request.runbook} for `{request.target}`",
+                    static_details=_UI_GUIDE,
                     rpc_timeout=TIMEOUT,
                 )
             except WorkflowAlreadyStartedError:

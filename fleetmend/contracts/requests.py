@@ -124,6 +124,6 @@ class Decision(Input):
     @field_validator("by")
     @classmethod
     def _named(cls, by: str) -> str:
-        if not by:
+        if by in ("", "YOUR NAME"):  # the second is our own example, pasted as it stands
             raise ValueError("say who decides")
         return by

@@ -56,7 +56,15 @@ async def test_silence_is_a_no(drill, fleet, vm):
 
 async def test_malformed_or_misdirected_answer_is_turned_away(drill, fleet, waiting):
     handle = drill.temporal.get_workflow_handle(waiting)
-    for answer in ([], ["yes"], [{}], [{"by": " "}], [{"by": "ops", "gate": "other"}], [{"by": "a", "nte": "b"}]):
+    for answer in (
+        [],
+        ["yes"],
+        [{}],
+        [{"by": " "}],
+        [{"by": "YOUR NAME"}],
+        [{"by": "ops", "gate": "other"}],
+        [{"by": "a", "nte": "b"}],
+    ):
         with pytest.raises(WorkflowUpdateFailedError):
             await handle.execute_update("approve", args=answer)
 

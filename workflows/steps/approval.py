@@ -54,7 +54,9 @@ async def approved_if_needed(question: Question) -> None:
         return
     with asking(question) as gate, contextlib.suppress(asyncio.TimeoutError):
         await workflow.wait_condition(
-            lambda: run.cancelled or keeper.gate is None, timeout=waits.approval, timeout_summary="Wait for approval"
+            lambda: run.cancelled or keeper.gate is None,
+            timeout=waits.approval,
+            timeout_summary="Wait for approval: see the User Metadata tab",
         )
     run.stop_if_cancelled()
     answer = keeper.answer_to(gate)

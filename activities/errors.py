@@ -33,6 +33,12 @@ class Permanent(AdapterError):
     """Nothing was changed, and trying again will not help."""
 
 
+class Denied(Permanent):
+    """Credentials or permissions are lacking. A run that must see something through waits for them to be mended."""
+
+    retryable = True
+
+
 class OutcomeUnknown(AdapterError):
     """The request may or may not have taken effect."""
 

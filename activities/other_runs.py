@@ -12,7 +12,8 @@ from temporalio.service import RPCError
 from fleetmend.activities.errors import Transient
 from fleetmend.activities.kinds import read
 from fleetmend.contracts import names
-from fleetmend.contracts.acts import Intent
+from fleetmend.contracts.acts import Trail
+from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.results import Phase
 
 
@@ -26,13 +27,20 @@ async def _others(target: str, condition: str = "") -> AsyncIterator[WorkflowExe
         raise Transient("temporal_unavailable", f"Temporal cannot list runs: {error.message}") from None
 
 
-async def earlier_intents(target: str) -> list[Intent]:
-    """Called inside the activity that sends, because a Reset would replay an answer got before it."""
-    return [
-        intent
-        async for execution in _others(target)
-        for intent in await execution.memo_value(names.INTENTS_MEMO, [], type_hint=list[Intent])
+async def earlier_trails(target: str) -> list[Trail]:
+    """Newest first. The activity that sends calls this itself, because a Reset would replay an earlier answer."""
+    trails = [
+        await execution.memo_value(names.TRAIL_MEMO, None, type_hint=Trail) async for execution in _others(target)
     ]
+    return sorted(filter(None, trails), key=lambda trail: trail.run_started_at, reverse=True)
+
+
+@read
+async def find_earlier_backup(vm: Vm) -> Trail | None:
+    """The trail of another execution that backed up this VM since it last started."""
+    boot = (vm.id, vm.last_start)
+    trails = [t for t in await earlier_trails(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
+    return max(trails, key=lambda trail: (trail.finished, bool(trail.intents)), default=None)
 
 
 @read

@@ -12,7 +12,7 @@ from temporalio.worker import Worker
 from fleetmend.activities.gce.activities import GceActivities
 from fleetmend.activities.gce.client import ComputeClients
 from fleetmend.activities.guest.activities import GuestActivities
-from fleetmend.activities.other_runs import find_run_ahead
+from fleetmend.activities.other_runs import find_earlier_backup, find_run_ahead
 from fleetmend.activities.policy import PolicyActivities
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
@@ -35,7 +35,12 @@ async def running_worker(
             raise ConfigError(f"No pool has site {site} ({suggest(site, known)}).")
     await register_search_attributes(client)
     compute = ComputeClients(config)
-    activities = [*_methods(GceActivities(compute)), *_methods(GuestActivities(config, compute)), find_run_ahead]
+    activities: list[Callable[..., Any]] = [
+        *_methods(GceActivities(compute)),
+        *_methods(GuestActivities(config, compute)),
+        find_earlier_backup,
+        find_run_ahead,
+    ]
     shared: dict[str, Any] = {
         "interceptors": [FleetmendInterceptor()],
         # Long enough for a send in flight to bring its answer home.

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from fleetmend.contracts.converter import Unreadable
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.policy import PolicyQuery
@@ -100,6 +101,8 @@ class Runbook(RunState, ABC, Generic[R, P]):
         example = 'Start the run with one JSON object, like {"target": "projects/P/zones/Z/instances/N"}.'
         if len(raw) != 1:
             raise Refused("bad_input", f"Bad input: expected one argument, got {len(raw)}.", example)
+        if isinstance(raw[0], Unreadable):
+            raise Refused("bad_input", "Bad input: it is not valid JSON in UTF-8.", example)
         try:
             return cast(R, self.request_model.model_validate(raw[0]))
         except ValidationError as error:

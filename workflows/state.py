@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from fleetmend.contracts.acts import Intent
+from fleetmend.contracts.acts import Intent, Trail
 from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.names import TRAIL_MEMO
 from fleetmend.contracts.policy import Policy
 from fleetmend.workflows.board import Board
 from fleetmend.workflows.ends import End, Refused, Stopped
@@ -26,7 +27,7 @@ class RunState:
         """The policies of the pools that the target may be in; only one, once it has been found."""
         self.requested_mode: Mode | None = None
         self.evidence_at: datetime = workflow.info().workflow_start_time
-        self.intents: list[Intent] = []
+        self.trail: Trail | None = None
         self.may_write = False
         self.cancelled = False
         self.committed = False
@@ -44,6 +45,18 @@ class RunState:
         self.candidates = [policy]
         self.board.set(pool=policy.pool)
         self.board.details["mode"] = self.mode
+
+    def leave_trail(self, **fields: Any) -> None:
+        """Notes something for later executions, in a memo that outlives this one."""
+        known = dict(self.trail) if self.trail else {"run_started_at": workflow.info().workflow_start_time}
+        trail = Trail(**known | fields)
+        if trail != self.trail:
+            self.trail = trail
+            workflow.upsert_memo({TRAIL_MEMO: trail.model_dump(mode="json", exclude_defaults=True)})
+
+    @property
+    def intents(self) -> tuple[Intent, ...]:
+        return self.trail.intents if self.trail else ()
 
     def require_leave_to_write(self, activity: str) -> None:
         """The worker's interceptor asks this before any activity that is not declared `read`."""

@@ -5,15 +5,17 @@ from datetime import UTC, datetime
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.gce.client import Compute, ComputeClients
 from fleetmend.activities.kinds import once, read, write
-from fleetmend.activities.other_runs import earlier_intents
-from fleetmend.contracts.acts import Act, Send, Sighting, Trace
+from fleetmend.activities.other_runs import earlier_trails
+from fleetmend.contracts.acts import Act, Inspection, Send, Sighting, Trace
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.machines import Action, Inspection, Operation, Vm, VmQuery
+from fleetmend.contracts.machines import Operation, Vm, VmQuery
 from fleetmend.contracts.repairs import Repair, Start
 from fleetmend.contracts.targets import VmName
 from fleetmend.diagnosis.google_errors import STOCKOUT, meaning_of
-from fleetmend.diagnosis.repair_progress import advance
+from fleetmend.diagnosis.repair_progress import advance, stop_in_force
 from fleetmend.diagnosis.sending import find_trace, request_id
+
+_MOST_TRAILS = 5
 
 
 class GceActivities:
@@ -36,6 +38,7 @@ class GceActivities:
                 vm=vm,
                 reservation_mode=await compute.reservation_mode(vm),
                 operations=_latest_of_each_kind(await compute.operations(vm)),
+                trails=tuple(await earlier_trails(vm.path))[:_MOST_TRAILS],
             )
             for vm in found
             if vm is not None and compute.settings.may_hold(VmName(name=vm.name))
@@ -44,7 +47,7 @@ class GceActivities:
     @read
     async def look_for_act(self, act: Act) -> Sighting:
         compute = self._clients[act.pool]
-        earlier = await earlier_intents(act.vm.path)
+        earlier = await earlier_trails(act.vm.path)
         operations = await compute.operations(act.vm)
         # The VM last, so that this check is the closest to a send.
         return find_trace(act, await compute.refresh(act.vm), operations, earlier, datetime.now(UTC))
@@ -97,7 +100,7 @@ class GceActivities:
         vm = await compute.refresh(start.vm)
         if vm is None or vm.id != start.vm.id or vm.status in ("RUNNING", "REPAIRING"):
             return
-        if any(op.type == Action.STOP and not op.failed for op in operations):
+        if stop_in_force(operations, vm):
             return  # a person stopped it meanwhile
         starts = [op for op in operations if op.type == "start"]
         if not vm.stopped or any(op.unfinished for op in starts):

@@ -136,8 +136,11 @@ class Compute:
             except AdapterError:
                 raise
             except Exception as error:
+                translation = translate(error, doing, writes=writes)
+                if translation.reason == "bad_credentials":
+                    self.close()  # so that a new login is picked up
                 # Without the cause, which would carry the raw reply into the history.
-                raise translate(error, doing, writes=writes) from None
+                raise translation from None
 
         return await asyncio.to_thread(translated)
 
@@ -163,7 +166,8 @@ class Compute:
             return self._api
 
     def close(self) -> None:
-        for client in vars(self._api or SimpleNamespace()).values():
+        api, self._api = self._api, None
+        for client in vars(api or SimpleNamespace()).values():
             client.transport.close()
 
 

@@ -46,7 +46,6 @@ def vm_from(instance: Any, project: str, zone: str) -> Vm:
 
 def _host(status: Any) -> str | None:
     topology = status.physical_host_topology
-    # Spelt like physicalHost, so that a VM which shows now one field and now the other has not "moved".
     from_topology = f"/{topology.block}/{topology.subblock}/{topology.host}" if topology.host else None
     return str(status.physical_host) or from_topology
 
@@ -85,6 +84,8 @@ def operation_from(operation: Any) -> Operation:
     failed = "error" in operation or operation.http_error_status_code >= 400
     code = ", ".join(error.code for error in errors if error.code) or str(operation.http_error_status_code)
     message = " ".join(error.message for error in errors) or operation.http_error_message
+    detailed = [detail.error_info.reason for error in errors for detail in error.error_details]
+    code = ", ".join([code, *(reason for reason in detailed if reason and reason not in code)])
     return Operation(
         name=operation.name,
         type=operation.operation_type.removeprefix("compute.instances."),

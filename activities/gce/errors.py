@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from fleetmend.activities.errors import AdapterError, OutcomeUnknown, Permanent, Transient
+from fleetmend.activities.errors import AdapterError, Denied, OutcomeUnknown, Permanent, Transient
 from fleetmend.diagnosis import google_errors
 
 _LOG_IN = (
@@ -20,12 +20,13 @@ def translate(error: Exception, doing: str, *, writes: bool) -> AdapterError:
     if isinstance(error, GoogleAPICallError):
         return _from_reply(error, doing, writes=writes)
     if isinstance(error, auth.DefaultCredentialsError):
-        return Permanent("no_credentials", f"No Google credentials: {_first_sentence(error)}", fix=_LOG_IN)
+        return Denied("no_credentials", f"No Google credentials: {_first_sentence(error)}", fix=_LOG_IN)
     # Tokens are fetched before a request or after its 401, so the request itself has not taken effect.
-    if isinstance(error, auth.TransportError) or getattr(error, "retryable", False):
+    # The library wraps a metadata server's passing failure in an error that it marks as final.
+    if any(isinstance(e, auth.TransportError) for e in (error, error.__cause__)) or getattr(error, "retryable", False):
         return Transient("google_unreachable", "Cannot get a Google access token.", fix=_CHECK_NETWORK)
     if isinstance(error, auth.GoogleAuthError):
-        return Permanent("bad_credentials", f"Google did not accept the credentials to {doing}.", fix=_LOG_IN)
+        return Denied("bad_credentials", f"Google did not accept the credentials to {doing}.", fix=_LOG_IN)
     message = f"No usable reply from Compute Engine when trying to {doing} ({type(error).__name__})."
     return (OutcomeUnknown if writes else Transient)("google_unreachable", message, fix=_CHECK_NETWORK)
 
@@ -51,10 +52,10 @@ def _from_reply(error: Any, doing: str, *, writes: bool) -> AdapterError:
     if meaning is not google_errors.UNKNOWN:
         return Permanent(meaning.reason, message, fix=meaning.fix)
     if status == 401:
-        return Permanent("bad_credentials", message, fix=_LOG_IN)
+        return Denied("bad_credentials", message, fix=_LOG_IN)
     if status == 403:
         fix = "Give the worker's Google identity roles/compute.instanceAdmin.v1 on the project."
-        return Permanent("permission_denied", message, fix=fix)
+        return Denied("permission_denied", message, fix=fix)
     return Permanent("not_found" if status == 404 else meaning.reason, message, fix=meaning.fix)
 
 

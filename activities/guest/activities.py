@@ -15,7 +15,6 @@ from fleetmend.activities.policy import settings_of
 from fleetmend.config.settings import Config
 from fleetmend.contracts.backups import Backup, CheckedSource, GuestJob, Progress, Restored
 from fleetmend.contracts.sizes import spoken_size
-from fleetmend.diagnosis.sending import difference
 
 T = TypeVar("T")
 
@@ -47,7 +46,7 @@ class GuestActivities:
     async def _guest(self, job: GuestJob) -> Guest:
         # Otherwise a VM that restarted between two looks would have its wiped disk taken for the source.
         vm = await self._clients[job.pool].refresh(job.vm)
-        if vm is None or difference(job.vm, vm) not in (None, "host_changed", "host_unknown"):
+        if vm is None or not vm.has_run_since(job.vm):
             message = f"{job.vm.name} was stopped, restarted or replaced while its files were being handled."
             raise Permanent("vm_changed", message, fix="Look at the VM's operations.")
         names = vm.model_dump(include={"name", "zone", "project", "id", "internal_ip", "external_ip"})

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import click
 from pydantic import ValidationError
 
-from fleetmend.cli.common import config_option, current_config, json_option, run_to_end, say, temporal
+from fleetmend.cli.common import config_option, current_config, json_option, run_to_end, say, suggesting_runs, temporal
 from fleetmend.client.asynchronous import Client
+from fleetmend.client.reading import how_to_serve
 from fleetmend.contracts.errors import NotAccepted
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.requests import Decision
@@ -57,7 +58,9 @@ def cancel(run_id: str, config_file: Path | None, as_json: bool, **decision: Any
 
     async def send(client: Client) -> str:
         await client.cancel(run_id, **decision)
-        idle = "" if await client.has_worker(run_id) else " No worker is running; it takes effect when one is."
+        idle = ""
+        if not await client.has_worker(run_id):
+            idle = f" That takes effect when a worker runs. {how_to_serve(await client.status(run_id))}"
         return f"Asked {run_id} to stop. If its report has been sent, it still follows the repair to its end.{idle}"
 
     return _tell(run_id, send, as_json)
@@ -70,7 +73,8 @@ def _tell(run_id: str, send: Callable[[Client], Awaitable[str]], as_json: bool) 
         async with temporal(config, create=False) as connection:
             say(f"Using {connection.description}.")
             try:
-                accepted, message = True, await send(Client(connection))
+                async with suggesting_runs(Client(connection), run_id) as client:
+                    accepted, message = True, await send(client)
             except NotAccepted as refusal:
                 accepted, message = False, str(refusal)
             except ValidationError as error:

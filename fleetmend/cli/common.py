@@ -9,9 +9,11 @@ from typing import Any
 
 import click
 
+from fleetmend.client.asynchronous import Client
 from fleetmend.client.connection import Connection, connect, external_server
 from fleetmend.config.loading import load_config
 from fleetmend.config.settings import Config
+from fleetmend.contracts.errors import RunNotFound
 from fleetmend.workers.embedded.server import embedded_server
 
 config_option = click.option(
@@ -73,3 +75,13 @@ async def temporal(config: Config, *, create: bool) -> AsyncIterator[Connection]
                 embedded_server(config.state_dir, create=create, binary=config.temporal.binary, say=say)
             )
         yield await connect(config)
+
+
+@contextlib.asynccontextmanager
+async def suggesting_runs(client: Client, typed: str) -> AsyncIterator[Client]:
+    """People type the VM's name where its run's id is wanted."""
+    try:
+        yield client
+    except RunNotFound as error:
+        ids = dict.fromkeys(run.run_id for run in await client.list() if run.run_id.startswith(f"{typed}."))
+        raise RunNotFound(f"{error} Did you mean {' or '.join(ids)}?" if ids else str(error)) from None

@@ -157,7 +157,7 @@ def _show(status: RunStatus, seen: dict[str, Any], as_json: bool) -> None:
         return
     click.echo(f"\n{rendering.report(status)}\n\n{click.style('What the simulator saw', bold=True)}")
     click.echo(f"  Reports received  {seen['reports']}")
-    click.echo(f"  Old host          {seen['old_host']}\n  New host          {seen['new_host']}")
+    click.echo(f"  Old host          {seen['old_host']}\n  Host now          {seen['new_host']}")
     label = "Restored files" if "restore" in status.details else "Files"
     click.echo(f"  {label:<16}  {', '.join(seen['files']) or 'none'}")
     click.echo(f"\nTemporal UI: {seen['temporal_ui']}")

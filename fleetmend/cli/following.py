@@ -1,6 +1,7 @@
 """Live progress, and asking for approval at the terminal."""
 
 import asyncio
+import contextlib
 import os
 import sys
 import termios
@@ -11,6 +12,7 @@ import click
 from fleetmend.cli import rendering
 from fleetmend.cli.common import say
 from fleetmend.client.asynchronous import Client
+from fleetmend.client.reading import how_to_serve
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.contracts.results import Gate, Phase, RunStatus
 
@@ -47,7 +49,7 @@ def _cancel(task: asyncio.Task[None] | None) -> None:
 
 
 def _announce(client: Client, status: RunStatus, ask: bool) -> asyncio.Task[None] | None:
-    if status.gate is None:
+    if status.gate is None or status.details.get("cancel_requested"):
         if status.phase not in (Phase.QUEUED, Phase.DONE):
             say(rendering.progress_line(status))
         return None
@@ -98,6 +100,7 @@ async def _read_line() -> str:
 
 async def _warn_without_worker(client: Client, run_id: str) -> None:
     while True:
-        if not await client.has_worker(run_id):
-            say("No worker is running, so the run stands still. Start `fleetmend worker`; this command waits.")
+        with contextlib.suppress(FleetmendError):
+            if not await client.has_worker(run_id):
+                say(f"No worker is running, so the run stands still. {how_to_serve(await client.status(run_id))}")
         await asyncio.sleep(_SECONDS_BETWEEN_WORKER_CHECKS)

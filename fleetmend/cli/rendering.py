@@ -34,7 +34,14 @@ def report(status: RunStatus, link: str | None = None) -> str:
     lines += [f"  {number}. {step}" for number, step in enumerate(details.get("plan", ()), 1)]
     if status.gate:
         lines.append(question(status.gate))
-    rows = [("Now", details.get("progress")), ("Run", status.run_id), ("Target", status.target), *_facts(status)]
+    rows = [
+        ("Now", details.get("progress")),
+        ("Cancel", "requested" if details.get("cancel_requested") else None),
+        ("Served by", details.get("served_by")),
+        ("Run", status.run_id),
+        ("Target", status.target),
+        *_facts(status),
+    ]
     lines += ["", *_aligned([*rows, ("Temporal UI", link)])]
     if status.next_step:
         lines += ["", f"{click.style('Next:', bold=True)} {status.next_step}"]

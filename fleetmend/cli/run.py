@@ -101,7 +101,7 @@ def _run(model: type[Request], /, **given: Any) -> int:
                 request=request,
                 config=config,
                 flagged_config=current_config(overrides) if overrides else config,
-                has_pool_flags=bool(flags),
+                pool_flags=flags,
                 detach=given["detach"],
                 as_json=given["as_json"],
                 command_to_act=_command_without_mode(model, given),
@@ -117,7 +117,7 @@ def _pool_flags(given: dict[str, Any]) -> dict[str, Any]:
     if given.get("no_backup"):
         backup["policy"] = "skip"
     if given.get("backup_path"):
-        backup["paths"] = given["backup_path"]
+        backup["paths"] = list(given["backup_path"])
     if given.get("ssh_host"):
         backup["ssh"] = {"host": given["ssh_host"]}
     return ({"backup": backup} if backup else {}) | ({"no_drain": True} if given.get("no_drain") else {})

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 import click
 
@@ -15,9 +16,9 @@ from fleetmend.client.connection import TIMEOUT, Connection, external_server
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError, RunNotFound
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.names import TASK_QUEUE
+from fleetmend.contracts.names import HOST_MEMO, TASK_QUEUE
 from fleetmend.contracts.requests import Request
-from fleetmend.contracts.results import Outcome, RunStatus
+from fleetmend.contracts.results import Hosting, Outcome, RunStatus
 from fleetmend.workers.embedded.presence import worker_is_present
 from fleetmend.workers.worker import running_worker
 
@@ -28,7 +29,7 @@ class Launch:
     config: Config
     flagged_config: Config
     """`config` with this command's flags over it."""
-    has_pool_flags: bool
+    pool_flags: dict[str, Any]
     detach: bool
     as_json: bool
     command_to_act: str
@@ -47,7 +48,7 @@ async def launch(wanted: Launch) -> int:
     async with contextlib.AsyncExitStack() as stack:
         connection = await stack.enter_async_context(temporal(wanted.config, create=True))
         place = await _place(wanted, connection)
-        client = Client(connection, place.queue)
+        client = Client(connection, place.queue, None if place.queue == TASK_QUEUE else _hosting(wanted))
         if place.hosted_config is not None and not wanted.detach:
             with connection.explaining_errors():
                 await stack.enter_async_context(
@@ -81,12 +82,12 @@ async def _place(wanted: Launch, connection: Connection) -> _Placement:
         request = request.model_copy(update={"mode": Mode.OBSERVE})
     private = wanted.flagged_config != config or not config.pools or request.mode is Mode.OBSERVE
     own_queue = f"{TASK_QUEUE}-{hashlib.sha256(request.run_id.encode()).hexdigest()[:12]}"
-    queue = await _queue_of_open_run(connection, request.run_id) or (
+    queue = await _queue_of_open_run(connection, request.run_id, wanted) or (
         own_queue if private and not served else TASK_QUEUE
     )
     if queue == own_queue:
         return _Placement(request, queue, wanted.flagged_config)
-    if wanted.has_pool_flags:
+    if wanted.pool_flags:
         raise ConfigError(
             "The backup, SSH and drain flags configure a worker that this command hosts, but this run belongs to "
             f"the shared workers of {connection.description}. Set the pool's `backup` or `no_drain` in their config."
@@ -94,11 +95,28 @@ async def _place(wanted: Launch, connection: Connection) -> _Placement:
     return _Placement(request, queue, None if served else config)
 
 
-async def _queue_of_open_run(connection: Connection, run_id: str) -> str | None:
-    with contextlib.suppress(RunNotFound), connection.explaining_errors(run_id):
-        described = await connection.temporal.get_workflow_handle(run_id).describe(rpc_timeout=TIMEOUT)
-        return None if described.close_time else described.task_queue
-    return None
+def _hosting(wanted: Launch) -> Hosting:
+    mode = f" --mode {wanted.request.mode}" if wanted.request.mode else ""
+    # How the guest is reached may change while a run is open; what happens to its data may not.
+    backup = {key: value for key, value in wanted.pool_flags.get("backup", {}).items() if key != "ssh"}
+    return Hosting(command=wanted.command_to_act + mode, flags=wanted.pool_flags | {"backup": backup})
+
+
+async def _queue_of_open_run(connection: Connection, run_id: str, wanted: Launch) -> str | None:
+    try:
+        with connection.explaining_errors(run_id):
+            described = await connection.temporal.get_workflow_handle(run_id).describe(rpc_timeout=TIMEOUT)
+    except RunNotFound:
+        return None
+    if described.close_time:
+        return None
+    first: Hosting | None = await described.memo_value(HOST_MEMO, None, type_hint=Hosting)
+    if first is not None and first.flags != _hosting(wanted).flags:
+        raise ConfigError(
+            f"Run {run_id} is open with other backup or drain flags, which it keeps. To go on with it, run:\n"
+            f"  {first.command}\nTo change them, first `fleetmend cancel {run_id}`, and let that command end it."
+        )
+    return described.task_queue
 
 
 async def _leave(client: Client, status: RunStatus, place: _Placement, wanted: Launch) -> None:
@@ -108,7 +126,7 @@ async def _leave(client: Client, status: RunStatus, place: _Placement, wanted: L
         again = "Repeat this command" + (" without --detach" if wanted.detach else "")
         say(f"The run is kept, but no worker is left running, so it stands still. {again} to go on{or_worker}.")
     elif await client.has_worker(run_id):
-        say(f"The run goes on: a worker is running. Follow it with `fleetmend status {run_id}`.")
+        say(f"The run goes on: a worker is running. See where it stands with `fleetmend status {run_id}`.")
     else:
         say("The run is kept, but no worker is running, so it stands still. Start `fleetmend worker`.")
     say(f"To stop it: `fleetmend cancel {run_id}`.")

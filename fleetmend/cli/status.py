@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from fleetmend.cli import rendering
-from fleetmend.cli.common import config_option, current_config, json_option, run_to_end, say, temporal
+from fleetmend.cli.common import config_option, current_config, json_option, run_to_end, say, suggesting_runs, temporal
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.settings import Config
 
@@ -26,7 +26,8 @@ async def _status(config: Config, run_id: str | None, limit: int, as_json: bool)
         say(f"Reading {connection.description}.")
         client = Client(connection)
         if run_id is not None:
-            run = await client.status(run_id)
+            async with suggesting_runs(client, run_id):
+                run = await client.status(run_id)
             click.echo(run.model_dump_json() if as_json else rendering.report(run, connection.link(run_id)))
         elif as_json:
             click.echo(json.dumps({"runs": [run.model_dump(mode="json") for run in await client.list(limit=limit)]}))

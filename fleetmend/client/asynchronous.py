@@ -17,13 +17,13 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from fleetmend.client.connection import TIMEOUT, Connection, connect
-from fleetmend.client.reading import progress_of, status_of
+from fleetmend.client.reading import how_to_serve, open_details, status_of
 from fleetmend.config.loading import load_config
 from fleetmend.config.settings import Config
 from fleetmend.contracts import names
 from fleetmend.contracts.errors import NotAccepted, TemporalUnavailable
 from fleetmend.contracts.requests import Decision, Request
-from fleetmend.contracts.results import Answer, Outcome, Result, RunStatus
+from fleetmend.contracts.results import Answer, Hosting, Outcome, Result, RunStatus
 
 _FOLLOW_EVERY = 0.25
 _LONGEST_OUTAGE = timedelta(minutes=2)
@@ -37,10 +37,13 @@ _UI_GUIDE = (
 class Client:
     """Make one with `await Client.connect()`."""
 
-    def __init__(self, connection: Connection, task_queue: str = names.TASK_QUEUE) -> None:
+    def __init__(
+        self, connection: Connection, task_queue: str = names.TASK_QUEUE, hosting: Hosting | None = None
+    ) -> None:
         self.connection = connection
         self._temporal = connection.temporal
         self._task_queue = task_queue
+        self._memo = {names.HOST_MEMO: hosting} if hosting else {}
 
     @classmethod
     async def connect(cls, config: Config | str | Path | None = None, *, address: str | None = None) -> Self:
@@ -62,7 +65,7 @@ class Client:
                     raw,
                     id=run_id,
                     task_queue=self._task_queue,
-                    memo={names.STATUS_MEMO: {"target": request.target}},
+                    memo={names.STATUS_MEMO: {"target": request.target}, **self._memo},
                     static_summary=f"{request.runbook} for `{request.target}`",
                     static_details=_UI_GUIDE,
                     rpc_timeout=TIMEOUT,
@@ -106,13 +109,12 @@ class Client:
             await asyncio.sleep(_FOLLOW_EVERY)
 
     async def status(self, run_id: str) -> RunStatus:
-        """Needs no worker. An open run has only `progress` in its details; a finished one has them all."""
+        """Needs no worker. Until the run ends, its details say only what it is waiting for."""
         with self.connection.explaining_errors(run_id):
             described = await self._temporal.get_workflow_handle(run_id).describe(rpc_timeout=TIMEOUT)
             status = await status_of(described)
             if status.outcome is None:
-                progress = progress_of(described)
-                return status.model_copy(update={"details": {"progress": progress} if progress else {}})
+                return status.model_copy(update={"details": await open_details(described)})
             result = await self._stored_result(run_id, described.run_id)
         return status.model_copy(update={"details": result.details}) if result else status
 
@@ -157,13 +159,10 @@ class Client:
         return True
 
     async def _decide(self, update: str, run_id: str, decision: Decision) -> Answer:
-        await self._require_open(run_id)
+        status = await self._require_open(run_id)
         # Asked first, because an update that times out may still be applied later.
         if not await self.has_worker(run_id):
-            raise NotAccepted(
-                f"No worker is serving {run_id}, so it cannot take an answer. Start `fleetmend worker`, "
-                "or repeat the `fleetmend run` command that started it."
-            )
+            raise NotAccepted(f"No worker is serving {run_id}, so it cannot take an answer. {how_to_serve(status)}")
         handle = self._temporal.get_workflow_handle(run_id)
         try:
             with self.connection.explaining_errors(run_id):
@@ -174,9 +173,11 @@ class Client:
             raise NotAccepted(f"The answer may not have reached {run_id}; look at its status.") from None
         return answer
 
-    async def _require_open(self, run_id: str) -> None:
-        if outcome := (await self.status(run_id)).outcome:
-            raise NotAccepted(f"Run {run_id} has already ended: {outcome}.")
+    async def _require_open(self, run_id: str) -> RunStatus:
+        status = await self.status(run_id)
+        if status.outcome:
+            raise NotAccepted(f"Run {run_id} has already ended: {status.outcome}.")
+        return status
 
     async def _stored_result(self, run_id: str, execution_id: str) -> Result | None:
         handle = self._temporal.get_workflow_handle(run_id, run_id=execution_id, result_type=Result)

@@ -10,12 +10,12 @@ from urllib.parse import quote
 
 import temporalio.client
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from fleetmend.config.settings import Config
 from fleetmend.config.state import running_server
+from fleetmend.contracts.converter import data_converter
 from fleetmend.contracts.errors import ConfigError, RunNotFound, TemporalUnavailable
 
 TIMEOUT = timedelta(seconds=8)
@@ -73,7 +73,7 @@ async def _dial(settings: dict[str, Any], description: str, marker: str | None) 
     namespace = marker or settings.get("namespace") or "default"
     try:
         async with asyncio.timeout(TIMEOUT.total_seconds()):
-            client = await temporalio.client.Client.connect(**settings, data_converter=pydantic_data_converter)
+            client = await temporalio.client.Client.connect(**settings, data_converter=data_converter)
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
     except RPCError as error:
         if error.status is RPCStatusCode.NOT_FOUND:

@@ -4,8 +4,8 @@ from typing import Any
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 
-from fleetmend.contracts.names import STATUS_MEMO
-from fleetmend.contracts.results import NodeState, Outcome, Phase, RunStatus
+from fleetmend.contracts.names import HOST_MEMO, STATUS_MEMO
+from fleetmend.contracts.results import Hosting, NodeState, Outcome, Phase, RunStatus
 
 
 async def status_of(execution: WorkflowExecution) -> RunStatus:
@@ -33,9 +33,19 @@ def _cut_short(status: RunStatus, execution: WorkflowExecution) -> RunStatus:
     )
 
 
-def progress_of(description: WorkflowExecutionDescription) -> str | None:
-    """What the last look of the step in hand saw, such as how much has been copied."""
-    for pending in description.raw_description.pending_activities:
-        if pending.last_failure.HasField("application_failure_info"):
-            return pending.last_failure.message
-    return None
+async def open_details(description: WorkflowExecutionDescription) -> dict[str, Any]:
+    raw = description.raw_description
+    hosting: Hosting | None = await description.memo_value(HOST_MEMO, None, type_hint=Hosting)
+    # What the last look of the step in hand saw, such as how much has been copied.
+    looks = [step.last_failure for step in raw.pending_activities]
+    details = {
+        "progress": next((look.message for look in looks if look.HasField("application_failure_info")), None),
+        "cancel_requested": raw.workflow_extended_info.cancel_requested,
+        "served_by": hosting and hosting.command,
+    }
+    return {key: value for key, value in details.items() if value}
+
+
+def how_to_serve(status: RunStatus) -> str:
+    command = status.details.get("served_by")
+    return f"Only its own command serves it: {command}" if command else "Start `fleetmend worker`."

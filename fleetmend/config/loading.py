@@ -2,12 +2,15 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from fleetmend.config.settings import Config, merged
 from fleetmend.contracts.errors import ConfigError
@@ -26,7 +29,8 @@ def load_config(path: str | Path | None = None, flags: Mapping[str, Any] | None 
     try:
         return Config.model_validate(merged(keys, dict(flags or {})))
     except ValidationError as error:
-        sources = [*([str(path)] if path else []), *sorted(variables), *(["the flags"] if flags else [])]
+        # The command has loaded the rest once before it adds its flags.
+        sources = ["the flags"] if flags else [*([str(path)] if path else []), *sorted(variables)]
         raise ConfigError(f"Bad config in {' or '.join(sources)}: {explain(error, Config)}") from None
 
 
@@ -56,25 +60,30 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Bad config in {path}: {problem}. Is it YAML, saved as UTF-8?") from None
     if not isinstance(keys, dict | None):
         raise ConfigError(f"Bad config in {path}: expected keys and values, like `mode: observe`.")
-    if isinstance(pools := (keys or {}).get("pools"), dict):
-        # A pool must not vanish, since with no pools any VM is admitted.
-        pools |= {name: {} for name, pool in pools.items() if pool is None}
-    return _without_blanks(keys or {})
+    return _with_empty_sections(keys or {}, Config)
 
 
-def _without_blanks(keys: dict[Any, Any]) -> dict[Any, Any]:
-    """A section whose lines are all commented out is as good as absent."""
-    return {
-        key: _without_blanks(value) if isinstance(value, dict) else value
-        for key, value in keys.items()
-        if value is not None
-    }
+def _with_empty_sections(keys: Any, annotation: Any) -> Any:
+    """A section whose lines are all commented out is empty. Any other blank stays, and is a mistake."""
+    inner: Callable[[Any], Any]
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        inner = {name: field.annotation for name, field in annotation.model_fields.items()}.get
+    elif get_origin(annotation) is dict:
+        inner = defaultdict(lambda: get_args(annotation)[1]).__getitem__
+    elif get_origin(annotation) is UnionType:
+        return _with_empty_sections(keys, get_args(annotation)[0])
+    else:
+        return keys
+    if not isinstance(keys, dict):
+        return {} if keys is None else keys
+    return {key: _with_empty_sections(value, inner(key)) for key, value in keys.items()}
 
 
 def _is_key(variable: str) -> bool:
-    # Other FLEETMEND_ variables exist, but one with `__` can only be meant as a key.
+    # Other FLEETMEND_ variables exist, but one that has `__` or is nearly a key can only be meant as one.
     name = variable.removeprefix(_PREFIX).lower()
-    return variable.startswith(_PREFIX) and (name in Config.model_fields or "__" in name)
+    close = get_close_matches(name, Config.model_fields, cutoff=0.75)
+    return variable.startswith(_PREFIX) and ("__" in name or any(abs(len(key) - len(name)) < 2 for key in close))
 
 
 def _set(keys: dict[str, Any], location: list[str], text: str) -> None:

@@ -59,6 +59,7 @@ def _waits(config: Config) -> Waits:
         name: wait if name in _NEVER_DIVIDED else divided(wait, floors.get(name, _SHORTEST_DEADLINE))
         for name, wait in config.deadlines
     }
+    send_window = max(timedelta(minutes=2) / config.speedup, request)
     return Waits(
         **deadlines,
         first_look=divided(timedelta(seconds=5), _SHORTEST_INTERVAL),
@@ -66,8 +67,10 @@ def _waits(config: Config) -> Waits:
         # Below the hour for which Google keeps the last failed start, from which the next request id comes.
         longest_start_backoff=divided(timedelta(minutes=30), 10 * _SHORTEST_INTERVAL),
         quota_retry=divided(timedelta(minutes=1), 3 * _SHORTEST_INTERVAL),
-        # A send begins within one timeout and connects within another.
-        send_settling=max(timedelta(minutes=5) / config.speedup, 2.25 * request),
+        approval_lasts=max(deadlines["approval"], 3 * request),
+        send_window=send_window,
+        # A send begins within its window, and connects within a timeout.
+        send_settling=max(timedelta(minutes=5) / config.speedup, send_window + 1.25 * request),
         longest_blindness=divided(timedelta(minutes=30), 3 * request),
         shortest_repair_in_place=divided(timedelta(days=3), _SHORTEST_DEADLINE),
     )

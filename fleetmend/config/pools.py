@@ -100,7 +100,8 @@ class RepairSettings(Input):
 
 
 class PoolSettings(Input):
-    mode: Mode | None = None
+    mode: Mode = Mode.AUTO
+    """It can only lower the top level's."""
     site: Name = "default"
     no_drain: bool = False
     """Act on VMs that belong to GKE or Slurm without draining them."""

@@ -57,7 +57,7 @@ def merged(base: Any, override: Any) -> Any:
 class Config(Input):
     mode: Mode = Mode.OBSERVE
     state_dir: Path = Field(default_factory=_default_state_dir, validate_default=True)
-    speedup: float = Field(1, ge=1, le=30_000)
+    speedup: float = Field(default=1, ge=1, le=30_000)
     temporal: TemporalSettings = TemporalSettings()
     deadlines: Deadlines = Deadlines()
     pool_defaults: PoolSettings = PoolSettings()

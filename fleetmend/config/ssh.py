@@ -15,8 +15,8 @@ class SshSettings(Input):
 
     host: str = Field("{name}", min_length=1)
     """May use {name}, {zone}, {project}, {id}, {internal_ip} and {external_ip}."""
-    port: int | None = Field(None, ge=1, le=65535)
-    user: str | None = Field(None, min_length=1)
+    port: int | None = Field(default=None, ge=1, le=65535)
+    user: str | None = Field(default=None, min_length=1)
     """May use the same placeholders as `host`."""
     key_file: Path | None = None
     known_hosts: Path | None = None

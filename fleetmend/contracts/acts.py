@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from enum import StrEnum
 
+from fleetmend.contracts.backups import Backup
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.machines import Action, Operation, Vm
 from fleetmend.contracts.requests import FaultReason
@@ -32,11 +33,29 @@ class Intent(Record):
     """Noted before a send, where it outlives the run."""
 
     action: Action
-    instance_id: str
     request_id: str
     at: datetime
     watch_until: datetime
     operation: Operation | None = None
+
+
+class Trail(Record):
+    """What an execution has done to a VM, for the one that follows it after a Reset or a termination."""
+
+    vm: Vm
+    run_started_at: datetime
+    """The same before and after a Reset."""
+    intents: tuple[Intent, ...] = ()
+    backup: Backup | None = None
+    finished: bool = False
+    """Whether the repair was followed until the VM was back and its files dealt with."""
+
+
+class Inspection(Record):
+    vm: Vm
+    reservation_mode: str | None = None
+    operations: tuple[Operation, ...] = ()
+    trails: tuple[Trail, ...] = ()
 
 
 class Trace(StrEnum):
@@ -58,3 +77,5 @@ class Sighting(Record):
     vm: Vm | None = None
     operation: Operation | None = None
     watch_until: datetime | None = None
+    before_a_reset: bool = False
+    """Whether this same run set out to make it before it was reset."""

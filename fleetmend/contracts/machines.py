@@ -54,6 +54,15 @@ class Vm(Record):
     def stopped(self) -> bool:
         return self.status in ("TERMINATED", "STOPPED")
 
+    def is_on_another_host_than(self, other: "Vm") -> bool:
+        """False if either host is unknown. Google may show more of a host's path at one time than at another."""
+        ours, theirs = (reversed([part for part in (vm.host or "").split("/") if part]) for vm in (self, other))
+        return any(a != b for a, b in zip(ours, theirs, strict=False))
+
+    def has_run_since(self, earlier: "Vm") -> bool:
+        """Whether this is the same VM, in the same state and the same boot, on whichever host."""
+        return (self.id, self.status, self.last_start) == (earlier.id, earlier.status, earlier.last_start)
+
     @property
     def identity(self) -> str:
         return f"{self.path}, instance id {self.id}, physical host {self.host or 'not shown'}"
@@ -94,9 +103,3 @@ class Operation(Record):
 class VmQuery(Record):
     pool: str
     target: str
-
-
-class Inspection(Record):
-    vm: Vm
-    reservation_mode: str | None = None
-    operations: tuple[Operation, ...] = ()

@@ -28,6 +28,8 @@ def suggest(typed: str, known: Iterable[str]) -> str:
 def _explain_one(detail: ErrorDetails, model: type[BaseModel]) -> str:
     location = detail["loc"]
     where = ".".join(str(part)[:80] for part in location)
+    if location and detail["input"] is None:
+        return f"{where} has no value; give it one, or remove the key"
     match detail["type"]:
         case "extra_forbidden":
             return f"unknown key {where} ({suggest(str(location[-1]), _keys_at(model, location[:-1]))})"
@@ -36,7 +38,10 @@ def _explain_one(detail: ErrorDetails, model: type[BaseModel]) -> str:
         case "enum":
             known = re.findall(r"'([^']+)'", detail["ctx"]["expected"])
             typed = str(detail["input"])[:80]
-            return f"{where}: {typed!r} is not one of {', '.join(known)}"
+            hint = ' (a description follows "=", as in xid="Xid 79")' if location[-1:] == ("behavior",) else ""
+            return f"{where}: {typed!r} is not one of {', '.join(known)}{hint}"
+        case kind if kind.startswith(("datetime", "timezone")):
+            problem = "expected a time with its timezone, like 2026-01-31T09:00:00Z"
         case "model_type" | "dict_type":
             problem = f"expected keys and values, got {type(detail['input']).__name__}"
         case "tuple_type":

@@ -13,7 +13,8 @@ SEARCH_ATTRIBUTES = (RUNBOOK, TARGET, POOL, PHASE, OUTCOME)
 
 # Memos can be read without a worker, and come with every row of a list.
 STATUS_MEMO = "status"
-INTENTS_MEMO = "intents"
+TRAIL_MEMO = "trail"
+HOST_MEMO = "host"
 
 
 def site_queue(workflow_queue: str, site: str) -> str:

@@ -60,6 +60,9 @@ class Waits(Record):
     longest_look: timedelta
     longest_start_backoff: timedelta
     quota_retry: timedelta
+    approval_lasts: timedelta
+    send_window: timedelta
+    """How old the checks before a call that cannot be undone may be."""
     send_settling: timedelta
     """How long after a send of unknown outcome everyone only looks."""
     longest_blindness: timedelta

@@ -33,9 +33,11 @@ class Repair(Record):
     """The report, or the start of Google's own repair."""
     operations: tuple[Operation, ...] = ()
     went_down: bool = False
+    taken_down: bool = False
+    """Whether it was seen down with no person's stop to explain that."""
 
     def saw(self, operation_type: str) -> Operation | None:
-        return next((op for op in self.operations if op.type == operation_type and not op.failed), None)
+        return next((op for op in reversed(self.operations) if op.type == operation_type and not op.failed), None)
 
 
 class Start(Record):

@@ -1,7 +1,9 @@
 """What a caller may ask for. A request can lower what the worker's config allows, never raise it."""
 
 import hashlib
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, AliasChoices, AwareDatetime, Field, field_validator, model_validator
 
@@ -17,6 +19,12 @@ def _one_line(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
+def _plausible(time: datetime) -> datetime:
+    if not 2000 <= time.year < 3000:
+        raise ValueError(f"the year {time.year} cannot be right")
+    return time
+
+
 Line = Annotated[str, Field(max_length=2000), AfterValidator(_one_line)]
 
 
@@ -26,7 +34,7 @@ class Request(Input):
     target: Line
     pool: Line | None = None
     mode: Mode | None = None
-    evidence_at: AwareDatetime | None = None
+    evidence_at: Annotated[AwareDatetime, AfterValidator(_plausible)] | None = None
     """When the fault was seen, such as 2026-01-31T09:00:00Z. Default: when the run starts."""
 
     @property
@@ -98,6 +106,19 @@ class FaultReport(VmRequest):
     behavior_unspecified (the default)."""
     report_anyway: bool = False
     """Report the host even if Google has a repair pending that could be started instead."""
+
+    if TYPE_CHECKING:  # the short forms that the validators accept
+
+        def __init__(
+            self,
+            *,
+            target: str,
+            reasons: str | FaultReason | Sequence[str | FaultReason | Mapping[str, str]] = ...,
+            pool: str | None = None,
+            mode: Mode | str | None = None,
+            evidence_at: datetime | None = None,
+            report_anyway: bool = False,
+        ) -> None: ...
 
     @field_validator("reasons", mode="before")
     @classmethod

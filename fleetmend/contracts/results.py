@@ -64,6 +64,13 @@ class Answer(Record):
     """Whether `by` was authenticated. Temporal passes on whatever name an update gives."""
 
 
+class Hosting(Record):
+    """Marks a run that only the `fleetmend run` command which started it can serve."""
+
+    command: str
+    flags: dict[str, Any]
+
+
 class _RunFields(Record):
     run_id: str
     runbook: str

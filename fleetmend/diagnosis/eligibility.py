@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
 
+from fleetmend.contracts.acts import Inspection, Trail
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.machines import Action, Inspection, Maintenance, Operation, Vm
+from fleetmend.contracts.machines import Action, Maintenance, Operation, Vm
 from fleetmend.contracts.policy import RepairPolicy
 
 _MOVES = ("migrateOnHostMaintenance", "automaticRestart", "repair.recreateInstance")
@@ -22,6 +23,8 @@ class Obstacle:
 class UnderWay:
     action: Action
     operation: Operation | None
+    resumed: bool = False
+    """Whether this run began it, before a Reset."""
 
 
 def why_not_reportable(vm: Vm, policy: RepairPolicy, action: Action) -> Obstacle | None:
@@ -104,13 +107,22 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
     return None
 
 
+def interrupted_repair(seen: Inspection, run_started_at: datetime) -> Trail | None:
+    """This run's own repair, if a Reset came after Google had accepted it and before its end."""
+    own = [trail for trail in seen.trails if trail.run_started_at == run_started_at]
+    accepted = [t for t in own if t.intents and (op := t.intents[0].operation) and not op.failed]
+    return None if any(trail.finished for trail in own) else next(iter(accepted), None)
+
+
 def why_stale(seen: Inspection, evidence_at: datetime) -> Obstacle | None:
     moved_at = _last_move(seen)
-    if moved_at is None or moved_at <= evidence_at:
+    # A live migration leaves no mark on the VM, and Google may forget its operation within the hour.
+    elsewhere = [t.run_started_at for t in seen.trails if seen.vm.is_on_another_host_than(t.vm)]
+    if (moved_at is None or moved_at <= evidence_at) and not any(time >= evidence_at for time in elsewhere):
         return None
     return Obstacle(
         "stale_evidence",
-        f"{seen.vm.name} was started or moved at {moment(moved_at)}, after the fault was seen at "
+        f"{seen.vm.name} was started or moved after the fault was seen at "
         f"{moment(evidence_at)}. Its present host was not reported.",
         "Start a new run if the fault has come back since.",
     )

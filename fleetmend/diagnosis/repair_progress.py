@@ -29,6 +29,7 @@ def advance(repair: Repair, vm: Vm | None, operations: Sequence[Operation]) -> R
             # Days of stockouts leave hundreds of failed starts; the first and the last tell the story.
             "operations": chain[: MOST_OPERATIONS // 2] + chain[MOST_OPERATIONS // 2 :][-MOST_OPERATIONS // 2 :],
             "went_down": repair.went_down or vm is None or not vm.running,
+            "taken_down": repair.taken_down or (vm is not None and _taken_down(chain, vm)),
         }
     )
     return seen.model_copy(update={"stage": _stage(seen)})
@@ -46,7 +47,7 @@ def _stage(repair: Repair) -> Stage:
     if vm is None:
         return Stage.MISSING
     if vm.stopped:
-        return Stage.STOPPED_BY_PERSON if repair.saw(Action.STOP) else Stage.STOPPED
+        return Stage.STOPPED_BY_PERSON if stop_in_force(repair.operations, vm) else Stage.STOPPED
     if not vm.running:
         return Stage.REPAIRING if vm.status == "REPAIRING" else Stage.IN_TRANSITION
     unfinished = op is not None and op.unfinished
@@ -57,30 +58,51 @@ def _stage(repair: Repair) -> Stage:
     return Stage.REQUESTED if unfinished else Stage.MARKED
 
 
+def stop_in_force(operations: Sequence[Operation], vm: Vm) -> Operation | None:
+    """Someone's stop that no start has undone."""
+    stops = (op for op in reversed(operations) if op.type == Action.STOP and not op.failed)
+    return next((op for op in stops if op.since(vm.last_start)), None)
+
+
+def _taken_down(operations: Sequence[Operation], vm: Vm) -> bool:
+    return vm.status == "REPAIRING" or (vm.stopped and not any(op.type == Action.STOP for op in operations))
+
+
 def has_moved(repair: Repair) -> bool:
-    before, after = repair.before.host, repair.vm.host if repair.vm else None
-    return before is not None and after is not None and before != after
+    return repair.vm is not None and repair.vm.is_on_another_host_than(repair.before)
 
 
 def may_be_wiped(repair: Repair) -> bool:
     """False if the VM has run throughout, as it does in a live migration."""
     before, vm = repair.before, repair.vm
-    return vm is None or repair.went_down or vm.id != before.id or vm.last_start != before.last_start
+    # Google does not promise that an automatic restart changes the last start time.
+    restart = repair.saw("automaticRestart")
+    restarted = restart is not None and not restart.unfinished
+    return vm is None or repair.went_down or restarted or vm.id != before.id or vm.last_start != before.last_start
 
 
 def _came_back(repair: Repair, vm: Vm) -> bool:
-    """Whether a VM that shows no new host has been through the repair, rather than a crash or a reset."""
+    """Whether a VM that shows no new host has been through the repair, rather than a crash or someone's restart."""
     if not may_be_wiped(repair):
         migration = repair.saw("migrateOnHostMaintenance")
         return migration is not None and not migration.unfinished and not (vm.host and repair.before.host)
-    if vm.id != repair.before.id or repair.saw("terminateOnHostMaintenance"):
+    if vm.id != repair.before.id:
         return True
-    if repair.saw(Action.RESET) and not repair.went_down:
+    restarted_at = vm.last_start if vm.last_start != repair.before.last_start else None
+    if terminate := repair.saw("terminateOnHostMaintenance"):
+        return _not_before(restarted_at, terminate.inserted_at)
+    if repair.saw("hostError"):
         return False
-    marked_at = repair.operation.ended_at if repair.operation else None
-    if vm.last_start is None or vm.last_start == repair.before.last_start or marked_at is None:
+    if repair.taken_down:
         return True
-    return vm.last_start >= marked_at
+    # Nobody saw it down, so the restart counts only if it followed a report and nothing else explains it.
+    if repair.operation is None or repair.saw(Action.STOP) or repair.saw(Action.RESET):
+        return False
+    return _not_before(restarted_at, repair.operation.ended_at)
+
+
+def _not_before(time: datetime | None, other: datetime | None) -> bool:
+    return time is None or other is None or time >= other
 
 
 def logging_query(repair: Repair) -> str:

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fleetmend.contracts.acts import Act, Intent, Sighting, Trace
+from fleetmend.contracts.acts import Act, Sighting, Trace, Trail
 from fleetmend.contracts.machines import Action, Operation, Vm
 from fleetmend.diagnosis.eligibility import customer_reported, has_startable_repair
 
@@ -25,7 +25,7 @@ def difference(assessed: Vm, now: Vm | None) -> str | None:
         return "vm_deleted"
     if now.id != assessed.id:
         return "vm_replaced"
-    if now.host and assessed.host and now.host != assessed.host:
+    if now.is_on_another_host_than(assessed):
         return "host_changed"
     if now.status != assessed.status:
         return "status_changed"
@@ -37,18 +37,23 @@ def difference(assessed: Vm, now: Vm | None) -> str | None:
 
 
 def find_trace(
-    act: Act, vm: Vm | None, operations: Sequence[Operation], earlier: Sequence[Intent], now: datetime
+    act: Act, vm: Vm | None, operations: Sequence[Operation], earlier: Sequence[Trail], now: datetime
 ) -> Sighting:
-    """`earlier` are the intents of other executions: a run before its reset, or one that was terminated."""
+    """`earlier` is what other executions did: this run before a Reset, or one that was terminated."""
+    trails = [trail for trail in earlier if trail.vm.id == act.vm.id]
+    reset = any(trail.intents and trail.run_started_at == act.run_started_at for trail in trails)
+    return _find_trace(act, vm, operations, trails, now).model_copy(update={"before_a_reset": reset})
+
+
+def _find_trace(
+    act: Act, vm: Vm | None, operations: Sequence[Operation], trails: Sequence[Trail], now: datetime
+) -> Sighting:
     ours = request_id(act.action, act.vm, act.last_failure)
-    if operation := _adoptable(act, ours, operations):
+    if operation := _adoptable(act, ours, operations) or _remembered(act, trails):
         return Sighting(trace=Trace.FOUND, vm=vm, operation=operation)
     if vm is not None and _shows_signs(act, vm):
         return Sighting(trace=Trace.FOUND, vm=vm)
-    intents = [i for i in earlier if i.action is act.action and i.instance_id == act.vm.id]
-    for intent in intents:
-        if (op := intent.operation) and intent.at >= (act.run_started_at if op.failed else act.evidence_at):
-            return Sighting(trace=Trace.FOUND, vm=vm, operation=op)
+    intents = [intent for trail in trails for intent in trail.intents if intent.action is act.action]
     unsettled = [i for i in intents if not (i.operation and i.operation.failed)]
     since_evidence = [i for i in unsettled if i.at >= act.evidence_at]
     if difference(act.vm, vm):
@@ -78,6 +83,19 @@ def _adoptable(act: Act, ours: str, operations: Sequence[Operation]) -> Operatio
         and (known is None or (op.name != known.name and op.since(known.ended_at)))
     ]
     return next(iter([op for op in recent if not op.failed] + failed), None)
+
+
+def _remembered(act: Act, trails: Sequence[Trail]) -> Operation | None:
+    """An operation that Google may have forgotten."""
+    for trail in trails:
+        # A host stays reported for as long as the VM stays on it, however long Google takes.
+        still_there = act.action is Action.REPORT and difference(trail.vm, act.vm) is None
+        for intent in trail.intents:
+            if intent.action is not act.action or (op := intent.operation) is None:
+                continue
+            if intent.at >= act.run_started_at or (not op.failed and (still_there or intent.at >= act.evidence_at)):
+                return op
+    return None
 
 
 def _shows_signs(act: Act, vm: Vm) -> bool:

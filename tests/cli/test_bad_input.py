@@ -15,6 +15,7 @@ RUN = ("run", "report-faulty-host")
         ((*RUN, VM, "--config", "absent.yaml"), {}, "Cannot read the config absent.yaml"),
         ((*RUN, VM), {"FLEETMEND_TEMPORAL__ADRESS": "x"}, "did you mean address"),
         ((*RUN, VM), {"TEMPORAL_ADDRESS": "127.0.0.1:9"}, "Cannot reach Temporal at 127.0.0.1:9"),
+        ((*RUN, VM), {"FLEETMEND_MDOE": "observe"}, "did you mean mode"),
         (("status",), {}, "no runs in"),
     ],
 )

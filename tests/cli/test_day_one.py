@@ -50,6 +50,8 @@ def test_one_commands_flags_never_reach_another_run(no_config, fleet):
 
     assert no_config.run("run", "report-faulty-host", careless.path, "--mode", "auto", "--no-backup").code == 0
 
+    changed = no_config.run("run", "report-faulty-host", careful.path, "--mode", "auto", "--no-backup")
+    assert (changed.code, f"--backup-to {fleet.backups} --mode auto" in changed.err) == (2, True)
     assert (careful.reported_hosts, careful.files(), careless.files()) == ([], FILES, {})
 
 

@@ -46,6 +46,8 @@ def test_config_as_people_save_it_reads_like_a_clean_one(load, saved):
         (SAMPLE.replace("destination", "destinaton"), "pools.train.backup.destinaton (did you mean destination?)"),
         (SAMPLE.replace("key_file", "keyfile"), "did you mean key_file?"),
         ("mode: observe\nmode: auto", "line 2: mode is set twice"),
+        (SAMPLE.replace("zones: [us-central1-a]", "names: "), "pools.train.gce.names has no value"),
+        (SAMPLE + "    mode:", "pools.train.mode has no value"),
         ("mode: yes", "is not one of observe, approve, auto"),
         ("pools:\n\ttrain: {}", "not tabs"),
         ("- mode", "expected keys and values"),

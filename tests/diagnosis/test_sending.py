@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetmend.contracts.acts import Act, Intent
+from fleetmend.contracts.acts import Act, Intent, Trail
 from fleetmend.contracts.machines import Action, Operation, Vm
 from fleetmend.diagnosis.google_errors import is_per_minute_quota
 from fleetmend.diagnosis.sending import find_trace, request_id
@@ -51,9 +51,12 @@ def test_send_is_cleared_only_for_an_unchanged_vm_with_no_live_report(change, li
 
 @pytest.mark.parametrize(("minutes", "trace"), [(1, "settling"), (6, "none"), (36, "lost")])
 def test_unconfirmed_intent_is_watched_then_cleared_unless_the_look_is_too_late(minutes, trace):
-    intent = Intent(action=Action.REPORT, instance_id="1", request_id=OURS, at=T0, watch_until=T0 + 5 * MINUTE)
+    intent = Intent(action=Action.REPORT, request_id=OURS, at=T0, watch_until=T0 + 5 * MINUTE)
 
-    assert find_trace(ACT, VM, [], [intent], T0 + minutes * MINUTE).trace == trace
+    assert (
+        find_trace(ACT, VM, [], [Trail(vm=VM, run_started_at=T0, intents=(intent,))], T0 + minutes * MINUTE).trace
+        == trace
+    )
 
 
 def test_request_id_is_the_same_in_every_release_and_time_zone():

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from temporalio.client import WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
+from fleetmend.contracts.converter import data_converter
 from fleetmend.simulator import Fleet, Repair
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.registry import runbooks
@@ -81,7 +81,7 @@ async def test_saved_history_replays(request, connection, name):
             path.write_bytes(gzip.compress((await record(connection, root, name)).encode(), mtime=0))
     replayer = Replayer(
         workflows=list(runbooks().values()),
-        data_converter=pydantic_data_converter,
+        data_converter=data_converter,
         workflow_runner=workflow_runner(),
         interceptors=[FleetmendInterceptor()],
     )

@@ -181,3 +181,38 @@ async def test_deadline_that_passed_while_no_worker_ran_gets_a_last_look(drill, 
 
     assert (await drill.result(run_id)).outcome == "repaired"
     assert vm.files() == FILES
+
+
+async def test_persons_restart_on_the_same_host_is_not_a_repair_in_place(drill, fleet):
+    vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(path="nothing"), **IN_PLACE)
+    await drill.serve(deadlines={"nothing_happened": "3h"})
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "repairing", "Waiting for Google to stop")
+    host = vm.host
+    fleet.stop(vm)
+    fleet.start(vm)
+    vm.host = host
+
+    assert ending(await drill.result(run_id)) == ("needs_human", "nothing_happened", "held")
+
+
+async def test_permission_that_is_lost_for_a_while_does_not_end_a_repair(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False)
+    fleet.on_request(REPORT, lambda: fleet.fail("instances.get", 403, times=3))
+
+    assert (await drill.run(vm)).outcome == "repaired"
+    assert vm.files() == FILES
+
+
+async def test_restart_that_google_refuses_does_not_end_the_following(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES, repair=Repair(paused=True))
+    fleet.fail("reset", 403)
+    await drill.serve(deadlines={"stuck_operation": SOON})
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "awaiting_approval")
+    await drill.client.approve(run_id)
+    await drill.reaches(run_id, "repairing", "stuck")
+    vm.repair.paused = False
+
+    assert (await drill.result(run_id)).outcome == "repaired"
+    assert vm.files() == FILES

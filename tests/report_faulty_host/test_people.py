@@ -1,4 +1,5 @@
 import asyncio
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio.client import WorkflowUpdateFailedError
@@ -218,3 +219,27 @@ async def test_cancel_after_the_report_still_starts_the_vm_and_restores(drill, f
     assert result.outcome == "repaired"
     assert "too late" in result.summary
     assert (written(fleet), vm.status, vm.files()) == ([REPORT, "start"], "RUNNING", FILES)
+
+
+async def test_backup_that_the_config_now_requires_stops_a_run_that_would_skip_it(drill, fleet, vm):
+    await drill.serve(mode="approve", pool={"backup": {"policy": "skip"}})
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "awaiting_approval")
+    await drill.serve(mode="approve")
+    await drill.client.approve(run_id)
+
+    assert ending(await drill.result(run_id)) == ("stopped", "policy_tightened", "returned")
+    assert (fleet.writes(), vm.files()) == ([], FILES)
+
+
+async def test_approval_that_is_not_used_in_time_is_asked_for_again(drill, fleet, vm):
+    vm.ssh_up = False
+    await drill.serve(mode="approve", deadlines={"approval": "4h", "request": "1.5s", "guest": "2d"})
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "awaiting_approval")
+    answer = await drill.client.approve(run_id)
+    await eventually(lambda: datetime.now(UTC) - answer.at > timedelta(hours=4) / fleet.speedup)
+    vm.ssh_up = True
+
+    assert (await drill.reaches(run_id, "awaiting_approval")).gate.id != answer.gate
+    assert fleet.writes() == []

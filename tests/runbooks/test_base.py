@@ -1,5 +1,7 @@
 import pytest
+from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowFailureError
+from temporalio.common import RawValue
 
 from fleetmend.contracts.names import SEARCH_ATTRIBUTES
 from fleetmend.simulator import Repair
@@ -20,6 +22,9 @@ async def start_raw(drill, *arguments):
         ([{"target": "gpu-1"}, "auto"], "expected one argument, got 2"),
         (["gpu-1"], "expected keys and values, got str"),
         ([b"\xff"], "got bytes"),
+        ([RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b'{"target": '))], "not valid JSON"),
+        ([RawValue(Payload(metadata={"encoding": b"binary/unknown"}))], "not valid JSON"),
+        ([{"target": "gpu-1", "evidence_at": "0001-01-01T00:00:00+02:00"}], "year 1"),
         ([{}], "target is missing"),
         ([{"target": 7, "reasons": []}], "between 1 and 20 reasons"),
         ([{"target": "gpu-1", "reasns": "xid"}], "did you mean reasons"),

@@ -1,5 +1,6 @@
 """Making a call that cannot be undone, at most once. docs/architecture.md gives the argument."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -9,11 +10,10 @@ from temporalio import workflow
 from fleetmend.activities.gce.activities import GceActivities
 from fleetmend.contracts.acts import Act, Intent, Send, Sighting, Trace
 from fleetmend.contracts.machines import Action, Operation, Vm
-from fleetmend.contracts.names import INTENTS_MEMO
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis import google_errors
 from fleetmend.diagnosis.sending import request_id
-from fleetmend.workflows.ends import CallFailed, CallInDoubt, CallRefused, NeedsHuman, Overdue
+from fleetmend.workflows.ends import CallFailed, CallInDoubt, CallRefused, End, NeedsHuman, Overdue
 from fleetmend.workflows.state import current_run
 from fleetmend.workflows.steps.calls import call, poll
 
@@ -64,13 +64,11 @@ async def _try_once(act: Act, summary: str, prepare: Prepare, setbacks: Counter[
     act = act.model_copy(update={"in_doubt": bool(setbacks["doubt"])})
     try:
         act, checked_at = await prepare(act)
-    except CallFailed as failure:
-        return await _found_instead(
-            act, failure, (Trace.FOUND, Trace.CHANGED) if failure.reason == "vm_changed" else ()
-        )
+    except End as end:
+        return await _despite(act, end)
     run.board.show(Phase.ACTING, f"{summary}.")
     intent = _note_intent(act)
-    send = Send(act=act, not_after=min(checked_at, intent.at) + run.policy.waits.request)
+    send = Send(act=act, not_after=min(checked_at, intent.at) + run.policy.waits.send_window)
     try:
         sighting = await call(GceActivities.send_act, send, summary)
     except CallInDoubt as doubt:
@@ -112,7 +110,21 @@ async def _after_refusal(act: Act, refusal: CallFailed, setbacks: Counter[str]) 
     return Sighting(trace=Trace.NONE)
 
 
-async def _found_instead(act: Act, failure: CallFailed, explanations: tuple[Trace, ...]) -> Sighting:
+async def _despite(act: Act, end: End) -> Sighting:
+    """Raises `end`, unless it came too late: the run may have sent the call before a Reset took it back here."""
+    if end.reason == "vm_changed":
+        return await _found_instead(act, end, (Trace.FOUND, Trace.CHANGED))
+    with contextlib.suppress(CallFailed):
+        sighting = await call(GceActivities.look_for_act, act, "Make sure that nothing was sent")
+        if sighting.before_a_reset and sighting.watch_until is not None:
+            if (watched := await _watch(act, sighting.watch_until)).trace is Trace.FOUND:
+                return watched
+        elif sighting.before_a_reset and sighting.trace is Trace.FOUND:
+            return sighting
+    raise end
+
+
+async def _found_instead(act: Act, failure: End, explanations: tuple[Trace, ...]) -> Sighting:
     """Raises `failure`, unless another look at the VM explains it."""
     if explanations:
         sighting = await call(GceActivities.look_for_act, act, "Look at the VM again")
@@ -136,28 +148,27 @@ def _note_intent(act: Act) -> Intent:
     run, now = current_run(), workflow.now()
     intent = Intent(
         action=act.action,
-        instance_id=act.vm.id,
         request_id=request_id(act.action, act.vm, act.last_failure),
         at=now,
         watch_until=now + run.policy.waits.send_settling,
     )
-    _keep([*run.intents, intent])
+    run.leave_trail(intents=(*run.intents, intent))
     return intent
 
 
 def _forget(intent: Intent) -> None:
-    _keep([kept for kept in current_run().intents if kept is not intent])
+    run = current_run()
+    run.leave_trail(intents=tuple(kept for kept in run.intents if kept != intent))
 
 
 def note_operation(action: Action, operation: Operation | None) -> None:
-    """Tells later executions what became of this run's call, which Google may forget within the hour."""
+    """Tells later executions what became of the call, whoever made it. Google may forget within the hour."""
+    run, now = current_run(), workflow.now()
     if operation is not None:
-        digest = operation.model_copy(update={"user": None})
-        _keep([i.model_copy(update={"operation": digest}) if i.action is action else i for i in current_run().intents])
-
-
-def _keep(intents: list[Intent]) -> None:
-    run = current_run()
-    if intents != run.intents:
-        run.intents = intents
-        workflow.upsert_memo({INTENTS_MEMO: intents})
+        kept = next(
+            (i for i in run.intents if i.action is action),
+            Intent(action=action, request_id="", at=now, watch_until=now),
+        )
+        others = [intent for intent in run.intents if intent.action is not action]
+        noted = kept.model_copy(update={"operation": operation})
+        run.leave_trail(intents=tuple(sorted([*others, noted], key=lambda intent: intent.at)))

@@ -9,7 +9,7 @@ from temporalio import workflow
 
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.policy import PolicyQuery
+from fleetmend.contracts.policy import BackupNeed, Policy, PolicyQuery
 from fleetmend.contracts.results import Answer, Gate, Phase
 from fleetmend.workflows.ends import NeedsHuman, Stopped
 from fleetmend.workflows.state import current_run
@@ -45,12 +45,18 @@ def refusal(answer: Answer) -> str:
     return f"{answer.by} said no" + (f" ({answer.note})" if answer.note else "")
 
 
+def needs_approval(question: Question) -> bool:
+    run = current_run()
+    lapsed = workflow.now() - run.policy.waits.approval_lasts
+    approved = any(a.approved and a.action == question.action and a.at >= lapsed for a in run.gatekeeper.answers)
+    return run.mode is not Mode.AUTO and not approved
+
+
 async def approved_if_needed(question: Question) -> None:
-    """Returns at once in auto mode, or if this very action has been approved."""
     run = current_run()
     keeper, waits = run.gatekeeper, run.policy.waits
     run.stop_if_cancelled()
-    if run.mode is Mode.AUTO or any(a.approved and a.action == question.action for a in keeper.answers):
+    if not needs_approval(question):
         return
     with asking(question) as gate, contextlib.suppress(asyncio.TimeoutError):
         await workflow.wait_condition(
@@ -68,7 +74,7 @@ async def approved_if_needed(question: Question) -> None:
 
 
 async def require_leave_to_act() -> None:
-    """Reads the config's mode again, since it may have been lowered while the run waited."""
+    """Reads the config again, since it may have become stricter while the run waited."""
     run = current_run()
     current, *_ = await load_policies(PolicyQuery(pool=run.policy.pool, vm=run.board.status.target))
     run.settle_on(run.policy.model_copy(update={"mode": run.policy.mode.lowered_to(current.mode)}))
@@ -76,3 +82,10 @@ async def require_leave_to_act() -> None:
     if run.mode is Mode.OBSERVE:
         summary = "The config's mode was lowered to observe, so the run did not act."
         raise Stopped("mode_lowered", summary, "Run this again once the mode allows it.")
+    if not run.committed and (run.policy.no_drain > current.no_drain or _strictness(current) > _strictness(run.policy)):
+        summary = "The config now asks for a backup or a drain that this run would not make, so the run did not act."
+        raise Stopped("policy_tightened", summary, "Start a new run.")
+
+
+def _strictness(policy: Policy) -> int:
+    return -list(BackupNeed).index(policy.backup.need)

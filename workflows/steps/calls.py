@@ -15,7 +15,7 @@ from temporalio.exceptions import (
     is_cancelled_exception,
 )
 
-from fleetmend.activities.errors import NotYet, Permanent, Transient
+from fleetmend.activities.errors import Denied, NotYet, Permanent, Transient
 from fleetmend.activities.kinds import Kind, kind_of
 from fleetmend.activities.policy import PolicyActivities
 from fleetmend.contracts.policy import Policy, PolicyQuery
@@ -49,11 +49,11 @@ async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Po
     is_once = kind_of(activity.__name__) is Kind.ONCE
     if not is_once:
         patience = waits.outage if run.committed else waits.api
-        retry = RetryPolicy(waits.first_look / 5, 2, waits.longest_look / 4, 0, [NotYet.__name__])
+        retry = RetryPolicy(waits.first_look / 5, 2, waits.longest_look / 4, 0, [*_final_errors(), NotYet.__name__])
         try:
             return await _run(activity, argument, summary, queue, retry, deadline=patience)
         except ActivityError as error:
-            if _type_of(error) in (Permanent.__name__, NotYet.__name__):
+            if _type_of(error) in (*_final_errors(), NotYet.__name__):
                 raise _failure(error, queue) from None
     # One attempt that is sure to have its chance: the worker may have been away for all of the above.
     try:
@@ -70,11 +70,11 @@ async def poll(activity: Activity[T], argument: Any, summary: str, deadline: tim
     waits, ends_at = policy.waits, workflow.now() + deadline
     if deadline > timedelta(0):
         longest = waits.first_look if brisk else waits.longest_look
-        retry = RetryPolicy(waits.first_look, 1.2, longest)
+        retry = RetryPolicy(waits.first_look, 1.2, longest, 0, _final_errors())
         try:
             return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline)
         except ActivityError as error:
-            if _type_of(error) == Permanent.__name__:
+            if _type_of(error) in _final_errors():
                 raise _failure(error, policy.task_queue) from None
         # Temporal gives up as soon as the next look would fall after the deadline.
         if ends_at > workflow.now():
@@ -111,6 +111,10 @@ async def _run(
     return result
 
 
+def _final_errors() -> list[str]:
+    return [Permanent.__name__] if current_run().committed else [Permanent.__name__, Denied.__name__]
+
+
 def _type_of(error: ActivityError) -> str | None:
     return error.cause.type if isinstance(error.cause, ApplicationError) else None
 
@@ -129,5 +133,7 @@ def _failure(error: ActivityError, queue: str, *, is_once: bool = False) -> Call
     if "reason" not in said:
         summary = f"{error.activity_type} failed with {kind}: {cause.message[:300]}"
         return doubtful("internal_error", summary, "This is a bug; the worker's log has the traceback.")
-    failure = {Permanent.__name__: CallFailed, Transient.__name__: harmless}.get(kind or "", doubtful)
+    failure = {Permanent.__name__: CallFailed, Denied.__name__: CallFailed, Transient.__name__: harmless}.get(
+        kind or "", doubtful
+    )
     return failure(said["reason"], cause.message, said.get("fix") or "Mend that, then run this again.")

@@ -17,9 +17,9 @@ from fleetmend.contracts.policy import WhenDepleted
 from fleetmend.contracts.repairs import Repair, Stage, Start
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.google_errors import STOCKOUT
-from fleetmend.diagnosis.repair_progress import logging_query
+from fleetmend.diagnosis.repair_progress import logging_query, stop_in_force
 from fleetmend.diagnosis.repair_verdict import failure_of, nothing_happened
-from fleetmend.workflows.ends import CallFailed, NeedsHuman, Overdue, Stopped
+from fleetmend.workflows.ends import CallFailed, End, NeedsHuman, Overdue, Stopped
 from fleetmend.workflows.state import current_run, until
 from fleetmend.workflows.steps.act_once import act_on, act_once, note_operation
 from fleetmend.workflows.steps.approval import Question, asking, refusal, require_leave_to_act
@@ -105,7 +105,7 @@ class Follower:
         await self._start()
 
     async def _stopped_by_person(self) -> None:
-        stop = self._repair.saw(Action.STOP)
+        stop = stop_in_force(self._repair.operations, self._vm)
         fact = f"{self._name} was stopped by {stop.user if stop and stop.user else 'someone else'}"
         if not await self._moves_on(f"{fact}; waiting for them to start it", self._waits.nothing_happened):
             next_step = "Start the VM when it is wanted, and check that its physical host has changed."
@@ -147,7 +147,7 @@ class Follower:
                 self._restart_tried = await self._act(Action.RESET, f"Reset {self._name}") is not None
                 if self._restart_tried:
                     return
-                why_not = "The run was cancelled or its mode lowered, so the VM was not restarted."
+                why_not = "The VM was not restarted."
             elif not self._run.cancelled:
                 why_not = f"{refusal(answer)} to a restart." if answer else "Nobody approved a restart of the VM."
         if not await self._moves_on(f"Google's operation for {self._name} is stuck", deadline - workflow.now()):
@@ -168,15 +168,17 @@ class Follower:
         raise NeedsHuman("block_depleted", summary, STOCKOUT.fix)
 
     async def _act(self, action: Action, summary: str) -> Trace | None:
-        """None if the run no longer has leave to begin anything."""
+        """None if it could not be done. The repair goes on regardless, so the run must too."""
 
         async def prepare(act: Act) -> tuple[Act, datetime]:
             await require_leave_to_act()
             return act, workflow.now()
 
-        with contextlib.suppress(Stopped):
+        try:
             return (await act_once(act_on(self._vm, action, self._repair.since), summary, prepare)).trace
-        return None
+        except End as end:
+            self._run.board.notes.append(f"The {action} of {self._name} was given up: {end.summary}")
+            return None
 
     async def _start(self) -> None:
         self._starts += 1

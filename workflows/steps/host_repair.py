@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from fleetmend.contracts.acts import Act, Trace
-from fleetmend.contracts.machines import Action, Inspection, Operation, Vm
+from temporalio import workflow
+
+from fleetmend.contracts.acts import Act, Inspection, Trace
+from fleetmend.contracts.machines import Action, Operation, Vm
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.repairs import Repair
 from fleetmend.contracts.requests import Behavior, FaultReason
@@ -13,11 +15,11 @@ from fleetmend.diagnosis import eligibility
 from fleetmend.diagnosis.repair_progress import may_be_wiped
 from fleetmend.diagnosis.repair_verdict import Verdict, judge_repair, repairs_in_place
 from fleetmend.diagnosis.sending import difference
-from fleetmend.workflows.ends import End, NeedsHuman, NothingToDo, Refused, Stopped
+from fleetmend.workflows.ends import CallFailed, End, NeedsHuman, NothingToDo, Refused, Stopped
 from fleetmend.workflows.plans import Plan
 from fleetmend.workflows.state import current_run
-from fleetmend.workflows.steps.act_once import act_on, act_once
-from fleetmend.workflows.steps.approval import Question, approved_if_needed, require_leave_to_act
+from fleetmend.workflows.steps.act_once import act_on, act_once, note_operation
+from fleetmend.workflows.steps.approval import Question, approved_if_needed, needs_approval, require_leave_to_act
 from fleetmend.workflows.steps.following import Follower
 from fleetmend.workflows.steps.local_ssd import LocalSsd
 from fleetmend.workflows.steps.service import drain_blockers
@@ -34,6 +36,10 @@ class RepairPlan(Plan):
 def plan_host_repair(seen: Inspection, reasons: tuple[FaultReason, ...], *, report_anyway: bool = False) -> RepairPlan:
     run, vm = current_run(), seen.vm
     under_way = eligibility.repair_under_way(seen, run.evidence_at)
+    if trail := eligibility.interrupted_repair(seen, workflow.info().workflow_start_time):
+        seen, vm = seen.model_copy(update={"vm": trail.vm}), trail.vm
+        under_way = eligibility.UnderWay(trail.intents[0].action, trail.intents[0].operation, resumed=True)
+        run.board.details["before"] = vm
     if under_way is not None:
         action = under_way.action
         summary = f"Google is already at work on {vm.name}; the run would follow that repair and send no report."
@@ -77,6 +83,11 @@ async def repair_host(plan: RepairPlan, later_reasons: Callable[[], Sequence[Fau
                 ssd.skip_restore("the VM never stopped, so its Local SSD is as it was")
         except NeedsHuman as failure:
             raise NeedsHuman(failure.reason, f"{verdict.summary} {failure.summary}", failure.next_step) from None
+        run.leave_trail(finished=True)
+    except CallFailed:
+        if run.committed:
+            run.board.notes.append("Google's repair goes on, and nobody follows it now.")
+        raise
     finally:
         ssd.say_what_became_of_the_data()
     if not verdict.worked:
@@ -91,9 +102,9 @@ async def _request(plan: RepairPlan, ssd: LocalSsd, reasons: Callable[[], tuple[
     async def prepare(act: Act) -> tuple[Act, datetime]:
         while True:
             await approved_if_needed(question)
-            mode, checked_at = run.mode, await ssd.secure()
+            checked_at = await ssd.secure()
             await require_leave_to_act()
-            if run.mode is mode:  # otherwise it fell from auto to approve
+            if not needs_approval(question):  # the mode may have fallen, or the approval lapsed
                 return act.model_copy(update={"reasons": reasons()}), checked_at
 
     act = act_on(vm, plan.action, run.evidence_at).model_copy(
@@ -112,7 +123,8 @@ async def _adopt(under_way: eligibility.UnderWay, vm: Vm, ssd: LocalSsd) -> Oper
     run.committed = True
     run.board.details |= {"action": under_way.action, "adopted": True}
     run.board.notes.append("The repair was under way already, so this run sent no report.")
-    if vm.running:
+    note_operation(under_way.action, under_way.operation)
+    if vm.running and not under_way.resumed:
         await ssd.secure()
     return under_way.operation
 

@@ -1,7 +1,8 @@
 """Finding the one VM that a target means."""
 
 from fleetmend.activities.gce.activities import GceActivities
-from fleetmend.contracts.machines import Inspection, VmQuery
+from fleetmend.contracts.acts import Inspection
+from fleetmend.contracts.machines import VmQuery
 from fleetmend.workflows.ends import Refused
 from fleetmend.workflows.state import current_run
 from fleetmend.workflows.steps.calls import call

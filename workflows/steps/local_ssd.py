@@ -7,6 +7,7 @@ from typing import TypeVar
 from temporalio import workflow
 
 from fleetmend.activities.guest.activities import GuestActivities
+from fleetmend.activities.other_runs import find_earlier_backup
 from fleetmend.contracts.backups import Backup, BackupSpec, CheckedSource, GuestJob
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Vm
@@ -65,9 +66,11 @@ class LocalSsd:
         )
 
     def will_restore(self, *, corruption: bool) -> bool:
+        return (self.will_back_up or bool(self.blockers())) and self._wants_restore(corruption=corruption)
+
+    def _wants_restore(self, *, corruption: bool) -> bool:
         rule = self._policy.restore
-        backs_up = self.will_back_up or bool(self.blockers())
-        return backs_up and (rule is RestoreRule.ALWAYS or (rule is RestoreRule.AUTO and not corruption))
+        return rule is RestoreRule.ALWAYS or (rule is RestoreRule.AUTO and not corruption)
 
     async def secure(self) -> datetime:
         """Backs up until the source matches the manifest, and returns when it was seen to.
@@ -92,55 +95,60 @@ class LocalSsd:
         return workflow.now()
 
     async def _back_up(self) -> None:
-        self._copies += 1
-        job, board = self._job(self._vm, self._copies), self._run.board
+        job, board = self._job(self._vm, self._next_spec()), self._run.board
         board.show(Phase.BACKING_UP, f"Backing up {', '.join(self._paths)} to {job.spec.location}.")
         try:
-            self._backup = await self._wait_for(GuestActivities.back_up, job, "Back up Local SSD")
+            self._keep(await self._wait_for(GuestActivities.back_up, job, "Back up Local SSD"))
         except (Stopped, CallFailed) as end:
             if end.reason in ("cancelled", "guest_overdue"):
                 with contextlib.suppress(CallFailed):
                     await call(GuestActivities.stop_backup, job, "Stop the copy")
             raise
-        where = {"location": job.spec.location, "paths": self._paths}
-        board.details["backup"] = where | self._backup.model_dump(exclude={"spec"})
 
     async def _check_source(self) -> CheckedSource:
+        assert self._backup is not None
         self._checks += 1
         check_id = f"{workflow.now():%Y%m%dT%H%M%S%f}-{self._checks}"
-        job = self._job(self._vm, self._copies).model_copy(update={"check_id": check_id})
+        job = self._job(self._vm, self._backup.spec).model_copy(update={"check_id": check_id})
         return await self._wait_for(GuestActivities.check_source, job, "Check that the source still matches the backup")
 
     async def restore(self, vm: Vm, *, corruption: bool) -> None:
-        if not self.will_restore(corruption=corruption):
+        board = self._run.board
+        if self._backup is None and self._vm.local_ssds and await self._restored_by_an_earlier_execution():
+            return
+        if self._backup is None:
+            return
+        if not self._wants_restore(corruption=corruption):
             auto = self._policy.restore is RestoreRule.AUTO
             self.skip_restore("the faulty host may have corrupted the data" if auto else "backup.restore is never")
-        elif self._backup is not None:
-            job = self._job(vm, self._copies).model_copy(update={"spec": self._backup.spec})
-            try:
-                await self._restore(job)
-            except CallFailed as failure:
-                self._run.board.details["restore"] = {"restored": False, "why": failure.summary}
-                next_step = f"{failure.next_step} Then restore the backup by hand (docs/backups.md)."
-                raise NeedsHuman(failure.reason, f"Its files were not restored: {failure.summary}", next_step) from None
-        elif self.will_back_up and self._waiver is None:
-            await self._restore_from_before_a_reset(vm)
-
-    async def _restore_from_before_a_reset(self, vm: Vm) -> None:
-        for copy in range(MOST_BACKUPS, 0, -1):
-            try:
-                return await self._restore(self._job(vm, copy))
-            except CallFailed as failure:
-                if failure.reason != "backup_missing":
-                    break
-        return self._waive("the VM had stopped before this run could save its files")
-
-    async def _restore(self, job: GuestJob) -> None:
-        board = self._run.board
-        board.show(Phase.RESTORING, f"Restoring {job.spec.location} to {job.vm.name}.")
-        restored = await self._wait_for(GuestActivities.restore, job, "Restore Local SSD")
+            return
+        job = self._job(vm, self._backup.spec)
+        board.show(Phase.RESTORING, f"Restoring {job.spec.location} to {vm.name}.")
+        try:
+            restored = await self._wait_for(GuestActivities.restore, job, "Restore Local SSD")
+        except CallFailed as failure:
+            board.details["restore"] = {"restored": False, "why": failure.summary}
+            next_step = f"{failure.next_step} Then restore the backup by hand (docs/backups.md)."
+            raise NeedsHuman(failure.reason, f"Its files were not restored: {failure.summary}", next_step) from None
         board.details["restore"] = {"restored": True, **restored.model_dump()}
         board.notes.append(f"Restored and verified {spoken_files(restored.files, restored.bytes)}.")
+
+    async def _restored_by_an_earlier_execution(self) -> bool:
+        """Takes over the backup of a run that was reset or terminated, unless that run saw it through."""
+        trail = await call(find_earlier_backup, self._vm, "Look for an earlier backup")
+        if trail is not None and trail.backup is not None:
+            if not trail.finished:
+                self._keep(trail.backup)
+            return trail.finished
+        if self._waiver is None:
+            self._waive("the VM had stopped before this run could save its files")
+        return False
+
+    def _keep(self, backup: Backup) -> None:
+        self._backup = backup
+        self._run.leave_trail(backup=backup.model_copy(update={"warnings": ()}))
+        where = {"location": backup.spec.location, "paths": backup.spec.paths}
+        self._run.board.details["backup"] = where | backup.model_dump(exclude={"spec"})
 
     async def _wait_for(self, activity: Activity[T], job: GuestJob, summary: str) -> T:
         deadline = self._run.policy.waits.backup
@@ -164,17 +172,20 @@ class LocalSsd:
         if self._backup is not None and not board.details.get("restore", {}).get("restored"):
             board.notes.append(f"A verified backup is at {self._backup.spec.location}.")
 
-    def _job(self, vm: Vm, copy: int) -> GuestJob:
+    def _next_spec(self) -> BackupSpec:
         assert self._policy.destination is not None
+        self._copies += 1
         # The start time survives a Reset, so a run that is reset finds its own backup.
         started = workflow.info().workflow_start_time.astimezone(UTC)
-        folder = f"{self._vm.name}-{self._vm.id}/{started:%Y%m%dT%H%M%S.%f}Z-{copy}"
-        spec = BackupSpec(
+        folder = f"{self._vm.name}-{self._vm.id}/{started:%Y%m%dT%H%M%S.%f}Z-{self._copies}"
+        return BackupSpec(
             paths=self._paths,
             location=f"{self._policy.destination}/{folder}",
             destination=self._policy.destination,
             require_mount=self._policy.require_mount,
         )
+
+    def _job(self, vm: Vm, spec: BackupSpec) -> GuestJob:
         policy = self._run.policy
         return GuestJob(pool=policy.pool, vm=vm, spec=spec, patience=policy.waits.guest, backup=self._backup)
 

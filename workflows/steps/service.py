@@ -30,6 +30,7 @@ async def out_of_service(vm: Vm) -> AsyncIterator[None]:
             "already_running", f"Run {first} is already handling {vm.name}.", f"`fleetmend status {first}`"
         )
     run.board.set(node_state=NodeState.HELD)
+    run.leave_trail(vm=vm)
     try:
         yield
     except (NothingToDo, Refused, Stopped):

@@ -1,0 +1,97 @@
+"""What a run makes of the work of one that was reset, terminated, or somebody else's."""
+
+from datetime import timedelta
+
+import pytest
+
+from fleetmend.simulator import Repair
+from tests.drill import FILES, REPORT, SOON, ending, eventually, written
+
+
+async def test_wiped_disk_is_never_taken_for_the_source(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES)
+    run_id = await drill.start(vm, mode="approve")
+    await drill.reaches(run_id, "awaiting_approval")
+    fleet.report(vm)
+    await eventually(lambda: not vm.under_repair)
+    await drill.client.approve(run_id)
+
+    result = await drill.result(run_id)
+
+    assert "no up-to-date backup" in result.summary
+    assert (fleet.writes(), list(fleet.backups.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize("before", ["load_policy", "back_up"])
+async def test_reset_during_the_restore_still_restores(drill, fleet, before):
+    vm = fleet.add_vm("gpu-1", files=FILES)
+    fleet.on_request(REPORT, lambda: setattr(vm, "ssh_up", False))
+    await drill.serve(deadlines={"guest": "2d"})
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "restoring")
+
+    await drill.reset(run_id, before=before)
+    await drill.reaches(run_id, "restoring")
+    vm.ssh_up = True
+
+    assert (await drill.result(run_id)).outcome == "repaired"
+    assert (written(fleet), vm.files()) == ([REPORT], FILES)
+
+
+@pytest.mark.parametrize("corrupt", [False, True])
+async def test_run_after_a_terminated_one_restores_its_backup_or_says_why_not(drill, fleet, corrupt):
+    vm = fleet.add_vm("gpu-1", files=FILES, repair=Repair(depleted=True))
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "repairing", "REPAIRING")
+    await drill.temporal.get_workflow_handle(run_id).terminate()
+    if corrupt:
+        next(fleet.backups.rglob("train.log")).write_bytes(b"loss 9.9\n")
+    await drill.reaches(await drill.start(vm), "repairing")
+    vm.repair.depleted = False
+
+    result = await drill.result(run_id)
+
+    assert result.reason == ("backup_corrupt" if corrupt else "moved_to_new_host")
+    assert (written(fleet), vm.files() == FILES) == ([REPORT], not corrupt)
+
+
+async def test_reset_after_an_adopted_migration_leaves_the_new_host_alone(drill, fleet):
+    vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(path="migrate", paused=True))
+    fleet.report(vm)
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "repairing")
+    vm.repair.paused = False
+    assert (await drill.result(run_id)).outcome == "repaired"
+    fleet.operation_retention, vm.maintenance = timedelta(0), None
+
+    await drill.reset(run_id, before="load_policy")
+
+    assert (await drill.result(run_id)).reason == "stale_evidence"
+    assert fleet.writes() == []
+
+
+async def test_host_stays_reported_after_google_has_forgotten_the_operation(drill, fleet):
+    vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(path="nothing"))
+    await drill.serve(deadlines={"nothing_happened": SOON})
+    assert (await drill.run(vm)).reason == "nothing_happened"
+    fleet.operation_retention, vm.maintenance = timedelta(0), None
+
+    assert (await drill.run(vm)).reason == "nothing_happened"
+    assert written(fleet) == [REPORT]
+
+
+async def test_cancel_after_a_reset_does_not_drop_the_report_that_was_sent(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(paused=True))
+    await drill.serve(deadlines={"guest": "2d"})
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "repairing")
+    vm.ssh_up = False
+    await drill.reset(run_id, before="back_up")
+    await drill.reaches(run_id, "backing_up")
+    await drill.client.cancel(run_id)
+    vm.ssh_up = True
+    await drill.reaches(run_id, "repairing")
+    vm.repair.paused = False
+
+    assert ending(await drill.result(run_id)) == ("repaired", "moved_to_new_host", "returned")
+    assert (written(fleet), vm.files()) == ([REPORT, "start"], FILES)

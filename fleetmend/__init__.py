@@ -1,7 +1,8 @@
 """Durable Temporal runbooks that repair accelerator fleets."""
 
-from fleetmend.client.asynchronous import Client
-from fleetmend.client.blocking import BlockingClient
+import importlib
+from typing import TYPE_CHECKING
+
 from fleetmend.contracts.errors import (
     ConfigError,
     FleetmendError,
@@ -12,6 +13,18 @@ from fleetmend.contracts.errors import (
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.requests import Behavior, FaultReason, FaultReport, Request
 from fleetmend.contracts.results import Answer, Gate, NodeState, Outcome, Phase, Result, RunStatus
+
+if TYPE_CHECKING:
+    from fleetmend.client.asynchronous import Client
+    from fleetmend.client.blocking import BlockingClient
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use: a program that only builds requests or reads results need not load Temporal's SDK.
+        if name in ("Client", "BlockingClient"):
+            return getattr(importlib.import_module("fleetmend.client.blocking"), name)
+        raise AttributeError(f"module 'fleetmend' has no attribute {name!r}")
+
 
 __all__ = [
     "Answer",

@@ -1,12 +1,14 @@
 """Starting, following and answering runs from asyncio code."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import getpass
 from collections.abc import AsyncIterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from temporalio.client import (
     WorkflowFailureError,
@@ -18,12 +20,13 @@ from temporalio.service import RPCError
 
 from fleetmend.client.connection import TIMEOUT, Connection, connect
 from fleetmend.client.reading import how_to_serve, open_details, status_of
-from fleetmend.config.loading import load_config
-from fleetmend.config.settings import Config
 from fleetmend.contracts import names
 from fleetmend.contracts.errors import NotAccepted, TemporalUnavailable
 from fleetmend.contracts.requests import Decision, Request
 from fleetmend.contracts.results import Answer, Hosting, Outcome, Result, RunStatus
+
+if TYPE_CHECKING:
+    from fleetmend.config.settings import Config
 
 _FOLLOW_EVERY = 0.25
 _LONGEST_OUTAGE = timedelta(minutes=2)
@@ -48,7 +51,10 @@ class Client:
     @classmethod
     async def connect(cls, config: Config | str | Path | None = None, *, address: str | None = None) -> Self:
         """Reads `config`, or FLEETMEND_CONFIG, only to find Temporal. `address` outranks it."""
-        if not isinstance(config, Config):
+        # Here, because building the config's models would add a third to the time that `import fleetmend` takes.
+        from fleetmend.config.loading import load_config
+
+        if config is None or isinstance(config, str | Path):
             config = load_config(config)
         if address is not None:
             config = config.model_copy(update={"temporal": config.temporal.model_copy(update={"address": address})})

@@ -1,16 +1,20 @@
 """The client for code that does not use asyncio."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import threading
 from collections.abc import Coroutine, Iterator
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fleetmend.client.asynchronous import Client
-from fleetmend.config.settings import Config
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Answer, Result, RunStatus
+
+if TYPE_CHECKING:
+    from fleetmend.config.settings import Config
 
 T = TypeVar("T")
 

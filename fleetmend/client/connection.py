@@ -1,11 +1,13 @@
 """Finding the Temporal server that a config means, and failing quickly and clearly when it is not there."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import temporalio.client
@@ -13,10 +15,12 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from fleetmend.config.settings import Config
 from fleetmend.config.state import running_server
 from fleetmend.contracts.converter import data_converter
 from fleetmend.contracts.errors import ConfigError, RunNotFound, TemporalUnavailable
+
+if TYPE_CHECKING:
+    from fleetmend.config.settings import Config
 
 TIMEOUT = timedelta(seconds=8)
 

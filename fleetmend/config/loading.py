@@ -60,7 +60,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Bad config in {path}: {problem}. Is it YAML, saved as UTF-8?") from None
     if not isinstance(keys, dict | None):
         raise ConfigError(f"Bad config in {path}: expected keys and values, like `mode: observe`.")
-    return _with_empty_sections(keys or {}, Config)
+    return dict(_with_empty_sections(keys, Config))
 
 
 def _with_empty_sections(keys: Any, annotation: Any) -> Any:

@@ -17,7 +17,7 @@ def test_exported_names():
 
 
 def test_import_pulls_in_no_vendor_library():
-    code = "import sys, fleetmend; print(*sys.modules)"
+    code = "import sys; from fleetmend import *; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
 
     heavy = (

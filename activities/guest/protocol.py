@@ -6,7 +6,7 @@ the worker; later calls report on it, and resume it if it has died. All are safe
 
 from typing import Protocol
 
-from fleetmend.contracts.backups import Backup, BackupSpec, Progress, Restored, SourceCheck
+from fleetmend.contracts.backups import Backup, BackupSpec, CheckResult, Progress, Restored, SourceCheck
 
 
 class Guest(Protocol):
@@ -18,6 +18,9 @@ class Guest(Protocol):
 
     async def restore(self, spec: BackupSpec, manifest_sha256: str | None) -> Restored | Progress:
         """Put a backup onto a wiped disk and verify it, overwriting nothing."""
+
+    async def validate(self, command: str, check_id: str, timeout: float) -> CheckResult | Progress:
+        """Run the site's check, a shell command from the config, once for each `check_id`."""
 
     async def stop(self, spec: BackupSpec) -> None:
         """End this backup's copy if it is running. What has been copied stays."""

@@ -54,6 +54,14 @@ class SourceCheck(Record):
     """At most five of the paths that were added, changed or removed."""
 
 
+class CheckResult(Record):
+    """How the site's own check ended."""
+
+    passed: bool
+    summary: str
+    """The exit status or the timeout, and the last few lines of output: at most 500 characters."""
+
+
 class GuestJob(Record):
     pool: str
     vm: Vm

@@ -1,0 +1,1 @@
+"""Cordon and drain, whichever scheduler a pool has."""

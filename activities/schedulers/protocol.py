@@ -1,0 +1,60 @@
+"""What runbooks need of Kubernetes or Slurm. Every method is safe to repeat, and returns within seconds.
+
+A method that writes reads the node first, judges what it read, and writes only if that has not changed since.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from fleetmend.activities.errors import Permanent
+from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
+from fleetmend.contracts.requests import FaultReason
+from fleetmend.diagnosis.ownership import why_not_ours
+
+
+class Scheduler(Protocol):
+    async def find_node(self, vm: Vm) -> Node | None: ...
+
+    async def get_node(self, name: str) -> Node | None: ...
+
+    async def marked_nodes(self) -> list[Node]:
+        """Every node that carries a mark of ours."""
+
+    async def workloads(self, name: str) -> Workloads:
+        """What a drain would remove or wait for."""
+
+    async def cordon(self, claim: Claim, phase: NodePhase) -> Node:
+        """Cordon and mark in one write. Another hold's mark is taken over; someone else's cordon is noted.
+
+        Refuses a node that is gone, has another uid or opts out, and one that has this hold's mark but
+        that a person has uncordoned since.
+        """
+
+    async def set_phase(self, claim: Claim, phase: NodePhase) -> Node:
+        """Only on a node that passes `require_ours`."""
+
+    async def drain(self, order: DrainOrder) -> DrainState:
+        """One look at a node that passes `require_ours`. Removes nothing while any obstacle is hopeless."""
+
+    async def uncordon(self, claim: Claim) -> Node | None:
+        """Undo this hold's marks, all of them, and the cordon if it is ours. Anything else stays."""
+
+    async def close(self) -> None: ...
+
+
+class ReportsHosts(Protocol):
+    """A scheduler that reports a host to Google for us."""
+
+    async def report_host(self, claim: Claim, reasons: Sequence[FaultReason], request_id: str) -> Node:
+        """One write, never repeated: raises OutcomeUnknown if its reply is lost.
+
+        Writes nothing if the node has a report requested already, or carries this request id.
+        """
+
+
+def require_ours(claim: Claim, node: Node | None) -> Node:
+    if why_not := why_not_ours(claim, node):
+        raise Permanent(*why_not, fix="Start a new run if the fault is still there.")
+    assert node is not None
+    return node

@@ -1,0 +1,124 @@
+"""A machine as its scheduler sees it. None always means unknown, never "no"."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from fleetmend.contracts.base import Record
+from fleetmend.contracts.modes import Word
+
+MOST_WORKLOADS = 100
+
+
+class NodePhase(StrEnum):
+    DRAINING = "draining"
+    REPAIRING = "repairing"
+    VALIDATING = "validating"
+
+
+class Mark(Record):
+    """Ours, on a node."""
+
+    hold_id: str
+    run_id: str
+    phase: NodePhase
+    since: datetime | None = None
+
+
+class GkeReport(Record):
+    """What a GKE node's labels say of a report."""
+
+    requested: bool = False
+    """Whether the fault label is there. GKE takes it off when it has finished, well or badly."""
+    request_id: str | None = None
+    """Of the last report that we asked for on this node."""
+    status: str | None = None
+    operation: str | None = None
+
+
+class Node(Record):
+    name: str
+    uid: str
+    """Slurm has only the name."""
+    vm: str | None = None
+    """The VM's full path, or where the scheduler knows no more, its name."""
+    instance_id: str | None = None
+    ready: bool | None = None
+    boot_id: str | None = None
+    accelerators: int | None = None
+    domain: str | None = None
+    """The value of the configured failure domain label."""
+    cordoned: bool = False
+    mark: Mark | None = None
+    foreign_cordon: str | None = None
+    """Someone else's cordon or drain, as a phrase like `a drain with the reason "bad DIMM"`. It stays."""
+    opted_out: str | None = None
+    """The label or feature by which it opts out."""
+    gke: GkeReport | None = None
+    """Set if, and only if, the node is to be reported through GKE's label."""
+
+
+class Claim(Record):
+    """A run's right to one node."""
+
+    pool: str
+    node: str
+    uid: str
+    hold_id: str
+    run_id: str
+    unmarked: bool = False
+    """Whether someone else's drain left no room for our mark, as in Slurm, which has one reason per node."""
+
+
+class Workload(Record):
+    """A pod or a job that stands in the way."""
+
+    name: str
+    """Like `pod ml/trainer-3` or `job 4711 (alice)`."""
+    uid: str
+    bare: bool = False
+    """Nothing would run it again."""
+    scratch: tuple[str, ...] = ()
+    """Directories on the host that go when it does: its emptyDir volumes, except those in memory."""
+
+
+class Workloads(Record):
+    total: int = 0
+    listed: tuple[Workload, ...] = ()
+    """At most MOST_WORKLOADS; those that are bare or have scratch come first."""
+
+
+class DrainHow(Word):
+    EVICT = "evict"
+    """In Slurm, requeue."""
+    WAIT = "wait"
+
+
+class DrainOrder(Record):
+    claim: Claim
+    evict: bool
+    """False only looks."""
+    bare: bool = False
+    """Whether what nothing would run again may go."""
+    any_scratch: bool = False
+    saved: tuple[str, ...] = ()
+    """The uids of the workloads whose scratch has been saved, and so may go."""
+
+
+class Obstacle(Record):
+    """Why one workload is still there."""
+
+    reason: str
+    """`disruption_budget`, `finalizer`, `kubelet_dead`, `bare_pod`, `empty_dir`, `terminating`, `running`…"""
+    summary: str
+    """A clause that names both: `pod ml/trainer-3 is held by disruption budget ml/trainer`."""
+    fix: str
+    hopeless: bool = False
+    """Whether waiting cannot help."""
+
+
+class DrainState(Record):
+    remaining: int
+    obstacles: tuple[Obstacle, ...] = ()
+    """At most five, the gravest first."""
+    evicted: int = 0
+    """By this look."""

@@ -1,0 +1,129 @@
+"""The calls that we make to Kubernetes, through its asyncio library with its retries off.
+
+Paths and dicts go in and dicts come out: the library's model classes are slow to import and to fill.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Collection, Mapping
+from urllib.parse import quote, urlencode
+
+from fleetmend.activities.kubernetes.connection import Connection, Connector
+from fleetmend.activities.kubernetes.errors import Json, Reply, describe, from_exception, from_reply
+from fleetmend.config.kubernetes import KubernetesSettings
+
+__all__ = ["FIELD_MANAGER", "Json", "KubeApi", "Reply"]
+
+FIELD_MANAGER = "fleetmend"
+PAGE_SIZE = 250
+
+
+class KubeApi:
+    """Paths are the API's own, like `/apis/batch/v1/namespaces/ops/jobs`; keywords are query parameters."""
+
+    def __init__(self, settings: KubernetesSettings, timeout: float) -> None:
+        self.settings = settings
+        self._timeout = timeout
+        self._connector = Connector(settings, timeout)
+
+    async def get(self, path: str, **query: str) -> Json | None:
+        """None if there is no such object."""
+        reply = await self.request("GET", path, query=query, accept=(404,))
+        return reply.body if reply.ok else None
+
+    async def text(self, path: str, **query: str) -> str | None:
+        """A pod's log. None if the pod is gone or its container has not started."""
+        reply = await self.request("GET", path, query=query, accept=(400, 404))
+        return reply.content.decode(errors="replace") if reply.ok else None
+
+    async def each(self, path: str, **query: str) -> AsyncIterator[Json]:
+        """A list's items, with one page in memory at a time."""
+        query = {"limit": str(PAGE_SIZE), **query}
+        while True:
+            page = (await self.request("GET", path, query=query)).body
+            for item in page["items"] or ():
+                yield item
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def items(self, path: str, **query: str) -> list[Json]:
+        return [item async for item in self.each(path, **query)]
+
+    async def create(self, path: str, body: Json) -> Json | None:
+        """None if an object of that name exists."""
+        reply = await self.request("POST", path, body, query={"fieldManager": FIELD_MANAGER}, accept=(409,))
+        return reply.body if reply.ok else None
+
+    async def patch(self, path: str, body: Json, *, once: bool = False) -> Json | None:
+        """A merge patch, in which None deletes a key. Returns None if the object is gone or has changed since
+        the patch's resourceVersion."""
+        query = {"fieldManager": FIELD_MANAGER}
+        reply = await self.request("PATCH", path, body, query=query, accept=(404, 409), once=once)
+        return reply.body if reply.ok else None
+
+    async def delete(self, path: str, options: Json | None = None) -> bool:
+        """False if it was gone already."""
+        return (await self.request("DELETE", path, options, accept=(404,))).ok
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        accept: Collection[int] = (),
+        once: bool = False,
+    ) -> Reply:
+        """Raises unless the status is a success or in `accept`.
+
+        With `once`, a call that may have taken effect raises OutcomeUnknown instead of Transient.
+        """
+        target = quote(path) + (f"?{urlencode(query)}" if query else "")
+        doing = describe(method, path)
+        used = await self._connector.connect()
+        reply = await self._send(used, method, target, body, doing, once)
+        if reply.status == 401:
+            used.stale_at = 0
+            fresh = await self._connector.connect()
+            # A 401 is a definite refusal, so even a call that is never repeated can go again.
+            if (fresh.authorization, fresh.tls) != (used.authorization, used.tls):
+                reply = await self._send(fresh, method, target, body, doing, once)
+        if not reply.ok and reply.status not in accept:
+            raise from_reply(reply, doing, once=once)
+        return reply
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+    async def _send(
+        self, via: Connection, method: str, target: str, body: Json | None, doing: str, once: bool
+    ) -> Reply:
+        headers = {
+            "Accept": "application/json, */*",
+            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            "User-Agent": FIELD_MANAGER,
+        }
+        if via.authorization:
+            headers["Authorization"] = via.authorization
+        try:
+            async with asyncio.timeout(self._timeout):
+                response = await via.transport.request(method, via.host + target, headers=headers, body=body)
+                content = await response.read()
+            return _parsed(response.status, content, is_log=target.partition("?")[0].split("/")[7:] == ["log"])
+        except Exception as error:
+            # Without the cause, which would carry headers or the raw reply into the history.
+            raise from_exception(error, doing, once=once) from None
+
+
+def _parsed(status: int, content: bytes, *, is_log: bool) -> Reply:
+    try:
+        body = json.loads(content)
+    except ValueError:
+        body = None
+    if isinstance(body, dict):
+        return Reply(status, body, content)
+    if status < 300 and not is_log:
+        raise ValueError("a success that is not JSON, as from a proxy's login page")
+    return Reply(status, {}, content)

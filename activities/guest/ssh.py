@@ -11,36 +11,28 @@ from typing import Any
 
 from fleetmend.activities.errors import Permanent
 from fleetmend.activities.guest import wire
+from fleetmend.activities.guest.base import AgentGuest, request_for
 from fleetmend.config.ssh import PLACEHOLDERS, SshSettings
-from fleetmend.contracts.backups import Backup, BackupSpec, Progress, Restored, SourceCheck
+from fleetmend.contracts.backups import BackupSpec, CheckResult, Progress
 
 # No exit status, or sshd's own: the VM is going down, or is not yet letting users in.
 _INTERRUPTED = (None, 254, 255)
 
 
-class SshGuest:
+class SshGuest(AgentGuest):
     def __init__(self, settings: SshSettings, names: Mapping[str, str], timeout: float) -> None:
         self._settings = settings
         self._names = names
         self._timeout = timeout
 
-    async def back_up(self, spec: BackupSpec) -> Backup | Progress:
-        reply = await self._ask("back_up", spec)
-        return reply if isinstance(reply, Progress) else Backup(spec=spec, **reply)
-
-    async def check_source(self, backup: Backup, check_id: str) -> SourceCheck | Progress:
-        sha256 = backup.manifest_sha256
-        reply = await self._ask("check_source", backup.spec, manifest_sha256=sha256, check_id=check_id)
-        return reply if isinstance(reply, Progress) else SourceCheck(**reply)
-
-    async def restore(self, spec: BackupSpec, manifest_sha256: str | None) -> Restored | Progress:
-        reply = await self._ask("restore", spec, manifest_sha256=manifest_sha256)
-        return reply if isinstance(reply, Progress) else Restored(**reply)
+    async def validate(self, command: str, check_id: str, timeout: float) -> CheckResult | Progress:
+        reply = await self._ask({"operation": "validate", "command": command, "check_id": check_id, "timeout": timeout})
+        return reply if isinstance(reply, Progress) else CheckResult(**reply)
 
     async def stop(self, spec: BackupSpec) -> None:
-        await self._ask("stop", spec)
+        await self._ask(request_for("stop", spec))
 
-    async def _ask(self, operation: str, spec: BackupSpec, **more: str | None) -> dict[str, Any] | Progress:
+    async def _ask(self, request: dict[str, Any]) -> dict[str, Any] | Progress:
         # In a thread, because importing asyncssh would hold up every other activity for a moment.
         await asyncio.to_thread(_import_asyncssh)
         from fleetmend.activities.guest import connection
@@ -48,7 +40,7 @@ class SshGuest:
         host = self._fill(self._settings.host)
         user = self._settings.user and self._fill(self._settings.user)
         command = shlex.join(("sudo", "-n", *wire.COMMAND) if self._settings.sudo else wire.COMMAND)
-        parcel = wire.pack({"operation": operation, "spec": spec.model_dump(), **more})
+        parcel = wire.pack(request)
         try:
             async with asyncio.timeout(self._timeout):
                 output = await connection.run(connection.Hop.of(self._settings, host, user), command, parcel)
@@ -77,7 +69,7 @@ class SshGuest:
             fix = "Put Python 3.8 or later on the SSH user's PATH as python3."
             return Permanent("python_missing", f"{host} has no usable python3: {cause}", fix=fix)
         fix = "Check that the SSH user has a shell that can run python3."
-        return Permanent("agent_failed", f"The backup agent did not run on {host}: {cause}", fix=fix)
+        return Permanent("agent_failed", f"The agent did not run on {host}: {cause}", fix=fix)
 
 
 @cache

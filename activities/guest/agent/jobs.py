@@ -1,8 +1,8 @@
-"""Detached jobs, one at a time for each backup location.
+"""Detached jobs, one at a time for each backup location or check.
 
 A job holds `job.lock` for as long as it lives, so the kernel says whether it does. Its outcome is handed out
 once. Every job is safe and cheap to repeat, so a caller whose reply was lost, or who has mended the cause of
-a failure, simply asks again.
+a failure, simply asks again. The site's check is the exception: it runs once, and its outcome is kept.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from fleetmend.activities.guest.agent.failure import Failure
-from fleetmend.activities.guest.agent.spec import Spec, is_within
+from fleetmend.activities.guest.agent.spec import is_within
 from fleetmend.activities.guest.agent.work import Work
 
 _BRIEF_WAIT = 1.0
@@ -31,13 +31,14 @@ _FRESH_FOR = 300.0
 
 
 class Jobs:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, name: str, paths: Iterable[str] = ()) -> None:
+        """`paths` are what the jobs copy, and so no place for their state."""
         home = os.environ.get("XDG_STATE_HOME", "")
         state = Path(home if os.path.isabs(home) else os.path.expanduser("~/.local/state"), "fleetmend")
-        for path in spec.paths:
+        for path in paths:
             if is_within(os.path.realpath(state), os.path.realpath(path)):
                 raise Failure("state_unusable", f"Job state would be kept in {state}, inside {path}.")
-        self._folder = state / _short_hash(spec.location)
+        self._folder = state / _short_hash(name)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def look(self, request: dict[str, Any], run: Callable[[Work], dict[str, object]]) -> dict[str, Any]:
@@ -55,6 +56,16 @@ class Jobs:
                     return outcome
             job = self._read("job")
             return {"progress": job["progress"] if job.get("key") == key else {"step": "waiting"}}
+
+    def once(self, operation: str, run: Callable[[Work], dict[str, object]]) -> dict[str, Any] | None:
+        """Like `look`, for a job that is never repeated. None if it died without an outcome."""
+        with self._turn() as turn:
+            if not self._read("job"):
+                self._start(operation, operation, run, turn)
+                self._wait(_BRIEF_WAIT)
+            if self._alive():
+                return {"progress": {"step": "running"}}
+            return self._read(f"outcome-{operation}") or None
 
     def stop(self, operation: str) -> None:
         with self._turn():

@@ -7,6 +7,7 @@ from typing import Any
 
 from fleetmend.activities.guest.agent.backup import back_up, check_source
 from fleetmend.activities.guest.agent.bucket import BucketStore
+from fleetmend.activities.guest.agent.check import run_check
 from fleetmend.activities.guest.agent.directory import DirectoryStore
 from fleetmend.activities.guest.agent.failure import Failure, blame
 from fleetmend.activities.guest.agent.jobs import Jobs
@@ -18,9 +19,11 @@ from fleetmend.activities.guest.agent.work import Work
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
-        spec = Spec.parse(request["spec"])
         with blame("state_unusable", "keep job state in the guest"):
-            jobs = Jobs(spec)
+            if request["operation"] == "validate":
+                return _validate(request["command"], request["check_id"], request["timeout"])
+            spec = Spec.parse(request["spec"])
+            jobs = Jobs(spec.location, spec.paths)
             if request["operation"] == "stop":
                 jobs.stop("back_up")
                 return {"result": {}}
@@ -37,3 +40,8 @@ def perform(request: dict[str, Any], spec: Spec, work: Work) -> dict[str, object
     if request["operation"] == "check_source":
         return check_source(spec, store, work, request["manifest_sha256"])
     return restore(spec, store, work, request["manifest_sha256"])
+
+
+def _validate(command: str, check_id: str, timeout: float) -> dict[str, Any]:
+    reply = Jobs(f"check {check_id}").once("validate", lambda _: run_check(command, timeout))
+    return reply or {"result": {"passed": False, "summary": "interrupted by a restart or a kill before it ended"}}

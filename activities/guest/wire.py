@@ -1,9 +1,11 @@
-"""How the agent travels, and how its reply comes back, over anything that can run a command with stdin.
+"""How the agent travels, and how its reply comes back, over a command's stdin or in its arguments.
 
 Nothing is installed in the guest: the command is constant, and the code and the request follow as data.
 """
 
+import base64
 import json
+import zlib
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
@@ -14,7 +16,7 @@ from fleetmend.activities.errors import Permanent, Transient
 _PACKAGE = "fleetmend.activities.guest.agent"
 _MARK = "fleetmend-reply:"
 
-_LOADER = f"""
+_LOADER = """
 import importlib.util
 class Loader:
     def find_spec(self, name, path=None, target=None):
@@ -28,20 +30,34 @@ if sys.version_info < (3, 8):
     sys.stderr.write("python3 is " + sys.version.split()[0])
     sys.exit(127)
 sys.meta_path.insert(0, Loader())
+"""
+_ANSWER = f"""
 from {_PACKAGE}.main import answer
 print("\\n{_MARK}" + json.dumps(answer(parcel["request"])))
 """
+_CARRY_OUT = f"""
+from {_PACKAGE}.foreground import carry_out
+carry_out(parcel["request"], sys.argv[2])
+"""
 
 # -I and -S keep the guest's own modules out; UTF-8 mode names files alike in every locale.
-COMMAND = (
-    *("python3", "-I", "-S", "-X", "utf8", "-c"),
-    'import json, sys; parcel = json.load(sys.stdin); exec(parcel["loader"])',
+_PYTHON = ("python3", "-I", "-S", "-X", "utf8", "-c")
+COMMAND = (*_PYTHON, 'import json, sys; parcel = json.load(sys.stdin); exec(parcel["loader"])')
+_FROM_ARGUMENT = (
+    "import base64, json, sys, zlib; "
+    'parcel = json.loads(zlib.decompress(base64.b64decode(sys.argv[1]))); exec(parcel["loader"])'
 )
 NO_PYTHON = 127
 
 
 def pack(request: Mapping[str, object]) -> bytes:
-    return json.dumps({"loader": _LOADER, "modules": _modules(), "request": request}).encode()
+    return _parcel(request, _ANSWER)
+
+
+def foreground_command(request: Mapping[str, object], reply_file: str) -> list[str]:
+    """Compressed, because Linux allows an argument 128 KiB and every look at a Job fetches it again."""
+    parcel = base64.b64encode(zlib.compress(_parcel(request, _CARRY_OUT))).decode()
+    return [*_PYTHON, _FROM_ARGUMENT, parcel, reply_file]
 
 
 def unpack(output: bytes) -> dict[str, Any] | None:
@@ -51,10 +67,19 @@ def unpack(output: bytes) -> dict[str, Any] | None:
     if not (found and complete):
         return None
     reply: dict[str, Any] = json.loads(line)
-    if error := reply.get("error"):
-        kind = Transient if error["transient"] else Permanent
-        raise kind(error["reason"], error["message"], fix=error["fix"])
+    if "error" in reply:
+        raise error_in(reply)
     return reply
+
+
+def error_in(reply: Mapping[str, Any]) -> Transient | Permanent:
+    error = reply["error"]
+    kind = Transient if error["transient"] else Permanent
+    return kind(error["reason"], error["message"], fix=error["fix"])
+
+
+def _parcel(request: Mapping[str, object], entry: str) -> bytes:
+    return json.dumps({"loader": _LOADER + entry, "modules": _modules(), "request": request}, sort_keys=True).encode()
 
 
 @cache

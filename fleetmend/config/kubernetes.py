@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fleetmend.config.jobs import JobSettings
 from fleetmend.contracts.base import Input
 from fleetmend.contracts.modes import Word
 
@@ -11,12 +12,6 @@ class ReportVia(Word):
     """The label on a GKE node that is recent enough; otherwise the API."""
     LABEL = "label"
     API = "api"
-
-
-class JobSettings(Input):
-    """The Jobs that work on a node where there is no SSH."""
-
-    namespace: str = "default"
 
 
 class KubernetesSettings(Input):

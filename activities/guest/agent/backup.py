@@ -29,13 +29,13 @@ def back_up(spec: Spec, store: Store, work: Work) -> dict[str, object]:
 
 def check_source(spec: Spec, store: Store, work: Work, manifest_sha256: str) -> dict[str, object]:
     manifest, _ = load_manifest(store, spec, manifest_sha256)
-    changed = _changes(manifest.entries, _scan_source(spec, Disks()), work)
+    changed = _changes(manifest.entries, _scan_source(spec, Disks(in_container=spec.in_container)), work)
     return {"changed": len(changed), "examples": [printable(path) for path in changed[:5]]}
 
 
 def _copy(spec: Spec, store: Store, work: Work) -> Manifest:
     """Each further pass copies only what changed, or was copied badly, during the one before."""
-    disks = Disks()
+    disks = Disks(in_container=spec.in_container)
     preflight.check_sources(spec, disks)
     preflight.check_destination(spec, disks)
     tree = scan(spec.paths, disks)

@@ -12,6 +12,8 @@ from fleetmend.activities.guest.agent.spec import is_within
 
 # Not `nvme_card-pd`, which is Persistent Disk or Hyperdisk.
 _LOCAL_SSD_MODEL = re.compile(r"nvme_card\d*")
+# Container-Optimized OS has a read-only root. A path whose disk is not mounted falls on one of these instead.
+_COS_ROOTS = (("/mnt/stateful_partition", "ext4"), ("/mnt/disks", "tmpfs"))
 
 
 @dataclass(frozen=True)
@@ -24,24 +26,34 @@ class Mount:
 
 
 class Disks:
-    def __init__(self, system: str = "/") -> None:
-        """`system` is the directory that holds proc, sys and dev."""
+    def __init__(self, system: str = "/", *, in_container: bool = False) -> None:
+        """`system` is the directory that holds proc, sys and dev. A container must share the host's processes."""
         self._system = Path(system)
         self._named = {link.resolve().name for link in self._system.glob("dev/disk/by-id/google-local-*")}
-        self.mounts: dict[str, Mount] = {}
+        self.visible: dict[str, Mount] = {}
+        """The mounts as this process sees them."""
         with suppress(FileNotFoundError):
-            for line in (self._system / "proc/self/mountinfo").read_bytes().splitlines():
-                mount = self._parse(line)
-                self.mounts[mount.point] = mount
+            self.visible = self._table("self")
+        # In a container every hostPath is a mount, even a bare directory of the boot disk. Only the host can tell.
+        self.mounts = self._table("1") if in_container else self.visible
 
     def holding(self, path: str) -> Mount:
-        """The mount that a path is on, or would be on if it were created."""
+        """The guest's mount that a path is on, or would be on if it were created."""
         real = os.path.realpath(path)
-        points = [point for point in self.mounts if is_within(real, point)]
-        return self.mounts[max(points, key=len)] if points else Mount("/", "", "", local_ssd=False)
+        seen, named = _innermost(self.visible, real), _innermost(self.mounts, real)
+        if seen.device == named.device:
+            return named
+        # The path is a link on the host, or was bound before its disk was mounted. What counts is where I/O goes.
+        same = [mount for mount in self.mounts.values() if mount.device == seen.device]
+        return same[0] if same else _innermost(self.mounts, "/")
 
     def on_root(self, path: str) -> bool:
-        return self.holding(path).device == self.holding("/").device
+        roots = [mount for mount in self.mounts.values() if (mount.point, mount.kind) in _COS_ROOTS]
+        return self.holding(path).device in {mount.device for mount in (_innermost(self.mounts, "/"), *roots)}
+
+    def _table(self, process: str) -> dict[str, Mount]:
+        lines = (self._system / "proc" / process / "mountinfo").read_bytes().splitlines()
+        return {mount.point: mount for mount in map(self._parse, lines)}
 
     def _parse(self, line: bytes) -> Mount:
         fields = [os.fsdecode(re.sub(rb"\\([0-7]{3})", _unescape, field)) for field in line.split(b" ")]
@@ -62,6 +74,11 @@ class Disks:
             if _LOCAL_SSD_MODEL.fullmatch((block / "device/model").read_text().strip()):
                 return True
         return any(self._is_local_ssd(member) for member in block.glob("slaves/*"))
+
+
+def _innermost(mounts: dict[str, Mount], path: str) -> Mount:
+    points = [point for point in mounts if is_within(path, point)]
+    return mounts[max(points, key=len)] if points else Mount("/", "", "", local_ssd=False)
 
 
 def _unescape(octal: re.Match[bytes]) -> bytes:

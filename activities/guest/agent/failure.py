@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 FIXES = {
-    "agent_failed": "Look at the job's log under ~/.local/state/fleetmend in the guest, and report a bug.",
+    "agent_failed": "Report a bug, with the pod's log or the one under ~/.local/state/fleetmend in the guest.",
     "backup_corrupt": "Do not rely on this backup. Check its storage, and back up to a new location.",
     "backup_mismatch": "Use the paths that the backup was made with, or another location.",
     "backup_missing": "Check the location, and that nothing has moved or deleted the backup.",

@@ -27,7 +27,7 @@ from fleetmend.activities.guest.agent.work import Work
 _BRIEF_WAIT = 1.0
 _STOP_WAIT = 5.0
 _MOST_DEATHS = 3
-_FRESH_FOR = 300.0
+FRESH_FOR = 300.0
 
 
 class Jobs:
@@ -66,6 +66,13 @@ class Jobs:
             if self._alive():
                 return {"progress": {"step": "running"}}
             return self._read(f"outcome-{operation}") or None
+
+    def here(self, operation: str, run: Callable[[Work], dict[str, object]]) -> dict[str, Any]:
+        """Do a job in this process, once any earlier one has gone."""
+        with (self._folder / "job.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            os.set_inheritable(lock.fileno(), True)
+            return _outcome(run, Work(self._folder, operation))
 
     def stop(self, operation: str) -> None:
         with self._turn():
@@ -112,7 +119,7 @@ class Jobs:
         self._remove(f"outcome-{key}")
         # The worker may have been away for long. An outcome stands while its evidence does, or else briefly.
         evidence, age = outcome.pop("evidence", []), abs(time.time() - outcome.pop("ended"))
-        stands = all(map(os.path.lexists, evidence)) if evidence else age < _FRESH_FOR
+        stands = all(map(os.path.lexists, evidence)) if evidence else age < FRESH_FOR
         return outcome if stands else {}
 
     def _start(self, key: str, operation: str, run: Callable[[Work], dict[str, object]], turn: int) -> None:
@@ -178,7 +185,7 @@ def _outcome(run: Callable[[Work], dict[str, object]], work: Work) -> dict[str, 
         return failure.reply()
     except Exception as error:
         traceback.print_exc()
-        return Failure("agent_failed", f"The job failed with {error!r}; see {work.folder}/log.").reply()
+        return Failure("agent_failed", f"The job failed with {error!r}. Its state is in {work.folder}.").reply()
 
 
 def _short_hash(text: str) -> str:

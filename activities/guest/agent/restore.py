@@ -16,7 +16,7 @@ from fleetmend.activities.guest.agent.work import Work, total_size
 
 
 def restore(spec: Spec, store: Store, work: Work, manifest_sha256: str | None) -> dict[str, object]:
-    disks = Disks()
+    disks = Disks(in_container=spec.in_container)
     if spec.require_mount:
         # A booting VM may not have mounted the backup's own file system yet either.
         for path in spec.paths if spec.in_bucket else (*spec.paths, spec.location):

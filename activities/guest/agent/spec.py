@@ -19,6 +19,7 @@ class Spec:
     location: str
     destination: str
     require_mount: bool
+    in_container: bool = False
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Spec:

@@ -97,7 +97,7 @@ def scan(paths: Iterable[str], disks: Disks, reason: str = "source_unreadable") 
 
 
 def _children(path: str, tree: Tree, disks: Disks) -> list[str]:
-    mount = disks.mounts.get(os.path.realpath(path))
+    mount = disks.visible.get(os.path.realpath(path))
     if mount and path not in tree.tops:
         if not mount.local_ssd:
             tree.warnings.append(f"{printable(path)} is another file system ({mount.kind}), and is left out.")

@@ -1,0 +1,39 @@
+"""The agent as a container's main process: it works to the end, and leaves its reply as the termination message."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fleetmend.activities.guest.agent.failure import Failure, blame
+from fleetmend.activities.guest.agent.jobs import Jobs
+from fleetmend.activities.guest.agent.main import perform
+from fleetmend.activities.guest.agent.spec import Spec
+
+# The kubelet cuts a longer message short.
+_MOST_BYTES = 4096
+
+
+def carry_out(request: dict[str, Any], reply_file: str) -> None:
+    try:
+        spec = replace(Spec.parse(request["spec"]), in_container=True)
+        with blame("state_unusable", "keep job state on the node"):
+            reply = Jobs(spec.location, spec.paths).here(request["operation"], partial(perform, request, spec))
+    except Failure as failure:
+        reply = failure.reply()
+    Path(reply_file).write_bytes(_fitted(reply))
+
+
+def _fitted(reply: dict[str, Any]) -> bytes:
+    """Only a result's lists can be too long, and they hold the gravest first."""
+    reply.pop("evidence", None)
+    while len(data := json.dumps(reply, ensure_ascii=False).encode()) > _MOST_BYTES:
+        result = reply["result"]
+        if "warnings" in result:
+            result["warnings"][-2:] = ["And more, which the manifest lists."]
+        else:
+            result["examples"].pop()
+    return data

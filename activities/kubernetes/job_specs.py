@@ -1,0 +1,126 @@
+"""What each piece of work on a node looks like as a Job."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+
+from fleetmend.activities.guest import wire
+from fleetmend.activities.guest.agent.failure import Failure
+from fleetmend.activities.guest.agent.spec import Spec
+from fleetmend.activities.kubernetes.client import Json
+from fleetmend.config.jobs import JobSettings, Quantities
+
+LABEL = "fleetmend/job"
+CONTAINER = "fleetmend"
+_REPLY_FILE = "/dev/termination-log"
+_ON_THE_HOST = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--")
+# Enough to read every user's files, and to put them back as they were.
+_FILE_RIGHTS = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]
+# A check's own clock starts with its container, and a Job's before the image is pulled.
+_ROOM_TO_START = 3600
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    pod: Json
+    deadline: float
+
+    def job(self, settings: JobSettings, annotations: dict[str, str]) -> Json:
+        labels = {LABEL: self.name, "app.kubernetes.io/managed-by": "fleetmend"}
+        pod_metadata = {"labels": labels, "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
+        return {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": self.name, "labels": labels, "annotations": annotations},
+            "spec": {
+                # Only a worker may resume. A pod that Kubernetes began after a reboot would back up a wiped disk.
+                "backoffLimit": 0,
+                "activeDeadlineSeconds": math.ceil(self.deadline),
+                "ttlSecondsAfterFinished": math.ceil(settings.keep_for.total_seconds()),
+                "template": {"metadata": pod_metadata, "spec": self.pod},
+            },
+        }
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def job_name(node: str, request: Json) -> str:
+    return f"fleetmend-{request['operation'].replace('_', '-')}-{digest(node, request)}"
+
+
+def agent_task(settings: JobSettings, node: str, request: Json) -> Task:
+    folders = _folders(settings, request)
+    container = {
+        "image": settings.image,
+        "command": wire.foreground_command(request, _REPLY_FILE),
+        "env": [{"name": "XDG_STATE_HOME", "value": settings.state_dir}],
+        "securityContext": {
+            "runAsUser": 0,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"], "add": _FILE_RIGHTS},
+        },
+        "volumeMounts": [
+            {"name": f"host-{n}", "mountPath": path, "readOnly": not writable, "mountPropagation": "HostToContainer"}
+            for n, (path, (writable, _)) in enumerate(folders.items())
+        ],
+    }
+    volumes = [
+        {"name": f"host-{n}", "hostPath": {"path": path, "type": "DirectoryOrCreate" if create else "Directory"}}
+        for n, (path, (_, create)) in enumerate(folders.items())
+    ]
+    # The agent reads the host's mounts from its first process.
+    pod = {**_pod(settings, node, container, settings.resources), "hostPID": True, "volumes": volumes}
+    return Task(job_name(node, request), pod, settings.deadline.total_seconds())
+
+
+def check_task(settings: JobSettings, node: str, command: str, check_id: str, timeout: float) -> Task:
+    """Without the agent, since neither the host nor the site's image need have Python."""
+    # The kubelet would expand $(NAME), and turn $$ into $.
+    check = ["timeout", "-s", "KILL", f"{timeout:g}", "sh", "-c", command.replace("$", "$$")]
+    container: Json
+    if settings.validation_image:
+        container = {"image": settings.validation_image, "command": check}
+        container["securityContext"] = {"privileged": settings.validation_privileged}
+        placement: Json = {"runtimeClassName": settings.validation_runtime_class}
+    else:
+        container = {"image": settings.image, "command": [*_ON_THE_HOST, *check]}
+        container["securityContext"] = {"privileged": True, "runAsUser": 0}
+        placement = {"hostPID": True}
+    pod = _pod(settings, node, container, settings.resources | settings.validation_resources)
+    name = job_name(node, {"operation": "validate", "check_id": check_id})
+    return Task(name, pod | placement, timeout + _ROOM_TO_START)
+
+
+def _folders(settings: JobSettings, request: Json) -> dict[str, tuple[bool, bool]]:
+    """For each of the host's directories, whether it is writable, and whether it is created if missing."""
+    try:
+        spec = Spec.parse(request["spec"])
+    except Failure as failure:
+        raise wire.error_in(failure.reply()) from None
+    restoring = request["operation"] == "restore"
+    # Its links name the disks that are Local SSD.
+    folders = {"/dev/disk": (False, True), settings.state_dir: (True, True)}
+    if not spec.in_bucket:
+        folders[spec.destination] = (request["operation"] == "back_up", False)
+    # Never created for a backup: a mistyped path would pass for an empty disk.
+    return folders | dict.fromkeys(spec.paths, (restoring, restoring))
+
+
+def _pod(settings: JobSettings, node: str, container: Json, resources: Quantities) -> Json:
+    reply = {"terminationMessagePath": _REPLY_FILE, "terminationMessagePolicy": "FallbackToLogsOnError"}
+    return {
+        "nodeName": node,
+        "tolerations": [{"operator": "Exists"}],
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 5,
+        "enableServiceLinks": False,
+        "serviceAccountName": settings.service_account,
+        "automountServiceAccountToken": settings.mount_token,
+        "priorityClassName": settings.priority_class,
+        "imagePullSecrets": [{"name": name} for name in settings.image_pull_secrets],
+        "containers": [{"name": CONTAINER, "resources": {"limits": resources}, **reply, **container}],
+    }

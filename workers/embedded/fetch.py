@@ -1,29 +1,10 @@
-"""A child process that downloads the Temporal CLI: `fetch.py ROUTE SCRATCH BINARY`.
+"""The child process that downloads the Temporal CLI."""
 
-It is a process of its own because py-rattler can abort the interpreter at exit.
-"""
-
-import asyncio
-import contextlib
-import os
-import signal
-import sys
 from pathlib import Path
 
+from fleetmend import conda
+
 PACKAGE = "temporalio-cli>=1.7,<2"
-DEADLINE_SECONDS = 900
-
-
-async def from_conda_forge(scratch: Path, binary: Path) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        [PACKAGE],
-        gateway=rattler.Gateway(cache_dir=scratch / "repodata"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, target_prefix=binary.parents[1], cache_dir=scratch / "packages", show_progress=False)
 
 
 async def from_temporal(scratch: Path, binary: Path) -> None:
@@ -47,21 +28,7 @@ def _keep_download(scratch: Path, binary: Path, failure: str) -> None:
     raise RuntimeError(failure)
 
 
-ROUTES = {"conda-forge": from_conda_forge, "temporal.io": from_temporal}
-
-
-def main(route: str, scratch: str, binary: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.alarm(DEADLINE_SECONDS)  # here and not in the parent, which may have been killed
-    status = 0
-    try:
-        asyncio.run(ROUTES[route](Path(scratch), Path(binary)))
-    except Exception as error:
-        status = 1
-        with contextlib.suppress(BrokenPipeError):
-            print(" ".join(str(error).split()), file=sys.stderr, flush=True)
-    os._exit(status)
-
+ROUTES: dict[str, conda.Route] = {"conda-forge": conda.from_conda_forge([PACKAGE]), "temporal.io": from_temporal}
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    conda.download_and_exit(ROUTES)

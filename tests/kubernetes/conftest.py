@@ -1,0 +1,1 @@
+from tests.cluster_fixtures import cluster as cluster

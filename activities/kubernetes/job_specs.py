@@ -5,15 +5,17 @@ import json
 import math
 from dataclasses import dataclass
 
+from fleetmend.activities.errors import Permanent
 from fleetmend.activities.guest import wire
 from fleetmend.activities.guest.agent.failure import Failure
-from fleetmend.activities.guest.agent.spec import Spec
+from fleetmend.activities.guest.agent.spec import Spec, is_within
 from fleetmend.activities.kubernetes.client import Json
 from fleetmend.config.jobs import JobSettings, Quantities
 
 LABEL = "fleetmend/job"
 CONTAINER = "fleetmend"
 _REPLY_FILE = "/dev/termination-log"
+_AGENT_STATE = "/root/.local/state/fleetmend"
 _ON_THE_HOST = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--")
 # Enough to read every user's files, and to put them back as they were.
 _FILE_RIGHTS = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"]
@@ -44,6 +46,28 @@ class Task:
         }
 
 
+@dataclass(frozen=True)
+class _Folder:
+    """A directory of the host, which the container sees at the same path unless `seen_at` says otherwise."""
+
+    path: str
+    writable: bool
+    create: bool
+    seen_at: str = ""
+
+    def volume(self) -> Json:
+        kind = "DirectoryOrCreate" if self.create else "Directory"
+        return {"name": digest(self.path, self.seen_at), "hostPath": {"path": self.path, "type": kind}}
+
+    def mount(self) -> Json:
+        return {
+            "name": self.volume()["name"],
+            "mountPath": self.seen_at or self.path,
+            "readOnly": not self.writable,
+            "mountPropagation": "HostToContainer",
+        }
+
+
 def digest(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:20]
 
@@ -57,21 +81,14 @@ def agent_task(settings: JobSettings, node: str, request: Json) -> Task:
     container = {
         "image": settings.image,
         "command": wire.foreground_command(request, _REPLY_FILE),
-        "env": [{"name": "XDG_STATE_HOME", "value": settings.state_dir}],
         "securityContext": {
             "runAsUser": 0,
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"], "add": _FILE_RIGHTS},
         },
-        "volumeMounts": [
-            {"name": f"host-{n}", "mountPath": path, "readOnly": not writable, "mountPropagation": "HostToContainer"}
-            for n, (path, (writable, _)) in enumerate(folders.items())
-        ],
+        "volumeMounts": [folder.mount() for folder in folders],
     }
-    volumes = [
-        {"name": f"host-{n}", "hostPath": {"path": path, "type": "DirectoryOrCreate" if create else "Directory"}}
-        for n, (path, (_, create)) in enumerate(folders.items())
-    ]
+    volumes = [folder.volume() for folder in folders]
     # The agent reads the host's mounts from its first process.
     pod = {**_pod(settings, node, container, settings.resources), "hostPID": True, "volumes": volumes}
     return Task(job_name(node, request), pod, settings.deadline.total_seconds())
@@ -95,19 +112,25 @@ def check_task(settings: JobSettings, node: str, command: str, check_id: str, ti
     return Task(name, pod | placement, timeout + _ROOM_TO_START)
 
 
-def _folders(settings: JobSettings, request: Json) -> dict[str, tuple[bool, bool]]:
-    """For each of the host's directories, whether it is writable, and whether it is created if missing."""
+def _folders(settings: JobSettings, request: Json) -> list[_Folder]:
     try:
         spec = Spec.parse(request["spec"])
     except Failure as failure:
         raise wire.error_in(failure.reply()) from None
+    if any(is_within(settings.state_dir, path) for path in spec.paths):
+        message = f"Job state would be kept in {settings.state_dir}, inside backup.paths."
+        raise Permanent("state_unusable", message, fix="Move kubernetes.job.state_dir to the boot disk.")
     restoring = request["operation"] == "restore"
-    # Its links name the disks that are Local SSD.
-    folders = {"/dev/disk": (False, True), settings.state_dir: (True, True)}
-    if not spec.in_bucket:
-        folders[spec.destination] = (request["operation"] == "back_up", False)
-    # Never created for a backup: a mistyped path would pass for an empty disk.
-    return folders | dict.fromkeys(spec.paths, (restoring, restoring))
+    folders = [
+        _Folder(settings.state_dir, writable=True, create=True, seen_at=_AGENT_STATE),
+        # Its links name the disks that are Local SSD.
+        _Folder("/dev/disk", writable=False, create=True),
+        # Never created for a backup: a mistyped path would pass for an empty disk.
+        *(_Folder(path, writable=restoring, create=restoring) for path in spec.paths),
+    ]
+    if not spec.in_bucket and spec.destination not in spec.paths:
+        folders.append(_Folder(spec.destination, writable=request["operation"] == "back_up", create=False))
+    return folders
 
 
 def _pod(settings: JobSettings, node: str, container: Json, resources: Quantities) -> Json:

@@ -47,7 +47,7 @@ class Kubelet:
     def _follow_vms(self) -> float:
         for node in list(self._nodes.values()):
             node.follow_vm()
-        return VM_POLL_SECONDS
+        return VM_POLL_SECONDS * max(1, len(self._nodes) / 100)  # a large idle cluster costs no more
 
     def _listed(self, pods: list[Json]) -> None:
         present = {pod["metadata"]["uid"] for pod in pods}

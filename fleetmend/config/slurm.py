@@ -11,3 +11,4 @@ class SlurmSettings(Input):
     prefix: tuple[str, ...] = ()
     """Words to put before each Slurm command, such as [sudo, -n, -u, slurm]."""
     opt_out_feature: str = "fleetmend-opt-out"
+    """A node that has this feature is left alone."""

@@ -1,0 +1,99 @@
+"""Reads `squeue`, and says why each job is still on a node."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleetmend.activities.slurm.client import unreadable
+from fleetmend.activities.slurm.nodes import SlurmNode
+from fleetmend.contracts.nodes import DrainOrder, DrainState, Obstacle, Workload
+
+# JobArrayID, like 12_3, because one task's plain id is also the id of its whole array.
+FORMAT = "JobArrayID:|,State:|,UserName:|,NumNodes:|,Requeue:|,BatchFlag:|"
+LINE = re.compile(r"(\d+(?:[_+]\d+)?)\|([A-Z_]+)\|([^|]+)\|([^|]+)\|(\d+)\|(\d+)\|")
+LEAVING = {"COMPLETING", "STAGE_OUT", "REQUEUED"}
+MOST_OBSTACLES = 5
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: str
+    user: str
+    nodes: str
+    requeueable: bool
+
+    @property
+    def whole_id(self) -> str:
+        """The parts of a heterogeneous job, like 12+1, go only together."""
+        return self.id.partition("+")[0]
+
+    @property
+    def name(self) -> str:
+        size = "" if self.nodes == "1" else f", {self.nodes} nodes"
+        part = ", part of a heterogeneous job" if self.id != self.whole_id else ""
+        return f"job {self.id} ({self.user}{size}{part})"
+
+    @property
+    def leaving(self) -> bool:
+        return self.state in LEAVING
+
+    @property
+    def bare(self) -> bool:
+        return not self.requeueable and not self.leaving
+
+    def as_workload(self) -> Workload:
+        return Workload(name=self.name, uid=self.id, bare=self.bare)
+
+
+def parse_jobs(output: str) -> list[Job]:
+    """Bare jobs first, and last those that are leaving."""
+    jobs = []
+    for line in output.splitlines():
+        match = LINE.fullmatch(line.strip())
+        if not match:
+            raise unreadable(f"squeue printed {line!r}")
+        job_id, state, user, nodes, requeue, batch = match.groups()
+        jobs.append(Job(job_id, state, user, nodes, requeueable=requeue != "0" and batch != "0"))
+    return sorted(jobs, key=lambda job: (not job.bare, job.leaving))
+
+
+def forbids_eviction(job: Job, order: DrainOrder) -> bool:
+    return order.evict and job.bare and not order.bare
+
+
+def drain_state(
+    node: SlurmNode, jobs: Sequence[Job], order: DrainOrder, *, evicted: int = 0, refusal: str = ""
+) -> DrainState:
+    obstacles = [_obstacle(node, job, order, refusal) for job in jobs]
+    if node.busy and not jobs:
+        obstacles.append(
+            Obstacle(
+                reason="completing" if "COMPLETING" in node.state else "running",
+                summary=f"node {node.name} is {'+'.join(sorted(node.state))}, though squeue shows no job on it",
+                fix="Wait for its epilog. If PrivateData hides jobs, let the worker's user see them.",
+            )
+        )
+    return DrainState(remaining=len(obstacles), obstacles=tuple(obstacles[:MOST_OBSTACLES]), evicted=evicted)
+
+
+def _obstacle(node: SlurmNode, job: Job, order: DrainOrder, refusal: str) -> Obstacle:
+    if forbids_eviction(job, order):
+        return Obstacle(
+            reason="bare_job",
+            summary=f"{job.name} cannot be requeued",
+            fix="Set the pool's `drain.bare: true` to cancel such jobs, or `drain.how: wait` to let them finish.",
+            hopeless=True,
+        )
+    if job.leaving:
+        silent = ", and slurmd does not respond" if "NOT_RESPONDING" in node.state else ""
+        return Obstacle(
+            reason="completing",
+            summary=f"{job.name} is still completing{silent}",
+            fix=f"Check slurmd on {node.name}, and look there for a hung epilog or a process that cannot be killed.",
+        )
+    return Obstacle(
+        reason="suspended" if job.state in ("SUSPENDED", "STOPPED") else "running",
+        summary=f"{job.name} is still {job.state.lower()}" + (f" (Slurm says: {refusal})" if refusal else ""),
+        fix=f"Let it finish, or end it with `{'scancel' if job.bare else 'scontrol requeue'} {job.whole_id}`.",
+    )

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.slurm.support import scheduler_for
+from tests.slurm_fixtures import slurm, slurm_daemons
+
+__all__ = ["slurm", "slurm_daemons"]
+
+
+@pytest.fixture
+def scheduler(slurm):
+    return scheduler_for(slurm)

@@ -1,0 +1,103 @@
+"""Slurm's daemons, with their own key, configuration and loopback ports."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+NODES = ("gpu-1", "gpu-2", "gpu-3", "gpu-4")
+PROGRAMS = ("munged", "slurmctld", "slurmd", "scontrol", "squeue", "sbatch", "scancel")
+PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"
+
+CONF = """\
+ClusterName=test
+SlurmctldHost=localhost({address})
+SlurmctldPort={port}
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket={home}/munge
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+StateSaveLocation={home}/state
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/%n.pid
+SlurmdSpoolDir={home}/state/%n
+SlurmdParameters=config_overrides
+SlurmdTimeout=0
+MessageTimeout={timeout}
+DebugFlags=NO_CONF_HASH
+ReturnToService=1
+ProctrackType=proctrack/pgid
+MailProg=/bin/true
+GresTypes=gpu
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+{nodes}
+PartitionName=main Nodes=gpu-[1-3] Default=YES State=UP
+PartitionName=hidden Nodes=ALL Hidden=YES State=UP
+"""
+
+
+class Daemons:
+    def __init__(self, home):
+        self.home = home
+        self.conf = home / "slurm.conf"
+        self.controller_conf = home / "controller.conf"
+        self.environment = {"PATH": PATH, "SLURM_CONF": str(self.conf)}
+        self.running = {}
+        self.listeners = {}
+        # Slurm binds either every address or the one that the machine's name resolves to.
+        self.address = socket.gethostbyname(socket.gethostname())
+
+    def start_munge(self):
+        key = self.home / "munge.key"
+        key.touch(mode=0o600)
+        key.write_bytes(os.urandom(64))
+        files = [f"--{name}-file={self.home}/munge.{name}" for name in ("key", "pid", "seed")]
+        self.start("munged", "munged", "--foreground", f"--socket={self.home}/munge", *files)
+        self.wait_until((self.home / "munge.pid").exists, "munged to start")
+
+    def configure(self):
+        # The controller pings each node once, and a refusal would make it "not responding". So a node without a
+        # slurmd has a listener that never answers, and the controller a timeout that outlasts the test.
+        self.listeners = {name: socket.create_server((self.address, 0)) for name in ("slurmctld", *NODES)}
+        port, *ports = (each.getsockname()[1] for each in self.listeners.values())
+        nodes = "\n".join(
+            f"NodeName={name} NodeAddr={self.address} Port={node_port} CPUs=8 Gres=gpu:8 State=IDLE"
+            for name, node_port in zip(NODES, ports, strict=True)
+        )
+        for path, timeout in ((self.conf, 5), (self.controller_conf, 900)):
+            path.write_text(CONF.format(home=self.home, address=self.address, port=port, nodes=nodes, timeout=timeout))
+        self.offer_gpus(8)
+        return self.address, port
+
+    def offer_gpus(self, count):
+        # slurmd counts a GPU for each file.
+        for index in range(count):
+            (self.home / f"gpu{index}").touch()
+        (self.home / "gres.conf").write_text(f"Name=gpu File={self.home}/gpu[0-{count - 1}]\n")
+
+    def start(self, name, *command):
+        self.stop(name)
+        with (self.home / f"{name}.log").open("w") as log:
+            self.running[name] = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment, process_group=0
+            )
+
+    def stop(self, name):
+        if listener := self.listeners.pop(name, None):
+            listener.close()
+        if process := self.running.pop(name, None):
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def wait_until(self, condition, what):
+        deadline = time.monotonic() + 30
+        while not condition():
+            if time.monotonic() > deadline or any(each.poll() is not None for each in self.running.values()):
+                logs = "\n".join((self.home / f"{name}.log").read_text()[-1500:] for name in self.running)
+                raise AssertionError(f"Gave up waiting for {what}.\n{logs}")
+            time.sleep(0.03)

@@ -1,6 +1,7 @@
 """A real Slurm controller on loopback.
 
-A node has no slurmd, and so no boot time, until `submit` or `boot` gives it one: only a slurmd completes a job.
+A node responds but has no boot time, so that a run expects no new boot of it, until `submit` or `boot` gives it a
+slurmd of its own. Call `reboot` for such a node when its VM restarts.
 """
 
 import os
@@ -9,6 +10,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -44,20 +46,28 @@ class Slurm:
         self.update(node, "State=DRAIN", f"Reason={reason}")
 
     def resume(self, node):
-        # RESUME leaves a node "not responding" until its slurmd answers, and it may have none.
-        self.update(node, "State=RESUME" if "DOWN" in self.state(node) else "State=UNDRAIN")
+        self.update(node, "State=RESUME")
 
     def boot(self, node, *flags):
         """Give the node a slurmd, unless it has one."""
         if node not in self._daemons.running:
             before = self._field("node", node, "BootTime")
+            self.silence(node)
             self._daemons.start(node, "slurmd", "-D", "-N", node, *flags)
             self.wait_until(lambda: self._field("node", node, "BootTime") != before, f"{node} to register")
 
     def reboot(self, node):
         """The node registers with a new boot time, as it does when its VM has restarted."""
-        self._daemons.stop(node)
+        self.silence(node)
+        # Slurm sees a reboot only if the boot is in a later second than the last response.
+        silent_at = int(time.time())
+        self.wait_until(lambda: time.time() >= silent_at + 1, "the next second")
         self.boot(node, "-b")
+
+    def silence(self, node):
+        """Nothing answers for the node any more. It must have no job that really runs."""
+        self._daemons.stop(node)
+        self._daemons.stop(f"stand-in-{node}")
 
     def lose_a_gpu(self):
         """Every slurmd that starts from now on finds seven."""
@@ -101,8 +111,10 @@ class Slurm:
         shutil.rmtree(state, ignore_errors=True)
         state.mkdir()
         address = self._daemons.configure()
-        self._daemons.start("slurmctld", "slurmctld", "-D", "-c", "-f", str(self._daemons.controller_conf))
+        self._daemons.start("slurmctld", "slurmctld", "-D", "-c")
         self.wait_until(lambda: _listens(address), "slurmctld to listen")
+        for node in NODES:
+            self._daemons.start_stand_in(node)
 
     def stop(self):
         """Unreachable until the next test."""
@@ -112,8 +124,9 @@ class Slurm:
                 self.run("scancel", "--user=root")
                 self.wait_until(lambda: not self.run("squeue", "--all", "--noheader"), "the jobs to end")
         finally:
-            for name in ("slurmctld", *NODES):
-                self._daemons.stop(name)
+            self._daemons.stop("slurmctld")
+            for node in NODES:
+                self.silence(node)
 
     def _field(self, kind, name, field):
         return re.search(rf"\s{field}=(\S+)", self.run("scontrol", "--all", "show", kind, str(name)))[1]

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 NODES = ("gpu-1", "gpu-2", "gpu-3", "gpu-4")
 PROGRAMS = ("munged", "slurmctld", "slurmd", "scontrol", "squeue", "sbatch", "scancel")
@@ -25,11 +25,12 @@ SlurmdPidFile={home}/%n.pid
 SlurmdSpoolDir={home}/state/%n
 SlurmdParameters=config_overrides
 SlurmdTimeout=0
-MessageTimeout={timeout}
+MessageTimeout=3
 DebugFlags=NO_CONF_HASH
 ReturnToService=1
 ProctrackType=proctrack/pgid
 MailProg=/bin/true
+RebootProgram=/bin/true
 GresTypes=gpu
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -44,10 +45,8 @@ class Daemons:
     def __init__(self, home):
         self.home = home
         self.conf = home / "slurm.conf"
-        self.controller_conf = home / "controller.conf"
         self.environment = {"PATH": PATH, "SLURM_CONF": str(self.conf)}
         self.running = {}
-        self.listeners = {}
         # Slurm binds either every address or the one that the machine's name resolves to.
         self.address = socket.gethostbyname(socket.gethostname())
 
@@ -60,16 +59,16 @@ class Daemons:
         self.wait_until((self.home / "munge.pid").exists, "munged to start")
 
     def configure(self):
-        # The controller pings each node once, and a refusal would make it "not responding". So a node without a
-        # slurmd has a listener that never answers, and the controller a timeout that outlasts the test.
-        self.listeners = {name: socket.create_server((self.address, 0)) for name in ("slurmctld", *NODES)}
-        port, *ports = (each.getsockname()[1] for each in self.listeners.values())
+        with ExitStack() as stack:
+            free = [stack.enter_context(socket.create_server((self.address, 0))) for _ in range(1 + len(NODES))]
+            port, *ports = (each.getsockname()[1] for each in free)
         nodes = "\n".join(
             f"NodeName={name} NodeAddr={self.address} Port={node_port} CPUs=8 Gres=gpu:8 State=IDLE"
             for name, node_port in zip(NODES, ports, strict=True)
         )
-        for path, timeout in ((self.conf, 5), (self.controller_conf, 900)):
-            path.write_text(CONF.format(home=self.home, address=self.address, port=port, nodes=nodes, timeout=timeout))
+        conf = CONF.format(home=self.home, address=self.address, port=port, nodes=nodes)
+        self.conf.write_text(conf)
+        (self.home / "stand-ins.conf").write_text(conf.replace("gpu-", "stand-in-gpu-"))
         self.offer_gpus(8)
         return self.address, port
 
@@ -79,16 +78,18 @@ class Daemons:
             (self.home / f"gpu{index}").touch()
         (self.home / "gres.conf").write_text(f"Name=gpu File={self.home}/gpu[0-{count - 1}]\n")
 
+    def start_stand_in(self, node):
+        """A slurmd on the node's port under another name: it answers pings, but never registers as the node."""
+        name = f"stand-in-{node}"
+        self.start(name, "slurmd", "-D", "-N", name, "-f", str(self.home / "stand-ins.conf"))
+
     def start(self, name, *command):
-        self.stop(name)
         with (self.home / f"{name}.log").open("w") as log:
             self.running[name] = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment, process_group=0
             )
 
     def stop(self, name):
-        if listener := self.listeners.pop(name, None):
-            listener.close()
         if process := self.running.pop(name, None):
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

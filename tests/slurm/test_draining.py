@@ -83,6 +83,7 @@ async def test_node_that_a_person_resumed_keeps_its_jobs(slurm, scheduler):
 
 
 async def test_job_that_a_dead_slurmd_never_completes_is_requeued_once_and_named(slurm, scheduler):
+    slurm.silence("gpu-1")
     job = slurm.run("sbatch", "--parsable", "--nodelist=gpu-1", "--output=/dev/null", "--wrap=true")
     slurm.wait_until(lambda: slurm.job_state(job) == "RUNNING", "the job")
     await scheduler.cordon(CLAIM, NodePhase.DRAINING)

@@ -27,7 +27,8 @@ async def test_node_is_marked_through_its_phases_and_returned_though_every_call_
 
     for _ in range(2):
         assert not (await scheduler.uncordon(claim)).cordoned
-    assert (slurm.state("gpu-4"), slurm.reason("gpu-4")) == ({"IDLE"}, None)
+    assert slurm.reason("gpu-4") is None
+    slurm.wait_until(lambda: slurm.state("gpu-4") == {"IDLE"}, "the node to respond")
 
 
 @pytest.mark.parametrize("state", ["DRAIN", "DOWN", "FAIL"])
@@ -58,6 +59,7 @@ async def test_person_who_replaces_our_reason_owns_the_drain(slurm, scheduler):
 
 
 async def test_node_in_service_with_someones_reason_is_refused(slurm, scheduler):
+    slurm.submit("gpu-1")
     slurm.run("scontrol", "reboot", "reason=new kernel", "gpu-1")
 
     assert await refusal(scheduler.cordon(CLAIM, NodePhase.DRAINING)) == "foreign_reason"
@@ -83,7 +85,7 @@ async def test_mark_outlasts_a_reboot_and_the_node_returns_on_its_new_boot(slurm
     node = await scheduler.get_node("gpu-1")
     assert slurm.state("gpu-1") == {"DOWN", "DRAIN"}
     assert (node.ready, node.mark) == (True, before.mark)
-    assert None not in (node.boot_id, before.boot_id)
+    assert node.boot_id not in (None, before.boot_id)
     await scheduler.uncordon(CLAIM)
     assert not slurm.state("gpu-1") & {"DOWN", "DRAIN"}
 
@@ -94,8 +96,8 @@ async def test_node_that_comes_back_without_a_gpu_is_not_ready_and_stays_out(slu
     slurm.boot("gpu-1")
 
     node = await scheduler.get_node("gpu-1")
-    print("INVALID", node, slurm.reason("gpu-1"))
     assert node.ready is False
+    assert await refusal(scheduler.uncordon(CLAIM)) == "node_invalid"
     assert slurm.state("gpu-1") >= {"DRAIN", "INVALID_REG"}
 
 

@@ -57,12 +57,18 @@ def describe(method: str, path: str) -> str:
     return f"{verb} {resource} in namespace {found['namespace']}" if found["namespace"] else f"{verb} {resource}"
 
 
+def admission_rule(reply: Reply) -> str | None:
+    """The webhook, policy or quota that a refusal names."""
+    found = _ADMISSION.search(reply.message)
+    return found[0] if found else None
+
+
 def from_reply(reply: Reply, doing: str, *, once: bool = False) -> AdapterError:
     if reply.status == 401:
         message = f"Kubernetes did not accept the worker's credentials, so it cannot {doing}."
         return Denied("scheduler_forbidden", message, fix="Renew the credentials; the worker picks them up.")
-    if reply.status in (400, 403, 422) and (rule := _ADMISSION.search(reply.message)):
-        message = f"Kubernetes refused to {doing} because of {rule[0]}."
+    if reply.status in (400, 403, 422) and (rule := admission_rule(reply)):
+        message = f"Kubernetes refused to {doing} because of {rule}."
         return Denied("scheduler_forbidden", message, fix="Ask the cluster's owners to let fleetmend through.")
     if reply.status == 403:
         fix = "Grant the worker's account that permission; docs/kubernetes.md lists all that it needs."

@@ -1,6 +1,9 @@
 """How a worker reaches a Kubernetes cluster, and what it may do there."""
 
+import re
 from pathlib import Path
+
+from pydantic import field_validator
 
 from fleetmend.config.jobs import JobSettings
 from fleetmend.contracts.base import Input
@@ -24,4 +27,22 @@ class KubernetesSettings(Input):
     failure_domain_label: str | None = None
     """Absent: the sub-block in the VM's physical host."""
     report_via: ReportVia = ReportVia.AUTO
+    kubelet_dir: str = "/var/lib/kubelet"
+    """The kubelet's --root-dir, which holds the emptyDir volumes. `{name}` stands for the node's name."""
     job: JobSettings = JobSettings()
+
+    @field_validator("kubelet_dir")
+    @classmethod
+    def _absolute(cls, path: str) -> str:
+        if not path.startswith("/") or {"{", "}"} & set(path.replace("{name}", "")):
+            raise ValueError("give an absolute path, in which only {name} is filled in")
+        return path
+
+    @field_validator("opt_out_labels")
+    @classmethod
+    def _labels(cls, rules: tuple[str, ...]) -> tuple[str, ...]:
+        # A rule that can never match would protect nothing, silently.
+        for rule in rules:
+            if not re.fullmatch(r"[\w./-]+(=[\w.-]*)?", rule):
+                raise ValueError(f"{rule!r} is neither `key` nor `key=value`")
+        return rules

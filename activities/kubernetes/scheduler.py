@@ -1,0 +1,128 @@
+"""Kubernetes as a scheduler: find a VM's node, cordon and mark it, drain it, and give it back."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from fleetmend.activities.errors import Permanent, Transient
+from fleetmend.activities.kubernetes import events, gke, marks
+from fleetmend.activities.kubernetes.client import Json, KubeApi
+from fleetmend.activities.kubernetes.digests import node_from
+from fleetmend.activities.kubernetes.drain import drain, pods_in_the_way
+from fleetmend.activities.kubernetes.index import NodeIndex
+from fleetmend.activities.schedulers.protocol import require_ours
+from fleetmend.config.kubernetes import KubernetesSettings
+from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Mark, Node, NodePhase, Workloads
+from fleetmend.contracts.requests import FaultReason
+from fleetmend.diagnosis.pods import workloads_of
+
+NODES = "/api/v1/nodes"
+MOST_CONFLICTS = 5
+_NODE_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+
+
+class KubernetesScheduler:
+    """A `Scheduler` that `ReportsHosts`. Keep one per pool, so that all runs share its index of nodes."""
+
+    def __init__(self, api: KubeApi, settings: KubernetesSettings) -> None:
+        self._api = api
+        self._settings = settings
+        self._index = NodeIndex(api)
+
+    async def find_node(self, vm: Vm) -> Node | None:
+        known = self._index.name_of(vm.path)
+        tried = dict.fromkeys(filter(None, (known, vm.name)))
+        for name in tried:
+            if node := await self._node_if_of(vm, name):
+                return node
+        await self._index.refresh()
+        listed = self._index.name_of(vm.path)
+        return await self._node_if_of(vm, listed) if listed and listed not in tried else None
+
+    async def get_node(self, name: str) -> Node | None:
+        return self._digest(await self._read(name))
+
+    async def marked_nodes(self) -> list[Node]:
+        nodes = [node_from(raw, self._settings) async for raw in self._api.each(NODES, labelSelector=marks.PHASE_LABEL)]
+        return [node for node in nodes if node.mark]
+
+    async def workloads(self, name: str) -> Workloads:
+        pods = await pods_in_the_way(self._api, name) if _NODE_NAME.fullmatch(name) else []
+        return workloads_of(pods, self._settings.kubelet_dir.replace("{name}", name))
+
+    async def cordon(self, claim: Claim, phase: NodePhase) -> Node:
+        def judge(raw: Json | None) -> Json | None:
+            node = self._digest(raw)
+            if node is None or (node.mark and node.mark.hold_id == claim.hold_id):
+                return marks.marking(require_ours(claim, node), claim, phase)
+            # Not ours yet: what could still stand against it once it is?
+            mark = Mark(hold_id=claim.hold_id, run_id=claim.run_id, phase=phase)
+            require_ours(claim, node.model_copy(update={"cordoned": True, "mark": mark}))
+            return marks.marking(node, claim, phase)
+
+        return await self._enter(claim, phase, judge)
+
+    async def set_phase(self, claim: Claim, phase: NodePhase) -> Node:
+        return await self._enter(
+            claim, phase, lambda raw: marks.marking(require_ours(claim, self._digest(raw)), claim, phase)
+        )
+
+    async def drain(self, order: DrainOrder) -> DrainState:
+        return await drain(self._api, require_ours(order.claim, await self.get_node(order.claim.node)), order)
+
+    async def uncordon(self, claim: Claim) -> Node | None:
+        before, after = await self._change(claim.node, lambda raw: raw and marks.unmarking(raw, claim))
+        if before and after and before.mark and not after.mark:
+            await events.announce_return(self._api, claim, before)
+        return after
+
+    async def report_host(self, claim: Claim, reasons: Sequence[FaultReason], request_id: str) -> Node:
+        def judge(raw: Json | None) -> Json | None:
+            node = self._digest(raw)
+            if node and node.uid == claim.uid and node.gke and node.gke.request_id == request_id:
+                return None  # sent, whoever has the node now
+            report = require_ours(claim, node).gke
+            if report is None:
+                message = f"Node {claim.node} is not one that is reported through GKE's label."
+                raise Permanent("report_route_changed", message, fix="Check `report_via`, and start a new run.")
+            return None if report.requested else gke.reporting(reasons, request_id)
+
+        _, after = await self._change(claim.node, judge, once=True)
+        assert after is not None
+        return after
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def _enter(self, claim: Claim, phase: NodePhase, judge: Callable[[Json | None], Json | None]) -> Node:
+        _, after = await self._change(claim.node, judge)
+        assert after is not None
+        # Even if nothing changed: the attempt before may have died between the patch and its Event.
+        await events.announce_phase(self._api, claim, after, phase)
+        return after
+
+    async def _change(
+        self, name: str, judge: Callable[[Json | None], Json | None], *, once: bool = False
+    ) -> tuple[Node | None, Node | None]:
+        """Applies the patch that `judge` gives, to the very version that it saw. Returns the node before and after."""
+        for _ in range(MOST_CONFLICTS):
+            raw = await self._read(name)
+            before, patch = self._digest(raw), judge(raw)
+            if raw is None or patch is None:
+                return before, before
+            patch["metadata"] |= {key: raw["metadata"][key] for key in ("uid", "resourceVersion")}
+            if written := await self._api.patch(f"{NODES}/{name}", patch, once=once):
+                return before, self._digest(written)
+        message = f"Node {name} was changed by someone else during each of {MOST_CONFLICTS} attempts to write to it."
+        raise Transient("scheduler_conflict", message, fix="Look for a controller that rewrites the node in a loop.")
+
+    async def _node_if_of(self, vm: Vm, name: str) -> Node | None:
+        node = await self.get_node(name)
+        return node if node and node.vm == vm.path else None
+
+    async def _read(self, name: str) -> Json | None:
+        # People type these names, and one with a slash would be another resource.
+        return await self._api.get(f"{NODES}/{name}") if _NODE_NAME.fullmatch(name) else None
+
+    def _digest(self, raw: Json | None) -> Node | None:
+        return node_from(raw, self._settings) if raw else None

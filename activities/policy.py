@@ -8,12 +8,14 @@ from fleetmend.config.policy import policy_for, pools_for
 from fleetmend.config.pools import PoolSettings
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
+from fleetmend.contracts.names import GUARD
 from fleetmend.contracts.policy import Policy, PolicyQuery
 
 
 class PolicyActivities:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, guard: str = GUARD) -> None:
         self._config = config
+        self._guard = guard
 
     @read
     async def load_policy(self, query: PolicyQuery) -> list[Policy]:
@@ -23,7 +25,7 @@ class PolicyActivities:
         except ConfigError as error:
             fix = "Check the target and the pools in the worker's config."
             raise Permanent("not_in_a_pool", str(error), fix=fix) from None
-        return [policy_for(self._config, pool, activity.info().task_queue) for pool in pools]
+        return [policy_for(self._config, pool, activity.info().task_queue, self._guard) for pool in pools]
 
 
 def settings_of(config: Config, pool: str) -> PoolSettings:

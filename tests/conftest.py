@@ -7,7 +7,10 @@ from fleetmend.client.connection import connect
 from fleetmend.config.settings import Config
 from fleetmend.simulator import Fleet
 from fleetmend.workers.embedded.server import embedded_server
+from tests.cluster_fixtures import cluster as cluster
 from tests.drill import SPEEDUP, Drill
+from tests.slurm_fixtures import slurm as slurm
+from tests.slurm_fixtures import slurm_daemons as slurm_daemons
 
 # Nothing that a test runs may find the developer's own fleet, Temporal or Google credentials.
 for name in list(os.environ):

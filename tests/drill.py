@@ -20,7 +20,19 @@ REPORT = "reportHostAsFaulty"
 
 # So long that a busy machine cannot trip them. A test of a deadline shortens that one.
 PATIENT = dict.fromkeys(
-    ["approval", "stuck_operation", "nothing_happened", "replacement_host", "automatic_restart", "recreate", "start"],
+    [
+        "approval",
+        "stuck_operation",
+        "nothing_happened",
+        "replacement_host",
+        "automatic_restart",
+        "recreate",
+        "start",
+        "drain",
+        "jobs",
+        "validation",
+        "queue",
+    ],
     "4d",
 ) | {"request": "3s"}
 SOON = "1h"  # 1.2 s
@@ -46,8 +58,11 @@ class Drill:
         self.fleet = fleet
         self.temporal = connection.temporal
         self.queue = f"fleetmend-{uuid.uuid4().hex}"
-        self.client = Client(connection, self.queue)
-        self._worker = None
+        self._connection, self._worker = connection, None
+        self.use_guard(f"guard-{self.queue}")
+
+    def use_guard(self, guard):
+        self.guard, self.client = guard, Client(self._connection, self.queue, guard=guard)
 
     async def serve(self, *, sites=(), **keys):
         """Starts the worker, or replaces it by one with another config."""
@@ -55,7 +70,7 @@ class Drill:
         config = Config.model_validate(config_keys(self.fleet, **keys))
         self._worker = contextlib.AsyncExitStack()
         await self._worker.enter_async_context(
-            running_worker(self.temporal, config, sites=sites, task_queue=self.queue)
+            running_worker(self.temporal, config, sites=sites, task_queue=self.queue, guard=self.guard)
         )
 
     async def stop_worker(self):

@@ -1,4 +1,4 @@
-"""The worker: workflows on one queue, and each site's activities on a queue of its own."""
+"""The worker: runbooks on one queue, the guard on another, and each site's activities on a queue of its own."""
 
 import contextlib
 import inspect
@@ -11,22 +11,35 @@ from temporalio.worker import Worker
 
 from fleetmend.activities.gce.activities import GceActivities
 from fleetmend.activities.gce.client import ComputeClients
+from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
+from fleetmend.activities.guard.surroundings import GuardActivities
 from fleetmend.activities.guest.activities import GuestActivities
-from fleetmend.activities.other_runs import find_earlier_backup, find_run_ahead
+from fleetmend.activities.other_runs import find_earlier_backup
 from fleetmend.activities.policy import PolicyActivities
+from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.mistakes import suggest
-from fleetmend.contracts.names import TASK_QUEUE, site_queue
+from fleetmend.contracts.names import GUARD, TASK_QUEUE, site_queue
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.registry import runbooks
 from fleetmend.workers.sandbox import workflow_runner
 from fleetmend.workers.search_attributes import register_search_attributes
+from fleetmend.workflows.guard import Guard
+
+_SHARED: dict[str, Any] = {
+    "interceptors": [FleetmendInterceptor()],
+    # Long enough for a send in flight to bring its answer home.
+    "graceful_shutdown_timeout": timedelta(seconds=5),
+    # How long a workflow waits for a dead worker before another may take it.
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
+}
 
 
 @contextlib.asynccontextmanager
 async def running_worker(
-    client: Client, config: Config, *, sites: Collection[str] = (), task_queue: str = TASK_QUEUE
+    client: Client, config: Config, *, sites: Collection[str] = (), task_queue: str = TASK_QUEUE, guard: str = GUARD
 ) -> AsyncIterator[None]:
     """Serves until the block ends. With no `sites`, it serves all that the config names."""
     known = sorted({pool.site for pool in config.served_pools.values()})
@@ -34,37 +47,45 @@ async def running_worker(
         if site not in known:
             raise ConfigError(f"No pool has site {site} ({suggest(site, known)}).")
     await register_search_attributes(client)
-    compute = ComputeClients(config)
+    compute, schedulers = ComputeClients(config), Schedulers(config)
     activities: list[Callable[..., Any]] = [
-        *_methods(GceActivities(compute)),
-        *_methods(GuestActivities(config, compute)),
-        find_earlier_backup,
-        find_run_ahead,
+        *_methods(GceActivities(compute, schedulers)),
+        *_methods(GuestActivities(config, compute, schedulers)),
+        *_methods(SchedulerActivities(schedulers, compute)),
+        *(find_earlier_backup, preview_guard, read_guard, tell_guard),
     ]
-    shared: dict[str, Any] = {
-        "interceptors": [FleetmendInterceptor()],
-        # Long enough for a send in flight to bring its answer home.
-        "graceful_shutdown_timeout": timedelta(seconds=5),
-    }
+    workers = [
+        *(
+            Worker(client, task_queue=site_queue(task_queue, site), activities=activities, **_SHARED)
+            for site in sites or known
+        ),
+        guard_worker(client, config, task_queue, guard),
+        Worker(
+            client,
+            task_queue=task_queue,
+            workflows=list(runbooks().values()),
+            activities=_methods(PolicyActivities(config, guard)),
+            workflow_runner=workflow_runner(),
+            **_SHARED,
+        ),
+    ]
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(compute.close)
-        for site in sites or known:
-            await stack.enter_async_context(
-                Worker(client, task_queue=site_queue(task_queue, site), activities=activities, **shared)
-            )
-        await stack.enter_async_context(
-            Worker(
-                client,
-                task_queue=task_queue,
-                workflows=list(runbooks().values()),
-                activities=_methods(PolicyActivities(config)),
-                workflow_runner=workflow_runner(),
-                # How long a run waits for a dead worker before another may take it.
-                sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
-                **shared,
-            )
-        )
+        stack.push_async_callback(schedulers.close)
+        for worker in workers:
+            await stack.enter_async_context(worker)
         yield
+
+
+def guard_worker(client: Client, config: Config, task_queue: str = TASK_QUEUE, guard: str = GUARD) -> Worker:
+    return Worker(
+        client,
+        task_queue=guard,
+        workflows=[Guard],
+        activities=_methods(GuardActivities(config, task_queue)),
+        workflow_runner=workflow_runner(),
+        **_SHARED,
+    )
 
 
 def _methods(activities: object) -> list[Callable[..., Any]]:

@@ -11,6 +11,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from fleetmend.contracts.converter import Unreadable
+from fleetmend.contracts.guard import Reply
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.policy import PolicyQuery
@@ -131,7 +132,9 @@ class Runbook(RunState, ABC, Generic[R, P]):
         if self.gatekeeper.answers:
             board.details["approvals"] = self.gatekeeper.answers
         board.set(outcome=result.outcome, reason=result.reason, gate=None)
-        board.show(Phase.DONE, " ".join([result.summary, *board.notes]), result.next_step)
+        board.show(
+            Phase.DONE, " ".join([result.summary, *board.notes]), f"{result.next_step} {board.afterwards}".strip()
+        )
         return board.status.result()
 
     @workflow.query
@@ -149,6 +152,18 @@ class Runbook(RunState, ABC, Generic[R, P]):
             return
         if request not in self.joined and len(self.joined) < MOST_JOINS:
             self.joined.append(request)
+        if request.evidence_at is not None:
+            seen_at = _earliest(request.evidence_at, workflow.now())
+            self.latest_evidence = max(seen_at, self.latest_evidence or seen_at)
+
+    @workflow.signal(name="guard_reply")
+    def hear_guard(self, reply: Reply) -> None:
+        self.guard_reply = reply
+
+    @workflow.signal(name="keep_out")
+    def ask_to_keep_out(self) -> None:
+        """Leave the node out of service however the run ends."""
+        self.keep_out = True
 
     @workflow.update
     def approve(self, decision: Any = None) -> Answer:

@@ -19,6 +19,9 @@ class Board:
         """Goes into the result, however the run ends."""
         self.notes: list[str] = []
         """Sentences that follow the result's summary, however the run ends."""
+        self.afterwards = ""
+        """A sentence that follows the result's next step."""
+        self._warning = ""
         self._status = RunStatus(
             run_id=info.workflow_id, runbook=info.workflow_type, target="", started_at=info.workflow_start_time
         )
@@ -33,7 +36,13 @@ class Board:
         """Changes the status; lists see that at the next `show`."""
         self._status = self._status.model_copy(update=fields)
 
+    def warn(self, warning: str) -> None:
+        """Stands in place of the next step for as long as the run is open."""
+        self._warning = warning
+        self.show(self._status.phase, self._status.summary)
+
     def show(self, phase: Phase, summary: str, next_step: str = "") -> None:
+        next_step = next_step or ("" if phase is Phase.DONE else self._warning)
         self.set(phase=phase, summary=summary, next_step=next_step)
         status = self._status
         values = (status.runbook, status.target[:250], status.pool, phase, status.outcome)

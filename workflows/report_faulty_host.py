@@ -7,8 +7,9 @@ from temporalio import workflow
 from fleetmend.contracts.requests import FaultReason, FaultReport
 from fleetmend.contracts.results import Outcome, Result
 from fleetmend.workflows.base import Runbook
-from fleetmend.workflows.steps.host_repair import RepairPlan, plan_host_repair, repair_host
+from fleetmend.workflows.steps.host_repair import repair_host
 from fleetmend.workflows.steps.inspection import inspect_vm
+from fleetmend.workflows.steps.repair_plan import RepairPlan, plan_host_repair
 from fleetmend.workflows.steps.service import out_of_service
 
 
@@ -22,11 +23,12 @@ class ReportFaultyHost(Runbook[FaultReport, RepairPlan]):
 
     async def assess(self, request: FaultReport) -> RepairPlan:
         seen = await inspect_vm(request.target)
-        return plan_host_repair(seen, request.reasons, report_anyway=request.report_anyway)
+        by_hand = request.evidence_at is None and not request.again
+        return await plan_host_repair(seen, request.reasons, report_anyway=request.report_anyway, by_hand=by_hand)
 
     async def carry_out(self, plan: RepairPlan) -> Result:
-        async with out_of_service(plan.seen.vm):
-            verdict = await repair_host(plan, self._joined_reasons)
+        async with out_of_service(plan.place.machine, plan.place.node, plan.purpose, by_hand=plan.by_hand) as service:
+            verdict = await repair_host(plan, service, self._joined_reasons)
         return self.result(Outcome.REPAIRED, verdict.reason, verdict.summary)
 
     def _joined_reasons(self) -> list[FaultReason]:

@@ -1,7 +1,6 @@
 """What steps may know of the run that they are in."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Coroutine
 from datetime import datetime
 from typing import Any, TypeVar
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 from temporalio import workflow
 
 from fleetmend.contracts.acts import Intent, Trail
+from fleetmend.contracts.guard import Reply
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.names import TRAIL_MEMO
 from fleetmend.contracts.policy import Policy
@@ -29,7 +29,14 @@ class RunState:
         self.evidence_at: datetime = workflow.info().workflow_start_time
         self.trail: Trail | None = None
         self.may_write = False
+        self.node: str | None = None
+        self.guard_reply: Reply | None = None
+        self.latest_evidence: datetime | None = None
+        """Of the requests that joined this run with an evidence time of their own."""
         self.cancelled = False
+        self.keep_out = False
+        self.interruption: Stopped | None = None
+        """Set when a person overrides the run on its node. It stops what has not begun, as a cancel does."""
         self.committed = False
         """Whether something that cannot be undone has been set going, and must be followed to its end."""
 
@@ -64,14 +71,20 @@ class RunState:
             summary = f"The runbook called {activity}, which is not declared `read`, while it may only look."
             raise Refused("write_while_observing", summary, "Move that call to carry_out, or declare it @read.")
 
+    @property
+    def called_off(self) -> bool:
+        return self.cancelled or self.interruption is not None
+
     def stop_if_cancelled(self) -> None:
+        if self.interruption is not None:
+            raise self.interruption
         if self.cancelled:
             why = workflow.cancellation_reason()
             raise Stopped("cancelled", f"The run was cancelled{f' ({why[:300]})' if why else ''}.")
 
     async def unless_cancelled(self, step: Coroutine[Any, Any, T]) -> T:
         """Runs a step that is safe to abandon, and ends the run if it is cancelled meanwhile."""
-        task = await until(step, lambda: self.cancelled)
+        task = await until(step, lambda: self.called_off)
         self.stop_if_cancelled()
         return task.result()
 
@@ -81,11 +94,21 @@ def current_run() -> RunState:
     return run
 
 
+async def abandon(task: asyncio.Task[Any]) -> None:
+    # A wait that ends in the very moment of a cancel swallows it, so one is not always enough.
+    while not task.done():
+        task.cancel()
+        await asyncio.sleep(0)
+
+
 async def until(step: Coroutine[Any, Any, T], condition: Callable[[], bool]) -> asyncio.Task[T]:
     """Runs `step`, and abandons it if `condition` comes true first. The task is done either way."""
     task = asyncio.create_task(step)
-    await workflow.wait_condition(lambda: task.done() or condition())
-    task.cancel()
-    with contextlib.suppress(End, asyncio.CancelledError):
-        await task
+    try:
+        await workflow.wait_condition(lambda: task.done() or condition())
+    finally:
+        task.cancel()
+    await abandon(task)
+    if not task.cancelled() and (error := task.exception()) and not isinstance(error, End):
+        raise error
     return task

@@ -3,14 +3,17 @@
 from datetime import UTC, datetime
 
 from fleetmend.activities.errors import NotYet, Permanent
-from fleetmend.activities.gce.client import Compute, ComputeClients
+from fleetmend.activities.gce.client import Compute, ComputeClients, require_in_time
+from fleetmend.activities.guard.leases import confirm
 from fleetmend.activities.kinds import once, read, write
 from fleetmend.activities.other_runs import earlier_trails
+from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.contracts.acts import Act, Inspection, Send, Sighting, Trace
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.machines import Operation, Vm, VmQuery
+from fleetmend.contracts.machines import Action, Operation, Vm, VmQuery
 from fleetmend.contracts.repairs import Repair, Start
 from fleetmend.contracts.targets import VmName
+from fleetmend.diagnosis.gke import gke_failure, gke_has_report, gke_request_id
 from fleetmend.diagnosis.google_errors import STOCKOUT, meaning_of
 from fleetmend.diagnosis.repair_progress import advance, stop_in_force
 from fleetmend.diagnosis.sending import find_trace, request_id
@@ -19,14 +22,17 @@ _MOST_TRAILS = 5
 
 
 class GceActivities:
-    def __init__(self, clients: ComputeClients) -> None:
+    def __init__(self, clients: ComputeClients, schedulers: Schedulers) -> None:
         self._clients = clients
+        self._schedulers = schedulers
 
     @read
     async def inspect_vms(self, query: VmQuery) -> list[Inspection]:
         """Every VM of the pool that the target could mean."""
         compute = self._clients[query.pool]
         target = VmName.parse(query.target)
+        if "." in target.name:
+            return []  # only a node has such a name
         project = target.project or compute.settings.project
         assert project is not None  # the policy admits a bare name only to a pool with a project
         if zones := [target.zone] if target.zone else list(compute.settings.zones):
@@ -41,7 +47,7 @@ class GceActivities:
                 trails=tuple(await earlier_trails(vm.path))[:_MOST_TRAILS],
             )
             for vm in found
-            if vm is not None and compute.settings.may_hold(VmName(name=vm.name))
+            if vm is not None and compute.settings.may_hold(VmName.parse(vm.path))
         ]
 
     @read
@@ -50,7 +56,12 @@ class GceActivities:
         earlier = await earlier_trails(act.vm.path)
         operations = await compute.operations(act.vm)
         # The VM last, so that this check is the closest to a send.
-        return find_trace(act, await compute.refresh(act.vm), operations, earlier, datetime.now(UTC))
+        sighting = find_trace(act, await compute.refresh(act.vm), operations, earlier, datetime.now(UTC))
+        if act.gke and sighting.trace is not Trace.FOUND:
+            node = await self._schedulers[act.pool].get_node(act.gke.node)
+            if gke_has_report(node, gke_request_id(act)):
+                return sighting.model_copy(update={"trace": Trace.FOUND, "watch_until": None})
+        return sighting
 
     @read
     async def watch_for_act(self, act: Act) -> Sighting:
@@ -65,6 +76,12 @@ class GceActivities:
         sighting = await self.look_for_act(act)
         if sighting.trace is not Trace.NONE:
             return sighting
+        if settling := await confirm(send.lease, intent_until=send.watch_until):
+            return Sighting(trace=Trace.SETTLING, vm=sighting.vm, watch_until=settling)
+        if act.gke:
+            require_in_time(send.not_after)
+            await self._schedulers.reporter(act.pool).report_host(act.gke, act.reasons, gke_request_id(act))
+            return Sighting(trace=Trace.SENT, vm=sighting.vm)
         ours = request_id(act.action, act.vm, act.last_failure)
         operation = await self._clients[act.pool].act(act.action, act.vm, ours, act.reasons, send.not_after)
         return Sighting(trace=Trace.SENT, vm=sighting.vm, operation=operation)
@@ -81,6 +98,14 @@ class GceActivities:
             # Either the list lags, or the operation finished and expired while nobody looked.
             expired = leading.model_copy(update={"status": "EXPIRED"})
             operations.append(await compute.get_operation(repair.before, leading.name) or expired)
+        if (
+            repair.gke_node
+            and leading is None
+            and not any(op.type == Action.REPORT and op.since(repair.since) for op in operations)
+        ):
+            # GKE may turn a report down without ever calling Compute Engine.
+            failure = gke_failure(await self._schedulers[repair.pool].get_node(repair.gke_node))
+            repair = repair.model_copy(update={"operation": failure})
         return advance(repair, vm, operations)
 
     @read

@@ -25,6 +25,12 @@ from fleetmend.diagnosis.repair_progress import in_order
 T = TypeVar("T")
 
 
+def require_in_time(not_after: datetime) -> None:
+    if datetime.now(UTC) > not_after:
+        fix = "Check that the worker is not overloaded, and that its clock agrees with Temporal's."
+        raise Transient("send_late", "The checks before the call were too old to rely on.", fix=fix)
+
+
 class Compute:
     def __init__(self, settings: GceSettings, timeout: float) -> None:
         self.settings = settings
@@ -112,9 +118,8 @@ class Compute:
     async def _write(self, method: str, vm: Vm, fields: dict[str, Any], not_after: datetime | None) -> Operation:
         def write(api: Any) -> Operation:
             # Checked here, in the thread: a call can wait long for one.
-            if not_after is not None and datetime.now(UTC) > not_after:
-                fix = "Check that the worker is not overloaded, and that its clock agrees with Temporal's."
-                raise Transient("send_late", "The checks before the call were too old to rely on.", fix=fix)
+            if not_after is not None:
+                require_in_time(not_after)
             # By id, so that the call cannot reach a new VM with the same name.
             request = {"project": vm.project, "zone": vm.zone, "instance": vm.id, **fields}
             return operation_from(getattr(api.instances, f"{method}_unary")(request, **self._options))

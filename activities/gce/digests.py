@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from fleetmend.contracts.machines import Maintenance, Operation, Vm
+from fleetmend.contracts.machines import OPT_OUT_LABEL, Maintenance, Operation, Vm
 from fleetmend.contracts.requests import Behavior, FaultReason
 
 
@@ -39,6 +39,7 @@ def vm_from(instance: Any, project: str, zone: str) -> Vm:
         maintenance=_maintenance(instance.resource_status),
         instance_group=creator if "/instanceGroupManagers/" in creator else None,
         scheduler=_scheduler({*instance.labels, *metadata}),
+        opted_out=instance.labels.get(OPT_OUT_LABEL, "false") != "false",
         internal_ip=(nic.network_i_p or None) if nic else None,
         external_ip=next((c.nat_i_p for c in nic.access_configs if c.nat_i_p), None) if nic else None,
     )

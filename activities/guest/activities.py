@@ -11,18 +11,21 @@ from fleetmend.activities.guest.protocol import Guest
 from fleetmend.activities.guest.ssh import SshGuest
 from fleetmend.activities.heartbeats import note, noted
 from fleetmend.activities.kinds import write
+from fleetmend.activities.kubernetes.job_guest import JobGuest
 from fleetmend.activities.policy import settings_of
+from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.config.settings import Config
-from fleetmend.contracts.backups import Backup, CheckedSource, GuestJob, Progress, Restored
+from fleetmend.contracts.backups import Backup, CheckedSource, CheckResult, GuestJob, Progress, Restored, SiteCheck
 from fleetmend.contracts.sizes import spoken_size
 
 T = TypeVar("T")
 
 
 class GuestActivities:
-    def __init__(self, config: Config, clients: ComputeClients) -> None:
+    def __init__(self, config: Config, clients: ComputeClients, schedulers: Schedulers) -> None:
         self._config = config
         self._clients = clients
+        self._schedulers = schedulers
 
     @write
     async def back_up(self, job: GuestJob) -> Backup:
@@ -43,12 +46,23 @@ class GuestActivities:
     async def stop_backup(self, job: GuestJob) -> None:
         await _finished(job, (await self._guest(job)).stop(job.spec))
 
-    async def _guest(self, job: GuestJob) -> Guest:
+    @write
+    async def run_site_check(self, job: SiteCheck) -> CheckResult:
+        # The command comes from this worker's config, never from a payload.
+        settings = settings_of(self._config, job.pool).validation
+        if not settings.command:
+            raise Permanent("site_check_removed", "this worker's config has no validation.command")
+        checking = (await self._guest(job)).validate(settings.command, job.check_id, settings.timeout.total_seconds())
+        return await _finished(job, checking, booting=True)
+
+    async def _guest(self, job: GuestJob | SiteCheck) -> Guest:
         # Otherwise a VM that restarted between two looks would have its wiped disk taken for the source.
         vm = await self._clients[job.pool].refresh(job.vm)
         if vm is None or not vm.has_run_since(job.vm):
             message = f"{job.vm.name} was stopped, restarted or replaced while its files were being handled."
             raise Permanent("vm_changed", message, fix="Look at the VM's operations.")
+        if job.node is not None and settings_of(self._config, job.pool).uses_jobs:
+            return JobGuest(self._schedulers.kube_api(job.pool), self._schedulers.kube_settings(job.pool).job, job.node)
         names = vm.model_dump(include={"name", "zone", "project", "id", "internal_ip", "external_ip"})
         return SshGuest(
             settings_of(self._config, job.pool).backup.ssh,
@@ -57,7 +71,7 @@ class GuestActivities:
         )
 
 
-async def _finished(job: GuestJob, look: Awaitable[T | Progress], *, booting: bool = False) -> T:
+async def _finished(job: GuestJob | SiteCheck, look: Awaitable[T | Progress], *, booting: bool = False) -> T:
     try:
         seen = await look
     except (Transient, Permanent) as error:

@@ -20,6 +20,9 @@ F = TypeVar("F", bound=Callable[..., int])
 _gate_option = click.option("--gate", help="Answer only this question, as `status` shows its id.")
 
 
+_keep_out_option = click.option("--keep-out", is_flag=True, help="Leave the node out of service.")
+
+
 def _answer_options(command: F) -> F:
     command = config_option(json_option(command))
     command = click.option("--note", help="Why, for the record.")(command)
@@ -42,6 +45,7 @@ def approve(run_id: str, config_file: Path | None, as_json: bool, **decision: An
 @click.command()
 @_answer_options
 @_gate_option
+@_keep_out_option
 def reject(run_id: str, config_file: Path | None, as_json: bool, **decision: Any) -> int:
     """Refuse what a waiting run asks."""
 
@@ -53,6 +57,7 @@ def reject(run_id: str, config_file: Path | None, as_json: bool, **decision: Any
 
 @click.command()
 @_answer_options
+@_keep_out_option
 def cancel(run_id: str, config_file: Path | None, as_json: bool, **decision: Any) -> int:
     """Stop a run; a report that is already sent is still followed."""
 

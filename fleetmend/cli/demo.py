@@ -17,6 +17,7 @@ import click
 
 from fleetmend.cli import rendering
 from fleetmend.cli.common import config_option, json_option, run_to_end, say, temporal
+from fleetmend.cli.demo_cluster import Stage
 from fleetmend.cli.following import follow_aloud
 from fleetmend.cli.simulate import write_config
 from fleetmend.client.asynchronous import Client
@@ -25,6 +26,7 @@ from fleetmend.contracts.errors import FleetmendError
 from fleetmend.contracts.requests import FaultReport
 from fleetmend.contracts.results import Outcome, RunStatus
 from fleetmend.simulator import Fleet, Repair
+from fleetmend.simulator.cluster import Cluster, ClusterError
 from fleetmend.simulator.scenario import SAMPLE_FILES
 from fleetmend.workers.logs import configure_logging
 
@@ -36,11 +38,16 @@ class Scenario:
     vm: dict[str, Any] = field(default_factory=dict)
     repair: dict[str, Any] = field(default_factory=dict)
     kill_worker: bool = False
+    kubernetes: bool = False
     expected: Outcome = Outcome.REPAIRED
 
 
 SCENARIOS = {
     "crash": Scenario("Repair an A3 host, and kill the worker right after the report is sent.", kill_worker=True),
+    "kubernetes": Scenario(
+        "Drain a node on a real Kubernetes API server: an approval, a disruption budget, and the node's return.",
+        kubernetes=True,
+    ),
     "in-place": Scenario(
         "Wait out the 14-day repair of an A4X host in an all-capacity reservation.",
         speedup=30_000,
@@ -78,22 +85,30 @@ def demo(scenario: str, list_only: bool, keep: bool, as_json: bool, config_file:
     configure_logging(narrate=False)
     with tempfile.TemporaryDirectory(prefix="fleetmend-demo-") as root:
         os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
-        return run_to_end(_play(SCENARIOS[scenario], Path(root), keep, as_json), interrupted=0 if keep else 130)
+        try:
+            return run_to_end(_play(SCENARIOS[scenario], Path(root), keep, as_json), interrupted=0 if keep else 130)
+        except ClusterError as error:
+            raise FleetmendError(str(error)) from None
 
 
 async def _play(scenario: Scenario, root: Path, keep: bool, as_json: bool) -> int:
     say(click.style(scenario.story, bold=True))
     say(f"Compute Engine is simulated, {scenario.speedup:g} times faster than life. The rest is real.\n")
     files = {name: text.encode() for name, text in SAMPLE_FILES.items()}
-    with Fleet(root, speedup=scenario.speedup) as fleet:
+    with Fleet(root, speedup=scenario.speedup) as fleet, contextlib.ExitStack() as stack:
         vm = fleet.add_vm("gpu-1", files=files, repair=Repair(**scenario.repair), **scenario.vm)
-        old_host, config = vm.host, write_config(fleet, mode="auto")
+        stage = Stage(stack.enter_context(Cluster(root / "cluster", say=say)), vm) if scenario.kubernetes else None
+        keys = stage.config_keys() if stage else {"mode": "auto"}
+        old_host, config = vm.host, write_config(fleet, **keys)
         async with temporal(load_config(config), create=True) as connection:
             with _workers(config, fleet, kill_first=scenario.kill_worker) as workers:
                 client = Client(connection)
                 request = {"target": vm.path, "reasons": "unrecoverable_gpu_error=Xid 79, GPU fell off the bus"}
                 run_id = (await client.start(FaultReport.model_validate(request))).run_id
+                people = asyncio.create_task(stage.play_the_people(client, run_id)) if stage else None
                 status = await _follow(client, run_id, workers, root)
+                if people is not None:
+                    people.cancel()
                 seen = {
                     "reports": len(fleet.requests("reportHostAsFaulty")),
                     "old_host": old_host,
@@ -101,6 +116,7 @@ async def _play(scenario: Scenario, root: Path, keep: bool, as_json: bool) -> in
                     "files": sorted(name for name, data in vm.files().items() if files.get(name) == data),
                     "workers_killed": len(workers) - 1,
                     "temporal_ui": connection.link(run_id),
+                    **(stage.seen() if stage else {}),
                 }
                 _show(status, seen, as_json)
                 say("The UI stays up until Ctrl-C." if keep else "The UI stops with the demo; --keep leaves it up.")
@@ -160,4 +176,8 @@ def _show(status: RunStatus, seen: dict[str, Any], as_json: bool) -> None:
     click.echo(f"  Old host          {seen['old_host']}\n  Host now          {seen['new_host']}")
     label = "Restored files" if "restore" in status.details else "Files"
     click.echo(f"  {label:<16}  {', '.join(seen['files']) or 'none'}")
+    if "node_events" in seen:
+        click.echo(f"  Evictions         {seen['evictions_refused']} refused, then {seen['evictions_granted']} granted")
+        click.echo(f"  Node events       {', '.join(seen['node_events'])}")
+        click.echo(f"  Node              {'cordoned' if seen['cordoned'] else 'schedulable again'}")
     click.echo(f"\nTemporal UI: {seen['temporal_ui']}")

@@ -18,6 +18,9 @@ _COMMANDS = {
     "approve": "answers",
     "reject": "answers",
     "cancel": "answers",
+    "pause": "pausing",
+    "resume": "pausing",
+    "release": "release",
     "worker": "worker",
     "simulate": "simulate",
 }

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.guard import GuardStatus, Holder, Pause
 from fleetmend.contracts.results import Gate, Outcome, RunStatus
 
 _COLOURS = {Outcome.REPAIRED: "green", Outcome.NEEDS_HUMAN: "red", Outcome.REFUSED: "red", Outcome.STOPPED: "yellow"}
@@ -82,10 +83,43 @@ def _aligned(rows: Sequence[tuple[str, str | None]]) -> list[str]:
 
 
 def table(runs: Sequence[RunStatus]) -> str:
-    now = datetime.now(UTC)
-    rows = [("RUN", "STATE", "NODE", "STARTED", "REASON OR STEP")]
-    for run in runs:
-        age = f"{spoken(now - run.started_at)} ago" if run.started_at else ""
-        rows.append((run.run_id, run.outcome or run.phase, run.node_state, age, run.reason or run.summary))
-    widths = [max(len(row[column]) for row in rows) for column in range(4)]
-    return "\n".join("  ".join([*map(str.ljust, row[:4], widths), row[4]]) for row in rows)
+    rows = [(r.run_id, r.outcome or r.phase, r.node_state, _ago(r.started_at), r.reason or r.summary) for r in runs]
+    return _columns([("RUN", "STATE", "NODE", "STARTED", "REASON OR STEP"), *rows])
+
+
+def _ago(time: datetime | None) -> str:
+    return f"{spoken(datetime.now(UTC) - time)} ago" if time else ""
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def describe_pause(pause: Pause) -> str:
+    scope = f"Pool {pause.pool} is paused" if pause.pool else "Paused"
+    return f"{click.style(scope, fg='yellow', bold=True)} since {moment(pause.at)} by {pause.by}: {pause.reason}"
+
+
+def budget(guard: GuardStatus, stranded: Sequence[Holder]) -> str:
+    out = [holder for holder in guard.holders if holder.state != "waiting"]
+    waiting, disrupting = len(guard.holders) - len(out), sum(holder.disrupting for holder in out)
+    lines = [
+        *map(describe_pause, guard.pauses),
+        f"Out of service: {len(out)} of {guard.caps.out_of_service}. "
+        f"Being disrupted: {disrupting} of {guard.caps.disrupting}. Waiting for a place: {waiting}.",
+    ]
+    if guard.unlisted:
+        lines[-1] = f"{guard.unlisted} machines are held or waiting. Only a running worker can list so many."
+    rows = [("NODE", "POOL", "SLOT", "SINCE", "HOLDER")]
+    for holder in out:
+        name = holder.node or holder.machine
+        holds = (
+            f"no open run ({holder.reason or 'ended'}): `fleetmend release {name}`"
+            if holder in stranded
+            else holder.run_id
+        )
+        rows.append(
+            (name, holder.pool, "disrupting" if holder.disrupting else "out of service", _ago(holder.since), holds)
+        )
+    return "\n".join([*lines, *([_columns(rows)] if out else [])])

@@ -49,16 +49,16 @@ class _Runbooks(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in runbooks():
             raise click.UsageError(f"There is no runbook {cmd_name} ({suggest(cmd_name, runbooks())})", ctx)
-        model = runbooks()[cmd_name].request_model
-        own = [
-            _option(name, field) for name, field in model.model_fields.items() if name not in ("target", "pool", "mode")
-        ]
-        command = click.Command(
-            cmd_name, callback=partial(_run, model), help=model.__doc__, params=[click.Argument(["target"]), *own]
-        )
-        for option in _COMMON_OPTIONS + (_WORKER_OPTIONS if issubclass(model, VmRequest) else ()):
-            option(command)
-        return command
+        return runbook_command(cmd_name, runbooks()[cmd_name].request_model)
+
+
+def runbook_command(name: str, model: type[Request], default_mode: Mode | None = None) -> click.Command:
+    own = [_option(key, field) for key, field in model.model_fields.items() if key not in ("target", "pool", "mode")]
+    callback = partial(_run, model, default_mode)
+    command = click.Command(name, callback=callback, help=model.__doc__, params=[click.Argument(["target"]), *own])
+    for option in _COMMON_OPTIONS + (_WORKER_OPTIONS if issubclass(model, VmRequest) else ()):
+        option(command)
+    return command
 
 
 @click.group(cls=_Runbooks, subcommand_metavar="RUNBOOK TARGET [OPTIONS]")
@@ -78,7 +78,7 @@ def _option(name: str, field: FieldInfo) -> click.Option:
     )
 
 
-def _run(model: type[Request], /, **given: Any) -> int:
+def _run(model: type[Request], default_mode: Mode | None, /, **given: Any) -> int:
     if given["dry_run"] and given["mode"] not in (None, Mode.OBSERVE):
         raise click.UsageError(f"--dry-run contradicts --mode {given['mode']}.")
     if given.get("no_backup") and given.get("backup_to"):
@@ -91,7 +91,7 @@ def _run(model: type[Request], /, **given: Any) -> int:
     config, flags = current_config(), _pool_flags(given)
     overrides: dict[str, Any] = {"pools": dict.fromkeys(config.pools, flags), "pool_defaults": flags} if flags else {}
     if "mode" not in config.model_fields_set:
-        overrides |= {"mode": request.mode} if request.mode else {}
+        overrides |= {"mode": mode} if (mode := request.mode or default_mode) else {}
     elif request.mode and config.mode.lowered_to(request.mode) is not request.mode:
         say(f"The config's mode, {config.mode}, is a ceiling: --mode {request.mode} cannot raise it.")
     configure_logging(narrate=False)

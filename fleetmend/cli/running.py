@@ -14,7 +14,7 @@ from fleetmend.cli.following import follow_aloud
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.connection import TIMEOUT, Connection, external_server
 from fleetmend.config.settings import Config
-from fleetmend.contracts.errors import ConfigError, RunNotFound
+from fleetmend.contracts.errors import ConfigError, FleetmendError, RunNotFound
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.names import HOST_MEMO, TASK_QUEUE
 from fleetmend.contracts.requests import Request
@@ -67,6 +67,10 @@ async def launch(wanted: Launch) -> int:
         except asyncio.CancelledError:
             await _leave(client, status, place, wanted)
             raise
+        if place.hosted_config is not None and status.outcome is not Outcome.PLANNED:
+            # So that the guard reads the run's last letter before its worker leaves.
+            with contextlib.suppress(FleetmendError):
+                await client.guard(fresh=True)
     if status.outcome is Outcome.PLANNED and _could_act(wanted, place, status):
         status = status.model_copy(update={"next_step": _how_to_act(wanted, status)})
     click.echo(status.result().model_dump_json() if wanted.as_json else "\n" + rendering.report(status))

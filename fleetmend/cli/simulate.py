@@ -43,8 +43,12 @@ def simulate(directory: Path | None, port: int, speedup: float, scenario: Path |
         return run_to_end(asyncio.sleep(float("inf"), 0), interrupted=0)
 
 
-def write_config(fleet: Fleet, **keys: Any) -> Path:
+def write_config(fleet: Fleet, pool: dict[str, Any] | None = None, **keys: Any) -> Path:
     path = fleet.root / "fleetmend.yaml"
-    keys |= {"state_dir": str(fleet.root / "state"), "speedup": fleet.speedup, "pools": {"sim": fleet.pool_config()}}
+    keys |= {
+        "state_dir": str(fleet.root / "state"),
+        "speedup": fleet.speedup,
+        "pools": {"sim": fleet.pool_config() | (pool or {})},
+    }
     path.write_text(yaml.safe_dump(keys, sort_keys=False))
     return path

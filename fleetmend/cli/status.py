@@ -1,9 +1,9 @@
 """`fleetmend status`."""
 
-import json
 from pathlib import Path
 
 import click
+from pydantic_core import to_json
 
 from fleetmend.cli import rendering
 from fleetmend.cli.common import config_option, current_config, json_option, run_to_end, say, suggesting_runs, temporal
@@ -17,7 +17,7 @@ from fleetmend.config.settings import Config
 @config_option
 @json_option
 def status(run_id: str | None, limit: int, config_file: Path | None, as_json: bool) -> int:
-    """List open and recent runs, or show one."""
+    """List runs, the budget and stranded nodes, or show one run."""
     return run_to_end(_status(current_config(), run_id, limit, as_json))
 
 
@@ -29,9 +29,18 @@ async def _status(config: Config, run_id: str | None, limit: int, as_json: bool)
             async with suggesting_runs(client, run_id):
                 run = await client.status(run_id)
             click.echo(run.model_dump_json() if as_json else rendering.report(run, connection.link(run_id)))
-        elif as_json:
-            click.echo(json.dumps({"runs": [run.model_dump(mode="json") for run in await client.list(limit=limit)]}))
-        else:
-            runs = await client.list(limit=limit)
-            click.echo(rendering.table(runs) if runs else "No runs.")
+            return 0
+        runs, guard = await client.list(limit=limit), await client.guard()
+    open_ids = {run.run_id for run in runs if run.outcome is None}
+    holders = guard.holders if guard else ()
+    # The guard learns of a termination only at its next check.
+    stranded = [
+        h for h in holders if h.state in ("held", "orphaned") or (h.state == "active" and h.run_id not in open_ids)
+    ]
+    if as_json:
+        click.echo(to_json({"runs": runs, "guard": guard, "stranded": stranded}))
+    else:
+        click.echo(rendering.table(runs) if runs else "No runs.")
+        if guard is not None:
+            click.echo(f"\n{rendering.budget(guard, stranded)}")
     return 0

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from fleetmend.cli.common import config_option, current_config, run_to_end, say, temporal, warn_of_speedup
+from fleetmend.client.asynchronous import Client
 from fleetmend.client.connection import external_server
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
@@ -36,6 +37,9 @@ async def _serve(config: Config, sites: tuple[str, ...]) -> int:
             stack.enter_context(worker_present(config.state_dir))
         with connection.explaining_errors():
             await stack.enter_async_context(running_worker(connection.temporal, config, sites=sites))
+        if config.mode is not Mode.OBSERVE:
+            # It then looks for nodes that carry our mark with no run.
+            await Client(connection).wake_guard()
         say(f"Worker ready on {connection.description}: mode {config.mode}, pools {', '.join(config.pools) or 'none'}.")
         if connection.ui_url:
             say(f"Temporal UI: {connection.ui_url}")

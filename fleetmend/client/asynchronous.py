@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import getpass
-from collections.abc import AsyncIterator
-from datetime import timedelta
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -19,9 +19,11 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from fleetmend.client.connection import TIMEOUT, Connection, connect
+from fleetmend.client.guard import inquire, post
 from fleetmend.client.reading import how_to_serve, open_details, status_of
 from fleetmend.contracts import names
-from fleetmend.contracts.errors import NotAccepted, TemporalUnavailable
+from fleetmend.contracts.errors import NotAccepted, RunNotFound, TemporalUnavailable
+from fleetmend.contracts.guard import Event, GuardStatus, Letter, Pause, Resume
 from fleetmend.contracts.requests import Decision, Request
 from fleetmend.contracts.results import Answer, Hosting, Outcome, Result, RunStatus
 
@@ -41,11 +43,16 @@ class Client:
     """Make one with `await Client.connect()`."""
 
     def __init__(
-        self, connection: Connection, task_queue: str = names.TASK_QUEUE, hosting: Hosting | None = None
+        self,
+        connection: Connection,
+        task_queue: str = names.TASK_QUEUE,
+        hosting: Hosting | None = None,
+        guard: str = names.GUARD,
     ) -> None:
         self.connection = connection
         self._temporal = connection.temporal
         self._task_queue = task_queue
+        self._guard = guard
         self._memo = {names.HOST_MEMO: hosting} if hosting else {}
 
     @classmethod
@@ -126,7 +133,7 @@ class Client:
 
     async def list(self, *, open_only: bool = False, limit: int = 50) -> list[RunStatus]:
         """Every open run, then up to `limit` recent ones, without details. It can lag by a second."""
-        ours = f"TaskQueue STARTS_WITH {names.quoted(self._task_queue)}"
+        ours = f"TaskQueue STARTS_WITH {names.quoted(self._task_queue)} AND WorkflowType != '{names.GUARD}'"
         with self.connection.explaining_errors():
             query = f"{ours} AND ExecutionStatus = 'Running'"
             runs = {
@@ -145,16 +152,72 @@ class Client:
         return await self._decide("approve", run_id, Decision(by=by or getpass.getuser(), note=note, gate=gate))
 
     async def reject(
-        self, run_id: str, *, by: str | None = None, note: str | None = None, gate: str | None = None
+        self,
+        run_id: str,
+        *,
+        by: str | None = None,
+        note: str | None = None,
+        gate: str | None = None,
+        keep_out: bool = False,
     ) -> Answer:
+        """Says no. The node goes back into service, unless `keep_out`."""
+        await self._keep_out_if(keep_out, run_id)
         return await self._decide("reject", run_id, Decision(by=by or getpass.getuser(), note=note, gate=gate))
 
-    async def cancel(self, run_id: str, *, by: str | None = None, note: str | None = None) -> None:
+    async def cancel(
+        self, run_id: str, *, by: str | None = None, note: str | None = None, keep_out: bool = False
+    ) -> None:
         """Stops what has not begun. A report that has been sent is still followed to its end."""
         await self._require_open(run_id)
+        await self._keep_out_if(keep_out, run_id)
         reason = ": ".join(filter(None, [f"by {by or getpass.getuser()}", note]))
         with self.connection.explaining_errors(run_id):
             await self._temporal.get_workflow_handle(run_id).cancel(reason=reason, rpc_timeout=TIMEOUT)
+
+    async def guard(self, *, fresh: bool = False) -> GuardStatus | None:
+        """Who holds which place in the budget, and every pause. None if no run has acted yet.
+
+        It is what the guard last wrote down. With `fresh`, or many holders, the guard itself is asked.
+        """
+        noted: GuardStatus | None = None
+        with contextlib.suppress(RunNotFound), self.connection.explaining_errors(self._guard):
+            described = await self._temporal.get_workflow_handle(self._guard).describe(rpc_timeout=TIMEOUT)
+            noted = await described.memo_value(names.STATUS_MEMO, None, type_hint=GuardStatus)
+            if fresh or (noted is not None and noted.unlisted):
+                with contextlib.suppress(RPCError):
+                    return await inquire(self._temporal, self._guard, "status", GuardStatus) or noted
+        return noted
+
+    async def pause(self, reason: str, *, by: str | None = None, pool: str | None = None) -> None:
+        """Stops every disruption that has not begun. Repairs under way are followed, and their nodes return."""
+        said = Decision(by=by or getpass.getuser(), note=reason)
+        if not said.note:
+            raise NotAccepted("A pause needs a reason.")
+        await self._post(Pause(reason=said.note[:200], by=said.by[:100], pool=pool, at=datetime.now(UTC)))
+
+    async def resume(self, reason: str | None = None, *, everything: bool = False) -> Sequence[Pause]:
+        """Lifts the pause with this reason, or the only one. One person's resume leaves another's pause."""
+        status = await self.guard(fresh=True)
+        pauses = status.pauses if status else ()
+        lifted = [pause for pause in pauses if everything or reason is None or pause.reason == reason]
+        if pauses and not everything and len({pause.reason for pause in lifted}) != 1:
+            raise NotAccepted(f"Name the pause to lift, or lift all: {'; '.join(repr(p.reason) for p in pauses)}.")
+        if lifted:
+            await self._post(Resume(reasons=tuple(pause.reason for pause in lifted), at=datetime.now(UTC)))
+        return lifted
+
+    async def wake_guard(self) -> None:
+        await self._post(None)
+
+    async def _post(self, event: Event | None) -> None:
+        with self.connection.explaining_errors():
+            await post(self._temporal, Letter(guard=self._guard, event=event))
+
+    async def _keep_out_if(self, keep_out: bool, run_id: str) -> None:
+        if keep_out:
+            await self._require_open(run_id)
+            with self.connection.explaining_errors(run_id):
+                await self._temporal.get_workflow_handle(run_id).signal("keep_out", rpc_timeout=TIMEOUT)
 
     async def has_worker(self, run_id: str) -> bool:
         """Whether a live worker answers for this run."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fleetmend.client.asynchronous import Client
+from fleetmend.contracts.guard import GuardStatus, Pause
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Answer, Result, RunStatus
 
@@ -62,11 +63,28 @@ class BlockingClient:
     ) -> Answer:
         return self._wait(self._client.approve(run_id, by=by, note=note, gate=gate))
 
-    def reject(self, run_id: str, *, by: str | None = None, note: str | None = None, gate: str | None = None) -> Answer:
-        return self._wait(self._client.reject(run_id, by=by, note=note, gate=gate))
+    def reject(
+        self,
+        run_id: str,
+        *,
+        by: str | None = None,
+        note: str | None = None,
+        gate: str | None = None,
+        keep_out: bool = False,
+    ) -> Answer:
+        return self._wait(self._client.reject(run_id, by=by, note=note, gate=gate, keep_out=keep_out))
 
-    def cancel(self, run_id: str, *, by: str | None = None, note: str | None = None) -> None:
-        self._wait(self._client.cancel(run_id, by=by, note=note))
+    def cancel(self, run_id: str, *, by: str | None = None, note: str | None = None, keep_out: bool = False) -> None:
+        self._wait(self._client.cancel(run_id, by=by, note=note, keep_out=keep_out))
+
+    def guard(self, *, fresh: bool = False) -> GuardStatus | None:
+        return self._wait(self._client.guard(fresh=fresh))
+
+    def pause(self, reason: str, *, by: str | None = None, pool: str | None = None) -> None:
+        self._wait(self._client.pause(reason, by=by, pool=pool))
+
+    def resume(self, reason: str | None = None, *, everything: bool = False) -> Sequence[Pause]:
+        return self._wait(self._client.resume(reason, everything=everything))
 
     def close(self) -> None:
         if not self._loop.is_closed():

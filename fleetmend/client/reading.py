@@ -4,7 +4,7 @@ from typing import Any
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 
-from fleetmend.contracts.names import HOST_MEMO, STATUS_MEMO
+from fleetmend.contracts.names import HOST_MEMO, QUIET, STATUS_MEMO
 from fleetmend.contracts.results import Hosting, NodeState, Outcome, Phase, RunStatus
 
 
@@ -39,7 +39,10 @@ async def open_details(description: WorkflowExecutionDescription) -> dict[str, A
     # What the last look of the step in hand saw, such as how much has been copied.
     looks = [step.last_failure for step in raw.pending_activities]
     details = {
-        "progress": next((look.message for look in looks if look.HasField("application_failure_info")), None),
+        "progress": next(
+            (look.message for look in looks if look.HasField("application_failure_info") and look.message != QUIET),
+            None,
+        ),
         "cancel_requested": raw.workflow_extended_info.cancel_requested,
         "served_by": hosting and hosting.command,
     }

@@ -1,12 +1,13 @@
 """From the config to the policy of one run."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
+from fleetmend.contracts.guard import Allowance, Caps, Limits
 from fleetmend.contracts.mistakes import suggest
-from fleetmend.contracts.names import site_queue
-from fleetmend.contracts.policy import BackupPolicy, Policy, RepairPolicy, Waits
+from fleetmend.contracts.names import GUARD, site_queue
+from fleetmend.contracts.policy import BackupPolicy, DrainPolicy, Policy, RepairPolicy, ValidationPolicy, Waits
 from fleetmend.contracts.targets import VmName
 
 # However high `speedup` is, networks, disks and restarting workers take real time.
@@ -16,7 +17,7 @@ _SHORTEST_INTERVAL = timedelta(milliseconds=100)
 
 
 def pools_for(config: Config, pool: str | None, vm: str | None) -> list[str]:
-    """The pools that the target may be in. Several only for a bare name, which must then be looked up."""
+    """The pools that the target may be in. Several for a bare name or no VM, which must then be looked up."""
     pools = config.served_pools
     if pool is not None and pool not in pools:
         raise ConfigError(f"There is no pool {pool} ({suggest(pool, config.pools)}).")
@@ -30,12 +31,12 @@ def pools_for(config: Config, pool: str | None, vm: str | None) -> list[str]:
             if any(pools[name].gce.project is None for name in names):
                 raise ConfigError(f"With no pools configured, write projects/PROJECT/zones/ZONE/instances/{vm}.")
             return names
-    if len(names) > 1:
+    if len(names) > 1 and vm is not None:
         raise ConfigError(f"The target could be in any of the pools {', '.join(names)}; name one.")
     return names
 
 
-def policy_for(config: Config, name: str, workflow_queue: str) -> Policy:
+def policy_for(config: Config, name: str, workflow_queue: str, guard: str = GUARD) -> Policy:
     pool = config.served_pools[name]
     return Policy(
         pool=name,
@@ -45,16 +46,38 @@ def policy_for(config: Config, name: str, workflow_queue: str) -> Policy:
         no_drain=pool.no_drain,
         backup=BackupPolicy(need=pool.backup.policy, **pool.backup.model_dump(exclude={"policy", "ssh"})),
         repair=RepairPolicy(**pool.repair.model_dump()),
-        waits=_waits(config),
+        guard=guard,
+        has_scheduler=pool.has_scheduler,
+        drain=DrainPolicy(**pool.drain.model_dump()),
+        validation=ValidationPolicy(
+            accelerators=pool.validation.accelerators, has_command=bool(pool.validation.command)
+        ),
+        waits=_waits(config, pool.validation.settle),
     )
 
 
-def _waits(config: Config) -> Waits:
+def limits_at(config: Config, now: datetime) -> Limits:
+    budget, pools = config.budget, config.served_pools
+    windows = {name: pool.budget.windows or budget.windows for name, pool in pools.items()}
+    return Limits(
+        fleet=Caps(**budget.model_dump(include=set(Caps.model_fields))),
+        pools={name: Caps(**pool.budget.model_dump(exclude={"windows"})) for name, pool in pools.items()},
+        domain=Caps(**budget.per_domain.model_dump()),
+        # Of the three windows only the rate's is a wait; the others measure the age of evidence.
+        rate=Allowance(count=budget.rate.machines, window=budget.rate.window / config.speedup),
+        breaker=Allowance(count=budget.breaker.machines, window=budget.breaker.window),
+        repeats=Allowance(count=budget.repeats.repairs, window=budget.repeats.window),
+        outside_window=tuple(name for name, own in windows.items() if own and not any(w.is_open(now) for w in own)),
+    )
+
+
+def _waits(config: Config, settle: timedelta) -> Waits:
     def divided(wait: timedelta, floor: timedelta) -> timedelta:
         return max(wait / config.speedup, min(wait, floor))
 
     request = config.deadlines.request
-    floors = {"api": request / 2, "guest": request / 2, "outage": 3 * request}
+    floors = dict.fromkeys(("api", "guest", "drain", "jobs", "validation"), request / 2)
+    floors |= {"outage": 3 * request, "queue": 6 * request}
     deadlines = {
         name: wait if name in _NEVER_DIVIDED else divided(wait, floors.get(name, _SHORTEST_DEADLINE))
         for name, wait in config.deadlines
@@ -62,6 +85,7 @@ def _waits(config: Config) -> Waits:
     send_window = max(timedelta(minutes=2) / config.speedup, request)
     return Waits(
         **deadlines,
+        settle=divided(settle, _SHORTEST_INTERVAL),
         first_look=divided(timedelta(seconds=5), _SHORTEST_INTERVAL),
         longest_look=divided(timedelta(minutes=2), 3 * _SHORTEST_INTERVAL),
         # Below the hour for which Google keeps the last failed start, from which the next request id comes.

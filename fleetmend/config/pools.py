@@ -2,23 +2,23 @@
 
 import posixpath
 import re
+from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from fleetmend.config.budget import Count, PoolBudget
+from fleetmend.config.kubernetes import KubernetesSettings
+from fleetmend.config.slurm import SlurmSettings
 from fleetmend.config.ssh import SshSettings
-from fleetmend.contracts.base import Input
+from fleetmend.contracts.base import Input, Several
+from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.modes import Mode, Word
-from fleetmend.contracts.policy import BackupNeed, RestoreRule, WhenDepleted
+from fleetmend.contracts.nodes import DrainHow
+from fleetmend.contracts.policy import BackupNeed, EmptyDirs, RestoreRule, WhenDepleted
 from fleetmend.contracts.targets import PROJECT, ZONE, VmName
 
-
-def _one_or_several(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Several = BeforeValidator(_one_or_several)
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$", coerce_numbers_to_str=True)]
 
 
@@ -50,7 +50,7 @@ class GceSettings(Input):
         return (
             (vm.project is None or self.project in (None, vm.project))
             and (vm.zone is None or not self.zones or vm.zone in self.zones)
-            and (vm.name.isdigit() or any(fnmatchcase(vm.name, pattern) for pattern in self.names))
+            and (vm.name.isdigit() or "." in vm.name or any(fnmatchcase(vm.name, pattern) for pattern in self.names))
         )
 
 
@@ -99,6 +99,28 @@ class RepairSettings(Input):
     when_depleted: WhenDepleted = WhenDepleted.WAIT
 
 
+class DrainSettings(Input):
+    how: DrainHow = DrainHow.EVICT
+    bare: bool = False
+    """Remove pods that no controller would recreate, and jobs that cannot be requeued."""
+    empty_dirs: EmptyDirs = EmptyDirs.BLOCK
+    past_dead_kubelet: bool = False
+    """Go on when a dead kubelet cannot confirm that evicted pods have stopped."""
+
+
+class ValidationSettings(Input):
+    settle: Duration = timedelta(minutes=5)
+    accelerators: Count | None = None
+    """Absent: what the machine type has."""
+    command: str | None = None
+    timeout: Duration = timedelta(minutes=30)
+
+
+class GuestAccess(Word):
+    SSH = "ssh"
+    JOB = "job"
+
+
 class PoolSettings(Input):
     mode: Mode = Mode.AUTO
     """It can only lower the top level's."""
@@ -108,3 +130,27 @@ class PoolSettings(Input):
     gce: GceSettings = GceSettings()
     backup: BackupSettings = BackupSettings()
     repair: RepairSettings = RepairSettings()
+    kubernetes: KubernetesSettings | None = None
+    slurm: SlurmSettings | None = None
+    drain: DrainSettings = DrainSettings()
+    validation: ValidationSettings = ValidationSettings()
+    budget: PoolBudget = PoolBudget()
+    guest: GuestAccess | None = None
+    """Absent: Jobs in a Kubernetes pool that has no `backup.ssh`, and otherwise SSH."""
+
+    @property
+    def has_scheduler(self) -> bool:
+        return self.kubernetes is not None or self.slurm is not None
+
+    @property
+    def uses_jobs(self) -> bool:
+        unreachable_otherwise = self.kubernetes is not None and "ssh" not in self.backup.model_fields_set
+        return self.guest is GuestAccess.JOB or (self.guest is None and unreachable_otherwise)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.kubernetes is not None and self.slurm is not None:
+            raise ValueError("a pool has kubernetes or slurm, not both")
+        if self.no_drain and self.has_scheduler:
+            raise ValueError("no_drain (--no-drain) is only for a pool without kubernetes or slurm")
+        return self

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fleetmend.config.budget import Budget
 from fleetmend.config.pools import Credentials, Name, PoolSettings
 from fleetmend.contracts.base import Input
 from fleetmend.contracts.durations import Duration
@@ -41,6 +42,11 @@ class Deadlines(Input):
     recreate: Duration = timedelta(hours=6)
     start: Duration = timedelta(hours=24)
     repair: Duration = timedelta(days=21)
+    queue: Duration = timedelta(days=3)
+    drain: Duration = timedelta(hours=1)
+    jobs: Duration = timedelta(days=3)
+    dead_kubelet: Duration = timedelta(minutes=10)
+    validation: Duration = timedelta(hours=1)
     request: Duration = timedelta(seconds=20)
 
 
@@ -60,6 +66,7 @@ class Config(Input):
     speedup: float = Field(default=1, ge=1, le=30_000)
     temporal: TemporalSettings = TemporalSettings()
     deadlines: Deadlines = Deadlines()
+    budget: Budget = Budget()
     pool_defaults: PoolSettings = PoolSettings()
     """What every pool inherits. With no pools, the settings of a VM that is named by its full path."""
     pools: dict[Name, PoolSettings] = Field(default_factory=dict)
@@ -86,6 +93,8 @@ class Config(Input):
         for name, pool in self.pools.items():
             if pool.gce.project is None:
                 raise ValueError(f"pools.{name}.gce.project is missing")
+            if pool.uses_jobs and pool.kubernetes is None:
+                raise ValueError(f"pools.{name}.guest is job, which needs kubernetes")
         for name, pool in self.served_pools.items():
             if self.speedup != 1 and pool.gce.credentials is not Credentials.ANONYMOUS:
                 raise ValueError(f"speedup is for drills, but pool {name} uses real Google credentials")

@@ -5,7 +5,9 @@ from enum import StrEnum
 
 from fleetmend.contracts.backups import Backup
 from fleetmend.contracts.base import Record
+from fleetmend.contracts.guard import Lease
 from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.nodes import Claim
 from fleetmend.contracts.requests import FaultReason
 
 
@@ -20,13 +22,17 @@ class Act(Record):
     reasons: tuple[FaultReason, ...] = ()
     last_failure: Operation | None = None
     """The last failed operation of this kind when the VM was assessed."""
+    gke: Claim | None = None
+    """Set where the report goes through GKE's node label instead of the API."""
     in_doubt: bool = False
     """Whether this run may have sent it already."""
 
 
 class Send(Record):
     act: Act
+    lease: Lease
     not_after: datetime
+    watch_until: datetime
 
 
 class Intent(Record):

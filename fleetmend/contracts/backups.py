@@ -65,11 +65,20 @@ class CheckResult(Record):
 class GuestJob(Record):
     pool: str
     vm: Vm
+    node: str | None
     spec: BackupSpec
     patience: timedelta
     """How long the guest may stay out of reach."""
     backup: Backup | None = None
     check_id: str = ""
+
+
+class SiteCheck(Record):
+    pool: str
+    vm: Vm
+    node: str | None
+    check_id: str
+    patience: timedelta
 
 
 class CheckedSource(SourceCheck):

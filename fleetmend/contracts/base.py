@@ -1,6 +1,9 @@
 """The two kinds of model: what we store, and what people type."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+Several = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+"""Lets a list of one be written as its item."""
 
 
 class Record(BaseModel):

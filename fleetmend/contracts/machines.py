@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from fleetmend.contracts.base import Record
 
+OPT_OUT_LABEL = "fleetmend-opt-out"
+
 
 class Action(StrEnum):
     """A call that cannot be undone, named as Google names its operation."""
@@ -39,6 +41,7 @@ class Vm(Record):
     instance_group: str | None = None
     scheduler: str | None = None
     """`GKE` or `Slurm`, where the VM's labels or metadata say so."""
+    opted_out: bool = False
     internal_ip: str | None = None
     external_ip: str | None = None
 
@@ -62,6 +65,12 @@ class Vm(Record):
     def has_run_since(self, earlier: "Vm") -> bool:
         """Whether this is the same VM, in the same state and the same boot, on whichever host."""
         return (self.id, self.status, self.last_start) == (earlier.id, earlier.status, earlier.last_start)
+
+    @property
+    def domain(self) -> str | None:
+        """The sub-block: all of the physical host but its last part."""
+        parts = [part for part in (self.host or "").split("/") if part]
+        return "/".join(parts[:-1]) or None
 
     @property
     def identity(self) -> str:

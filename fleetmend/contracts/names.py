@@ -3,6 +3,8 @@
 from temporalio.common import SearchAttributeKey
 
 TASK_QUEUE = "fleetmend"
+GUARD = "fleetmend-guard"
+"""The guard's workflow type and id, and a task queue of its own, so that it never waits behind runs."""
 
 RUNBOOK = SearchAttributeKey.for_keyword("FleetmendRunbook")
 TARGET = SearchAttributeKey.for_keyword("FleetmendTarget")
@@ -15,6 +17,10 @@ SEARCH_ATTRIBUTES = (RUNBOOK, TARGET, POOL, PHASE, OUTCOME)
 STATUS_MEMO = "status"
 TRAIL_MEMO = "trail"
 HOST_MEMO = "host"
+
+
+QUIET = "unchanged"
+"""What a look says when it has nothing worth showing as progress."""
 
 
 def site_queue(workflow_queue: str, site: str) -> str:

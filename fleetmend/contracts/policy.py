@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.modes import Mode, Word
+from fleetmend.contracts.nodes import DrainHow
 
 
 class BackupNeed(Word):
@@ -22,6 +23,24 @@ class RestoreRule(Word):
 class WhenDepleted(Word):
     WAIT = "wait"
     STOP = "stop"
+
+
+class EmptyDirs(Word):
+    BLOCK = "block"
+    SAVE = "save"
+    DELETE = "delete"
+
+
+class DrainPolicy(Record):
+    how: DrainHow
+    bare: bool
+    empty_dirs: EmptyDirs
+    past_dead_kubelet: bool
+
+
+class ValidationPolicy(Record):
+    accelerators: int | None
+    has_command: bool
 
 
 class BackupPolicy(Record):
@@ -53,6 +72,12 @@ class Waits(Record):
     recreate: timedelta
     start: timedelta
     repair: timedelta
+    queue: timedelta
+    drain: timedelta
+    jobs: timedelta
+    dead_kubelet: timedelta
+    validation: timedelta
+    settle: timedelta
 
     request: timedelta
     """The timeout of one network call."""
@@ -76,6 +101,10 @@ class Policy(Record):
     task_queue: str
     speedup: float
     no_drain: bool
+    guard: str
+    has_scheduler: bool
+    drain: DrainPolicy
+    validation: ValidationPolicy
     backup: BackupPolicy
     repair: RepairPolicy
     waits: Waits

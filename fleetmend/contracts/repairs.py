@@ -27,6 +27,7 @@ class Repair(Record):
     action: Action
     before: Vm
     since: datetime
+    gke_node: str | None = None
     stage: Stage | None = None
     vm: Vm | None = None
     operation: Operation | None = None

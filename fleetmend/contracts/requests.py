@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, AliasChoices, AwareDatetime, Field, field_validator, model_validator
 
@@ -106,6 +106,8 @@ class FaultReport(VmRequest):
     behavior_unspecified (the default)."""
     report_anyway: bool = False
     """Report the host even if Google has a repair pending that could be started instead."""
+    again: bool = False
+    """Go ahead although this VM was repaired less than a day ago."""
 
     if TYPE_CHECKING:  # the short forms that the validators accept
 
@@ -118,6 +120,7 @@ class FaultReport(VmRequest):
             mode: Mode | str | None = None,
             evidence_at: datetime | None = None,
             report_anyway: bool = False,
+            again: bool = False,
         ) -> None: ...
 
     @field_validator("reasons", mode="before")
@@ -132,6 +135,28 @@ class FaultReport(VmRequest):
         if not 1 <= len(distinct) <= MOST_REASONS:
             raise ValueError(f"give between 1 and {MOST_REASONS} reasons")
         return distinct
+
+
+class ReleaseRequest(Request):
+    """Validate a node that fleetmend keeps out of service, and give it back."""
+
+    runbook: ClassVar[str] = "release-node"
+
+    force: bool = False
+    """Give it back unchecked, for a node that is gone or cannot be checked. Needs a reason."""
+    reason: Line | None = None
+    """Why, for the record."""
+
+    @field_validator("target")
+    @classmethod
+    def _canonical(cls, target: str) -> str:
+        return str(VmName.parse(target)) if "/" in target or not target else target
+
+    @model_validator(mode="after")
+    def _explained(self) -> Self:
+        if self.force and not self.reason:
+            raise ValueError("force needs a reason")
+        return self
 
 
 class Decision(Input):

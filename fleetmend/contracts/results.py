@@ -34,12 +34,15 @@ class Phase(StrEnum):
 
     QUEUED = "queued"
     ASSESSING = "assessing"
+    AWAITING_BUDGET = "awaiting_budget"
     AWAITING_APPROVAL = "awaiting_approval"
+    DRAINING = "draining"
     BACKING_UP = "backing_up"
     ACTING = "acting"
     REPAIRING = "repairing"
     STARTING = "starting"
     RESTORING = "restoring"
+    VALIDATING = "validating"
     DONE = "done"
 
 

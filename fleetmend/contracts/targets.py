@@ -13,7 +13,8 @@ _FORMS = (
     rf"(?:(?:https?:)?//[^/\s]+/(?:compute/\w+/)?|/)?"
     rf"projects/(?P<project>{PROJECT})/zones/(?P<zone>{ZONE})/instances/(?P<name>{_NAME})/?",
     rf"gce://(?P<project>{PROJECT})/(?P<zone>{ZONE})/(?P<name>{_NAME})",
-    rf"(?P<name>{_NAME})",
+    # With dots, it is the name of a node.
+    rf"(?P<name>(?:{_NAME})(?:\.[a-z0-9-]{{1,63}}){{0,8}})",
 )
 
 

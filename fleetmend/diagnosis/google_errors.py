@@ -47,6 +47,9 @@ _MEANINGS = (
         "fault_reasons_empty",
         "Google received no reason, though one is always sent. Check any proxy between the worker and Google.",
     ),
+    Meaning(
+        "GKE_STATUS", "gke_refused", "Read the node's events. GKE's own taint, if it left one, is not ours to remove."
+    ),
     Meaning("QUOTA_EXCEEDED", "quota_exceeded", "Raise the quota that Google names, then start the VM."),
     Meaning(
         "INTERNAL_ERROR",

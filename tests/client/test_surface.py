@@ -12,7 +12,7 @@ from fleetmend import BlockingClient, Client, FaultReport
 def test_exported_names():
     assert " ".join(fleetmend.__all__) == (
         "Answer Behavior BlockingClient Client ConfigError FaultReason FaultReport FleetmendError Gate Mode "
-        "NodeState NotAccepted Outcome Phase Request Result RunNotFound RunStatus TemporalUnavailable"
+        "NodeState NotAccepted Outcome Phase ReleaseRequest Request Result RunNotFound RunStatus TemporalUnavailable"
     )
 
 
@@ -34,7 +34,8 @@ def test_import_pulls_in_no_vendor_library():
 
 
 @pytest.mark.parametrize(
-    "method", ["start", "run", "follow", "result", "status", "list", "approve", "reject", "cancel"]
+    "method",
+    ["start", "run", "follow", "result", "status", "list", "approve", "reject", "cancel", "guard", "pause", "resume"],
 )
 def test_both_clients_take_the_same_arguments(method):
     assert (

@@ -71,7 +71,7 @@ def is_alive(pid: int) -> bool:
 
 async def eventually(look: Callable[[], T | None]) -> T:
     async with asyncio.timeout(60):
-        while not (found := look()):  # noqa: ASYNC110
+        while not (found := look()):
             await asyncio.sleep(0.02)
     return found
 

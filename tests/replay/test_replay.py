@@ -16,6 +16,7 @@ from fleetmend.simulator import Fleet, Repair
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.registry import runbooks
 from fleetmend.workers.sandbox import workflow_runner
+from fleetmend.workflows.guard import Guard
 from tests.drill import FILES, REPORT, SOON, SPEEDUP, Drill
 
 HISTORIES = Path(__file__).parent / "histories"
@@ -80,7 +81,7 @@ async def test_saved_history_replays(request, connection, name):
         with tempfile.TemporaryDirectory(prefix="fleet-") as root:
             path.write_bytes(gzip.compress((await record(connection, root, name)).encode(), mtime=0))
     replayer = Replayer(
-        workflows=list(runbooks().values()),
+        workflows=[*runbooks().values(), Guard],
         data_converter=data_converter,
         workflow_runner=workflow_runner(),
         interceptors=[FleetmendInterceptor()],

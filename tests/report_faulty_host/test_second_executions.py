@@ -76,7 +76,7 @@ async def test_host_stays_reported_after_google_has_forgotten_the_operation(dril
     assert (await drill.run(vm)).reason == "nothing_happened"
     fleet.operation_retention, vm.maintenance = timedelta(0), None
 
-    assert (await drill.run(vm)).reason == "nothing_happened"
+    assert (await drill.run(vm, again=True)).reason == "nothing_happened"
     assert written(fleet) == [REPORT]
 
 

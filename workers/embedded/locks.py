@@ -34,5 +34,5 @@ def try_lock(file: BinaryIO, kind: int = fcntl.LOCK_EX) -> bool:
 
 async def lock(file: BinaryIO, kind: int = fcntl.LOCK_EX) -> None:
     # Polled, because a thread that is blocked in flock cannot be cancelled.
-    while not try_lock(file, kind):  # noqa: ASYNC110
+    while not try_lock(file, kind):
         await asyncio.sleep(POLL_SECONDS)

@@ -156,7 +156,7 @@ async def _watched(member: _Member, record: ServerRecord) -> AsyncIterator[None]
     async def watch(interruption: asyncio.Timeout) -> None:
         nonlocal lost
         try:
-            while (now := await member.ready_server()).address == record.address:  # noqa: ASYNC110
+            while (now := await member.ready_server()).address == record.address:
                 await asyncio.sleep(WATCH_SECONDS)
             lost = EmbeddedError(
                 f"The embedded Temporal server died, and another program took {record.address} or its UI's "
@@ -180,5 +180,5 @@ async def _watched(member: _Member, record: ServerRecord) -> AsyncIterator[None]
 
 
 async def _until(condition: Callable[[], bool]) -> None:
-    while not condition():  # noqa: ASYNC110
+    while not condition():
         await asyncio.sleep(POLL_SECONDS)

@@ -8,6 +8,7 @@ from datetime import datetime
 from temporalio import workflow
 
 from fleetmend.activities.gce.activities import GceActivities
+from fleetmend.activities.guard.leases import LEASE_LOST
 from fleetmend.contracts.acts import Act, Intent, Send, Sighting, Trace
 from fleetmend.contracts.machines import Action, Operation, Vm
 from fleetmend.contracts.results import Phase
@@ -15,7 +16,9 @@ from fleetmend.diagnosis import google_errors
 from fleetmend.diagnosis.sending import request_id
 from fleetmend.workflows.ends import CallFailed, CallInDoubt, CallRefused, End, NeedsHuman, Overdue
 from fleetmend.workflows.state import current_run
-from fleetmend.workflows.steps.calls import call, poll
+from fleetmend.workflows.steps.calls import Pace, call, poll
+from fleetmend.workflows.steps.lease import lease
+from fleetmend.workflows.steps.marks import NOT_OURS, stopped_by
 
 # A bare RATE_LIMIT_EXCEEDED that is still there after two minutes is not the per-minute quota.
 _MOST_TRIES = {google_errors.ALLOWANCE.reason: 3, "api_quota": 10, "no_worker": 3}
@@ -68,13 +71,21 @@ async def _try_once(act: Act, summary: str, prepare: Prepare, setbacks: Counter[
         return await _despite(act, end)
     run.board.show(Phase.ACTING, f"{summary}.")
     intent = _note_intent(act)
-    send = Send(act=act, not_after=min(checked_at, intent.at) + run.policy.waits.send_window)
+    send = Send(
+        act=act,
+        # A machine whose repair is being followed has been disrupted already, and takes no new turn.
+        lease=lease(turn=not run.committed),
+        not_after=min(checked_at, intent.at) + run.policy.waits.send_window,
+        watch_until=intent.watch_until,
+    )
     try:
         sighting = await call(GceActivities.send_act, send, summary)
     except CallInDoubt as doubt:
         setbacks["doubt"] += 1
         run.board.details["last_doubt"] = doubt.summary
-        return await _watch(act.model_copy(update={"in_doubt": True}), intent.watch_until)
+        sighting = await _watch(act.model_copy(update={"in_doubt": True}), intent.watch_until)
+        # A label has no request id by which a second one could be told from the first.
+        return Sighting(trace=Trace.LOST) if act.gke and sighting.trace is Trace.NONE else sighting
     except CallFailed as refusal:
         _forget(intent)
         return await _after_refusal(act, refusal, setbacks)
@@ -91,7 +102,9 @@ async def _watch(act: Act, until: datetime) -> Sighting:
     run = current_run()
     run.board.show(Phase.ACTING, f"{act.action} may or may not have reached Google. Looking for it before any resend.")
     try:
-        return await poll(GceActivities.watch_for_act, act, "Look for the call", until - workflow.now(), brisk=True)
+        return await poll(
+            GceActivities.watch_for_act, act, "Look for the call", until - workflow.now(), pace=Pace.BRISK
+        )
     except Overdue:
         # After a long gap, the operation could have come and expired unseen.
         return Sighting(trace=Trace.LOST if workflow.now() > until + act.longest_blindness else Trace.NONE)
@@ -102,9 +115,12 @@ async def _watch(act: Act, until: datetime) -> Sighting:
 async def _after_refusal(act: Act, refusal: CallFailed, setbacks: Counter[str]) -> Sighting:
     run, reason = current_run(), refusal.reason
     setbacks[reason] += 1
-    if not isinstance(refusal, CallRefused) or setbacks[reason] >= _MOST_TRIES.get(reason, _MOST_TRIES_OTHERWISE):
+    if reason in NOT_OURS:
+        raise stopped_by(reason, refusal.summary)
+    passing = isinstance(refusal, CallRefused) or reason == LEASE_LOST
+    if not passing or setbacks[reason] >= _MOST_TRIES.get(reason, _MOST_TRIES_OTHERWISE):
         return await _found_instead(act, refusal, _EXPLAINED_BY.get(reason, ()))
-    if reason not in ("send_late", "no_worker"):
+    if reason not in ("send_late", "no_worker", LEASE_LOST):
         run.board.show(Phase.ACTING, f"{refusal.summary} Trying again shortly.")
         await run.unless_cancelled(workflow.sleep(run.policy.waits.quota_retry, summary="Wait before trying again"))
     return Sighting(trace=Trace.NONE)

@@ -60,7 +60,7 @@ async def approved_if_needed(question: Question) -> None:
         return
     with asking(question) as gate, contextlib.suppress(asyncio.TimeoutError):
         await workflow.wait_condition(
-            lambda: run.cancelled or keeper.gate is None,
+            lambda: run.called_off or keeper.gate is None,
             timeout=waits.approval,
             timeout_summary="Wait for approval: see the User Metadata tab",
         )

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from temporalio import workflow
@@ -12,7 +13,6 @@ from temporalio.exceptions import (
     ApplicationError,
     TimeoutError,
     TimeoutType,
-    is_cancelled_exception,
 )
 
 from fleetmend.activities.errors import Denied, NotYet, Permanent, Transient
@@ -29,6 +29,15 @@ _HEARTBEAT = timedelta(seconds=10)
 _LONGEST_ATTEMPT = timedelta(minutes=5)
 _ONE_ATTEMPT = RetryPolicy(maximum_attempts=1)
 _NOT_PICKED_UP = (TimeoutType.SCHEDULE_TO_START, TimeoutType.SCHEDULE_TO_CLOSE)
+
+
+class Pace(Enum):
+    BRISK = auto()
+    WATCHFUL = auto()
+    EASY = auto()
+    """Slows down as the wait goes on."""
+    IDLE = auto()
+    """Slows down too, and is not hurried by `speedup`: hundreds of runs may wait like this at once."""
 
 
 async def load_policies(query: PolicyQuery) -> list[Policy]:
@@ -62,15 +71,20 @@ async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Po
         raise _failure(error, queue, is_once=is_once) from None
 
 
-async def poll(activity: Activity[T], argument: Any, summary: str, deadline: timedelta, *, brisk: bool = False) -> T:
+async def poll(activity: Activity[T], argument: Any, summary: str, deadline: timedelta, *, pace: Pace = Pace.EASY) -> T:
     """Looks until the activity stops raising NotYet, or raises Overdue. The looks add nothing to the history."""
     if kind_of(activity.__name__) is Kind.ONCE:
         raise TypeError(f"{activity.__name__} is not safe to repeat, so it cannot be polled")
     policy = current_run().policy
     waits, ends_at = policy.waits, workflow.now() + deadline
     if deadline > timedelta(0):
-        longest = waits.first_look if brisk else waits.longest_look
-        retry = RetryPolicy(waits.first_look, 1.2, longest, 0, _final_errors())
+        first, longest = {
+            Pace.BRISK: (waits.first_look, waits.first_look),
+            Pace.WATCHFUL: (3 * waits.first_look, 3 * waits.first_look),
+            Pace.EASY: (waits.first_look, waits.longest_look),
+            Pace.IDLE: (timedelta(seconds=2), timedelta(minutes=2)),
+        }[pace]
+        retry = RetryPolicy(first, 1.2, longest, 0, _final_errors())
         try:
             return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline)
         except ActivityError as error:
@@ -92,23 +106,25 @@ async def _run(
     deadline: timedelta | None = None,
     pick_up: timedelta | None = None,
 ) -> T:
+    handle: workflow.ActivityHandle[T] = workflow.start_activity(
+        activity,
+        argument,
+        summary=summary[:180],
+        task_queue=queue,
+        retry_policy=retry,
+        schedule_to_close_timeout=deadline,
+        schedule_to_start_timeout=pick_up,
+        start_to_close_timeout=_LONGEST_ATTEMPT,
+        heartbeat_timeout=_HEARTBEAT,
+    )
     try:
-        result: T = await workflow.execute_activity(
-            activity,
-            argument,
-            summary=summary[:180],
-            task_queue=queue,
-            retry_policy=retry,
-            schedule_to_close_timeout=deadline,
-            schedule_to_start_timeout=pick_up,
-            start_to_close_timeout=_LONGEST_ATTEMPT,
-            heartbeat_timeout=_HEARTBEAT,
-        )
-    except ActivityError as error:
-        if is_cancelled_exception(error):
-            raise asyncio.CancelledError from None
+        # Shielded, because the SDK would turn a cancel into the activity's result if that is already in.
+        return await asyncio.shield(handle)
+    except asyncio.CancelledError:
+        handle.add_done_callback(lambda done: done.cancelled() or done.exception())
+        # On the next turn of the loop, when the handle is sure to have started and will pass the cancel on.
+        asyncio.get_running_loop().call_soon(handle.cancel)
         raise
-    return result
 
 
 def _final_errors() -> list[str]:

@@ -24,16 +24,19 @@ from fleetmend.workflows.state import current_run, until
 from fleetmend.workflows.steps.act_once import act_on, act_once, note_operation
 from fleetmend.workflows.steps.approval import Question, asking, refusal, require_leave_to_act
 from fleetmend.workflows.steps.calls import call, poll
+from fleetmend.workflows.steps.lease import Guarded
 
 MOST_STARTS = 3
 _BY_HAND = "Follow the VM in the Google Cloud console, and ask Google's support if it stays so."
 
 
 class Follower:
-    def __init__(self, repair: Repair, *, in_place: bool) -> None:
+    def __init__(self, repair: Repair, guarded: Guarded, *, in_place: bool) -> None:
         self._run = current_run()
         self._waits = self._run.policy.waits
         self._repair = repair
+        self._guarded = guarded
+        self._confirmed = False
         self._in_place = in_place
         self._name = repair.before.name
         self._ends_at = workflow.now() + self._waits.repair
@@ -55,9 +58,19 @@ class Follower:
             Stage.SETTLING: self._settling,
             Stage.FAILED: self._failed,
         }
-        while self._repair.stage is not Stage.BACK:
-            await stages[self._repair.stage]()
-        return self._repair, self._vm
+        while True:
+            stage, operation = self._repair.stage, self._repair.operation
+            if stage is not Stage.REQUESTED and (stage is not Stage.MARKED or operation is not None):
+                await self._confirm()
+            if stage is Stage.BACK:
+                return self._repair, self._vm
+            await stages[stage]()
+
+    async def _confirm(self) -> None:
+        """The disruption is over, as far as it is ours: the wait for Google holds no turn."""
+        if not self._confirmed:
+            self._confirmed = True
+            await self._guarded.give_back_turn(acted=self._repair.stage is not Stage.FAILED)
 
     @property
     def _vm(self) -> Vm:
@@ -69,6 +82,7 @@ class Follower:
             return
         if self._restart_tried:
             raise self._stuck("A restart of the VM did not free it.")
+        await self._confirm()
         await self._restart_if_approved()
 
     async def _marked(self) -> None:
@@ -130,16 +144,16 @@ class Follower:
 
     async def _restart_if_approved(self) -> None:
         """Google's remedy for a stuck operation. It is asked for in every mode, since it is a guess."""
-        keeper, why_not = self._run.gatekeeper, "The run was cancelled, so the VM was not restarted."
+        keeper, why_not = self._run.gatekeeper, "The run was cancelled or overridden, so the VM was not restarted."
         deadline = workflow.now() + self._waits.approval
-        if not self._run.cancelled:
+        if not self._run.called_off:
             action = (
                 f"Reset {self._name}, because Google's operation is stuck after {spoken(self._waits.stuck_operation)}."
             )
             risk = "A hard reset keeps the Local SSD, but loses whatever is not yet written to it."
             with asking(Question(action, self._vm.identity, risk)) as gate:
                 watching = self._watch("Watch the stuck operation", deadline)
-                await until(watching, lambda: keeper.gate is None or self._run.cancelled)
+                await until(watching, lambda: keeper.gate is None or self._run.called_off)
             answer = keeper.answer_to(gate)
             if self._repair.stage is not Stage.REQUESTED:
                 return
@@ -148,7 +162,7 @@ class Follower:
                 if self._restart_tried:
                     return
                 why_not = "The VM was not restarted."
-            elif not self._run.cancelled:
+            elif not self._run.called_off:
                 why_not = f"{refusal(answer)} to a restart." if answer else "Nobody approved a restart of the VM."
         if not await self._moves_on(f"Google's operation for {self._name} is stuck", deadline - workflow.now()):
             raise self._stuck(why_not)

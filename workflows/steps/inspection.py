@@ -1,24 +1,22 @@
 """Finding the one VM that a target means."""
 
 from fleetmend.activities.gce.activities import GceActivities
+from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.acts import Inspection
 from fleetmend.contracts.machines import VmQuery
+from fleetmend.contracts.node_work import NodeQuery
+from fleetmend.contracts.policy import Policy
 from fleetmend.workflows.ends import Refused
 from fleetmend.workflows.state import current_run
 from fleetmend.workflows.steps.calls import call
 
 
 async def inspect_vm(target: str) -> Inspection:
-    """Also settles the run's pool, and makes the VM's full path its target."""
+    """Also settles the run's pool, and makes the VM's full path its target. A bare name may be a node's."""
     run = current_run()
-    summary = f"Inspect {target.rpartition('/')[2]}"
-    found = [
-        (policy, seen)
-        for policy in run.candidates
-        for seen in await call(
-            GceActivities.inspect_vms, VmQuery(pool=policy.pool, target=target), summary, policy=policy
-        )
-    ]
+    found = [(policy, seen) for policy in run.candidates for seen in await _inspect(policy, target)]
+    if not found and "/" not in target:
+        found = [(policy, seen) for policy in run.candidates for seen in await _inspect_by_node(policy, target)]
     if not found:
         raise Refused("vm_not_found", f"There is no VM {target}.", "Check the name, the zone and the project.")
     if len(found) > 1:
@@ -29,3 +27,16 @@ async def inspect_vm(target: str) -> Inspection:
     run.board.set(target=seen.vm.path)
     run.board.details |= {"before": seen.vm, "reservation_mode": seen.reservation_mode}
     return seen
+
+
+async def _inspect(policy: Policy, target: str) -> list[Inspection]:
+    query = VmQuery(pool=policy.pool, target=target)
+    return await call(GceActivities.inspect_vms, query, f"Inspect {target.rpartition('/')[2]}", policy=policy)
+
+
+async def _inspect_by_node(policy: Policy, name: str) -> list[Inspection]:
+    if not policy.has_scheduler:
+        return []
+    query = NodeQuery(pool=policy.pool, name=name)
+    located = await call(SchedulerActivities.locate_node, query, f"Look for a node named {name}", policy=policy)
+    return await _inspect(policy, located.node.vm) if located and located.node.vm else []

@@ -1,24 +1,21 @@
 """Keeping what is on a VM's Local SSD, which Google erases when the VM stops."""
 
 import contextlib
-from datetime import UTC, datetime
-from typing import TypeVar
+from datetime import datetime
 
 from temporalio import workflow
 
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.other_runs import find_earlier_backup
-from fleetmend.contracts.backups import Backup, BackupSpec, CheckedSource, GuestJob
-from fleetmend.contracts.durations import spoken
+from fleetmend.contracts.backups import Backup, CheckedSource
 from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.policy import BackupNeed, RestoreRule
 from fleetmend.contracts.results import Phase
 from fleetmend.contracts.sizes import spoken_files
-from fleetmend.workflows.ends import CallFailed, NeedsHuman, Overdue, Refused, Stopped
+from fleetmend.workflows.ends import CallFailed, NeedsHuman, Refused, Stopped
 from fleetmend.workflows.state import current_run
-from fleetmend.workflows.steps.calls import Activity, call, poll
-
-T = TypeVar("T")
+from fleetmend.workflows.steps.calls import call
+from fleetmend.workflows.steps.guest import backup_spec, guest_job, wait_for_guest
 
 MOST_BACKUPS = 3
 _WAIVE = "To give up the data instead, add --no-backup (or set the pool's backup.policy to skip)."
@@ -40,6 +37,10 @@ class LocalSsd:
     def will_back_up(self) -> bool:
         return self._wanted and self._policy.destination is not None
 
+    @property
+    def tried(self) -> bool:
+        return self._copies > 0 or self._waiver is not None
+
     def blockers(self) -> tuple[Refused, ...]:
         if not self._wanted or self.will_back_up or self._policy.need is BackupNeed.BEST_EFFORT:
             return ()
@@ -55,14 +56,14 @@ class LocalSsd:
 
     def data_at_risk(self) -> str:
         if not self._vm.local_ssds:
-            return "The VM has no Local SSD. Whatever runs on it is stopped."
+            return "The VM has no Local SSD."
         erased = f"{self._vm.local_ssds} Local SSDs are erased"
         if not self.will_back_up:
-            return f"{erased}, with NO backup. Whatever runs on the VM is stopped."
+            return f"{erased}, with NO backup."
         proviso = "verified" if self._policy.need is BackupNeed.REQUIRED else "tried, and the run goes on if it fails"
         return (
             f"{erased}. First a backup of {', '.join(self._paths)} to {self._policy.destination} is {proviso}; "
-            "anything else on them is lost. Whatever runs on the VM is stopped."
+            "anything else on them is lost."
         )
 
     def will_restore(self, *, corruption: bool) -> bool:
@@ -95,12 +96,14 @@ class LocalSsd:
         return workflow.now()
 
     async def _back_up(self) -> None:
-        job, board = self._job(self._vm, self._next_spec()), self._run.board
+        self._copies += 1
+        spec = backup_spec(self._vm, self._paths, str(self._copies), require_mount=self._policy.require_mount)
+        job, board = guest_job(self._vm, spec), self._run.board
         board.show(Phase.BACKING_UP, f"Backing up {', '.join(self._paths)} to {job.spec.location}.")
         try:
-            self._keep(await self._wait_for(GuestActivities.back_up, job, "Back up Local SSD"))
+            self._keep(await wait_for_guest(GuestActivities.back_up, job, "Back up Local SSD"))
         except (Stopped, CallFailed) as end:
-            if end.reason in ("cancelled", "guest_overdue"):
+            if isinstance(end, Stopped) or end.reason == "guest_overdue":
                 with contextlib.suppress(CallFailed):
                     await call(GuestActivities.stop_backup, job, "Stop the copy")
             raise
@@ -109,8 +112,8 @@ class LocalSsd:
         assert self._backup is not None
         self._checks += 1
         check_id = f"{workflow.now():%Y%m%dT%H%M%S%f}-{self._checks}"
-        job = self._job(self._vm, self._backup.spec).model_copy(update={"check_id": check_id})
-        return await self._wait_for(GuestActivities.check_source, job, "Check that the source still matches the backup")
+        job = guest_job(self._vm, self._backup.spec, self._backup).model_copy(update={"check_id": check_id})
+        return await wait_for_guest(GuestActivities.check_source, job, "Check that the source still matches the backup")
 
     async def restore(self, vm: Vm, *, corruption: bool) -> None:
         board = self._run.board
@@ -122,10 +125,10 @@ class LocalSsd:
             auto = self._policy.restore is RestoreRule.AUTO
             self.skip_restore("the faulty host may have corrupted the data" if auto else "backup.restore is never")
             return
-        job = self._job(vm, self._backup.spec)
+        job = guest_job(vm, self._backup.spec, self._backup)
         board.show(Phase.RESTORING, f"Restoring {job.spec.location} to {vm.name}.")
         try:
-            restored = await self._wait_for(GuestActivities.restore, job, "Restore Local SSD")
+            restored = await wait_for_guest(GuestActivities.restore, job, "Restore Local SSD")
         except CallFailed as failure:
             board.details["restore"] = {"restored": False, "why": failure.summary}
             next_step = f"{failure.next_step} Then restore the backup by hand (docs/backups.md)."
@@ -150,16 +153,6 @@ class LocalSsd:
         where = {"location": backup.spec.location, "paths": backup.spec.paths}
         self._run.board.details["backup"] = where | backup.model_dump(exclude={"spec"})
 
-    async def _wait_for(self, activity: Activity[T], job: GuestJob, summary: str) -> T:
-        deadline = self._run.policy.waits.backup
-        waiting = poll(activity, job, summary, deadline, brisk=True)
-        try:
-            # Once Google is going to stop the VM, a cancel must not take its files away too.
-            return await (waiting if self._run.committed else self._run.unless_cancelled(waiting))
-        except Overdue as late:
-            cause = f"The guest had not finished after {spoken(deadline)} ({late.summary})."
-            raise CallFailed("guest_overdue", cause, "Raise deadlines.backup, or back up fewer paths.") from None
-
     def skip_restore(self, why: str) -> None:
         if self._backup is not None:
             self._run.board.details["restore"] = {"restored": False, "why": why}
@@ -172,28 +165,11 @@ class LocalSsd:
         if self._backup is not None and not board.details.get("restore", {}).get("restored"):
             board.notes.append(f"A verified backup is at {self._backup.spec.location}.")
 
-    def _next_spec(self) -> BackupSpec:
-        assert self._policy.destination is not None
-        self._copies += 1
-        # The start time survives a Reset, so a run that is reset finds its own backup.
-        started = workflow.info().workflow_start_time.astimezone(UTC)
-        folder = f"{self._vm.name}-{self._vm.id}/{started:%Y%m%dT%H%M%S.%f}Z-{self._copies}"
-        return BackupSpec(
-            paths=self._paths,
-            location=f"{self._policy.destination}/{folder}",
-            destination=self._policy.destination,
-            require_mount=self._policy.require_mount,
-        )
-
-    def _job(self, vm: Vm, spec: BackupSpec) -> GuestJob:
-        policy = self._run.policy
-        return GuestJob(pool=policy.pool, vm=vm, spec=spec, patience=policy.waits.guest, backup=self._backup)
-
     def _failed(self, failure: CallFailed) -> None:
         if failure.reason == "vm_changed" and not self._run.committed:
             raise failure
         if self._policy.need is BackupNeed.REQUIRED and not self._run.committed:
-            summary = f"{self._vm.name} was left as it is, because it has no verified backup. {failure.summary}"
+            summary = f"{self._vm.name} was not reported, because it has no verified backup. {failure.summary}"
             raise NeedsHuman(failure.reason, summary, f"{failure.next_step} {_WAIVE}")
         self._waive(failure.summary.rstrip("."))
 

@@ -1,39 +1,222 @@
-"""Taking a machine out of service and giving it back: where a budget and a scheduler's drain belong."""
+"""Taking a machine out of service and giving it back: the guard, the cordon, the drain and the validation."""
 
 import contextlib
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime
 
-from fleetmend.activities.other_runs import find_run_ahead
-from fleetmend.contracts.machines import Vm
-from fleetmend.contracts.results import NodeState, Phase
-from fleetmend.workflows.ends import NothingToDo, Refused, Stopped
-from fleetmend.workflows.state import current_run
+from temporalio import workflow
+
+from fleetmend.activities.guard.leases import LEASE_LOST
+from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.contracts.durations import moment
+from fleetmend.contracts.guard import Machine, Purpose, Reply, Ruling
+from fleetmend.contracts.machines import OPT_OUT_LABEL, Vm
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.node_work import Located, NodeQuery
+from fleetmend.contracts.nodes import Node, NodePhase
+from fleetmend.contracts.results import NodeState
+from fleetmend.workflows.ends import CallFailed, End, NeedsHuman, Refused
+from fleetmend.workflows.state import current_run, until
 from fleetmend.workflows.steps.calls import call
+from fleetmend.workflows.steps.draining import describe_drain
+from fleetmend.workflows.steps.lease import Guarded
+from fleetmend.workflows.steps.marks import NOT_OURS, Marks
+from fleetmend.workflows.steps.validation import validate
+
+_GONE = ("vm_deleted", "node_deleted", "overridden", "taken_over")
+_DISMISSED = ("overridden", "rejected")
 
 
-def drain_blockers(vm: Vm) -> tuple[Refused, ...]:
-    if vm.scheduler is None or current_run().policy.no_drain:
-        return ()
-    summary = f"{vm.name} belongs to {vm.scheduler}, and no scheduler is configured to drain it: its jobs would die."
-    next_step = "Drain the node yourself, then add --no-drain (or set the pool's no_drain)."
-    return (Refused("drain_not_configured", summary, next_step),)
+@dataclass(frozen=True)
+class Place:
+    """A VM, and its node if its pool has a scheduler."""
+
+    vm: Vm
+    located: Located | None
+
+    @property
+    def node(self) -> Node | None:
+        return self.located.node if self.located else None
+
+    @property
+    def machine(self) -> Machine:
+        node = self.node
+        domain = (node.domain if node else None) or self.vm.domain
+        pool = current_run().policy.pool
+        return Machine(key=self.vm.path, pool=pool, node=node.name if node else None, domain=domain, host=self.vm.host)
+
+    def blockers(self) -> tuple[Refused, ...]:
+        vm = self.vm
+        if self.located or vm.scheduler is None or current_run().policy.no_drain:
+            return ()
+        summary = (
+            f"{vm.name} belongs to {vm.scheduler}, and no scheduler is configured to drain it: its jobs would die."
+        )
+        next_step = "Give the pool `kubernetes` or `slurm`; or drain the node yourself, and add --no-drain."
+        return (Refused("drain_not_configured", summary, next_step),)
+
+    def describe_cordon(self) -> str | None:
+        if self.node is None:
+            return None
+        stays = f" It is under {self.node.foreign_cordon}, which stays." if self.node.foreign_cordon else ""
+        return f"Cordon node {self.node.name}.{stays}"
+
+    def describe_drain(self) -> str | None:
+        return describe_drain(self.located.node.name, self.located.workloads) if self.located else None
+
+
+async def locate(vm: Vm, *, needs_node: bool = True) -> Place:
+    run, located = current_run(), None
+    if run.policy.has_scheduler:
+        located = await call(
+            SchedulerActivities.locate_node, NodeQuery(pool=run.policy.pool, vm=vm), f"Find the node of {vm.name}"
+        )
+        if located is None and needs_node:
+            summary = f"The scheduler of pool {run.policy.pool} has no node for {vm.name}, so it cannot be drained."
+            raise Refused("node_not_found", summary, "Check that the pool names the right cluster.")
+    node = located.node if located else None
+    if label := (OPT_OUT_LABEL if vm.opted_out else node and node.opted_out):
+        raise Refused(
+            "opted_out", f"{vm.name} opts out of fleetmend with {label}.", "Remove that to let fleetmend act."
+        )
+    run.node = node.name if node else None
+    return Place(vm, located)
+
+
+async def describe_guard(guarded: Guarded) -> str:
+    """Only an observe run asks beforehand; any other simply finds out."""
+    reply = await guarded.preview() if current_run().mode is Mode.OBSERVE else None
+    if reply is not None and reply.ruling is not Ruling.GRANTED:
+        verb = "make it wait" if reply.ruling is Ruling.WAIT else "end the run"
+        return f"Ask the guard, which would now {verb}: {reply.summary}"
+    if reply is not None and reply.repeat_offence:
+        return f"Ask the guard, which would leave the decision to a person: {reply.repeat_offence}"
+    return "Ask the guard for a place in the budget."
+
+
+class Service:
+    """A machine that is out of service in this run's name."""
+
+    def __init__(self, machine: Machine, node: Node | None, guarded: Guarded) -> None:
+        self._run = current_run()
+        self.guarded = guarded
+        self.marks = Marks(node) if node else None
+        self.grant: Reply | None = None
+        self.back_at: datetime | None = None
+        """When the machine came back from its repair."""
+        self._machine = machine
+        self._maybe_marked = False
+
+    async def cordon(self, phase: NodePhase) -> None:
+        if self.marks is None:
+            return
+        self._maybe_marked = True
+        try:
+            try:
+                await self.marks.cordon(phase)
+            except CallFailed as failure:
+                if failure.reason != LEASE_LOST:
+                    raise
+                self.grant = await self.guarded.hold()  # the grant was replayed by a Reset
+                await self.marks.cordon(phase)
+        except CallFailed as failure:
+            if failure.reason not in (*NOT_OURS, "scheduler_forbidden"):
+                raise
+            self._maybe_marked = failure.reason == "overridden"
+            raise Refused(failure.reason, f"{failure.summary} Nothing was done to it.", failure.next_step) from None
+
+    async def take_over_marks(self, phase: NodePhase) -> None:
+        """For a release. A node that a person has uncordoned meanwhile is not cordoned again."""
+        if self.marks is None:
+            return
+        node = self.marks.before
+        if node.cordoned and not node.opted_out:
+            await self.cordon(phase)
+        elif node.mark is not None:
+            self.marks.claim = self.marks.claim.model_copy(update={"hold_id": node.mark.hold_id})
+            self._maybe_marked = True
+        else:
+            self.marks.claim = self.marks.claim.model_copy(update={"unmarked": True})
+
+    async def validate(self, vm: Vm, *, rebooted: bool) -> None:
+        run, marks = self._run, self.marks
+        validating = validate(vm, marks, rebooted=rebooted)
+        try:
+            task = await until(
+                validating,
+                lambda: (marks is not None and marks.lost is not None) or (run.cancelled and not run.committed),
+            )
+            if not run.committed:
+                run.stop_if_cancelled()
+            if marks is not None and marks.lost is not None:
+                run.board.notes.append("It was not validated.")
+                return
+            task.result()
+            if self.back_at and run.latest_evidence and run.latest_evidence > self.back_at:
+                raise NeedsHuman("fault_after_repair", f"a fault was seen on it again at {moment(run.latest_evidence)}")
+        except NeedsHuman as failure:
+            summary = f"{vm.name} failed validation: {failure.summary.rstrip('.')}."
+            raise NeedsHuman(failure.reason, summary, failure.next_step or "Find out what is wrong with it.") from None
+
+    async def close(self, end: End | None) -> None:
+        """Gives the machine back, or leaves it held. Raises if it should go back and cannot."""
+        run, reason, failure = self._run, end.reason if end else "repaired", None
+        if self.marks is not None:
+            await self.marks.stop_watching()
+        keep = self.grant is not None and self._keeps(end)
+        if self.marks is not None and self._maybe_marked and not keep:
+            try:
+                await self.marks.uncordon()
+            except CallFailed as failed:
+                before = end.summary if end else f"{self._machine.name} is fit for service."
+                failure = NeedsHuman(
+                    failed.reason, f"{before} But its node could not be uncordoned: {failed.summary}", failed.next_step
+                )
+                keep, reason = True, failed.reason
+        settled_at = self.back_at or (workflow.now() if reason in _DISMISSED else None)
+        await self.guarded.finish(reason, keep=keep, settled_at=settled_at)
+        if keep:
+            run.board.set(node_state=NodeState.HELD)
+            run.board.notes.append(
+                "The node stays cordoned." if self._maybe_marked and not self._lost else "Keep it out of service."
+            )
+            run.board.afterwards = (
+                f"It counts against the budget until `fleetmend release {run.node or self._machine.key}`."
+            )
+        elif self.grant is not None:
+            run.board.set(node_state=NodeState.UNTOUCHED if isinstance(end, Refused) else NodeState.RETURNED)
+        if failure is not None:
+            raise failure
+
+    @property
+    def _lost(self) -> bool:
+        return self.marks is not None and self.marks.lost is not None
+
+    def _keeps(self, end: End | None) -> bool:
+        if isinstance(end, NeedsHuman):
+            return True
+        if end is not None and end.reason in _GONE:
+            return False
+        # A node that was held before this run came is not made fit by the run's being called off.
+        return self._run.keep_out or (end is not None and self.grant is not None and self.grant.took_over)
 
 
 @contextlib.asynccontextmanager
-async def out_of_service(vm: Vm) -> AsyncIterator[None]:
+async def out_of_service(
+    machine: Machine, node: Node | None, purpose: Purpose, *, by_hand: bool = False
+) -> AsyncIterator[Service]:
     """The machine is this run's inside the block. It is given back unless the block needs a person."""
     run = current_run()
-    run.board.show(Phase.ASSESSING, f"Checking that no other run has {vm.name}.")
-    if first := await run.unless_cancelled(call(find_run_ahead, vm.path, "Look for another run on this VM")):
-        run.board.details["first_run_id"] = first
-        raise NothingToDo(
-            "already_running", f"Run {first} is already handling {vm.name}.", f"`fleetmend status {first}`"
-        )
-    run.board.set(node_state=NodeState.HELD)
-    run.leave_trail(vm=vm)
+    service = Service(machine, node, Guarded((machine,), purpose, by_hand=by_hand))
     try:
-        yield
-    except (NothingToDo, Refused, Stopped):
-        run.board.set(node_state=NodeState.RETURNED)
+        try:
+            service.grant = await service.guarded.hold()
+        except CallFailed as failure:
+            raise Refused(failure.reason, f"{failure.summary} Nothing was changed.", failure.next_step) from None
+        run.board.set(node_state=NodeState.HELD)
+        yield service
+    except End as end:
+        await service.close(end)
         raise
-    run.board.set(node_state=NodeState.RETURNED)
+    await service.close(None)

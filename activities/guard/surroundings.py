@@ -1,0 +1,94 @@
+"""What the guard needs to know of the config, of the runs and of its own past."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from temporalio import activity
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from fleetmend.activities.guard.leases import reaching_the_guard
+from fleetmend.activities.kinds import read
+from fleetmend.client.guard import inquire
+from fleetmend.client.reading import status_of
+from fleetmend.config.policy import limits_at
+from fleetmend.config.settings import Config
+from fleetmend.contracts.base import Record
+from fleetmend.contracts.guard import HeldBy, RunSeen, Surroundings
+from fleetmend.contracts.names import quoted, site_queue
+from fleetmend.contracts.results import NodeState
+from fleetmend.diagnosis.ledger.ledger import Ledger
+
+_FEW = 10
+
+
+class Inheritance(Record):
+    had_predecessor: bool
+    ledger: Ledger | None = None
+    ended_at: datetime | None = None
+
+
+class GuardActivities:
+    def __init__(self, config: Config, workflow_queue: str) -> None:
+        self._config = config
+        self._workflow_queue = workflow_queue
+
+    @read
+    async def read_limits(self) -> Surroundings:
+        config = self._config
+        return Surroundings(
+            limits=limits_at(config, datetime.now(UTC)),
+            execution=activity.info().workflow_run_id or "",
+            tick=max(timedelta(seconds=30) / config.speedup, timedelta(seconds=2)),
+            swept_pools={
+                name: site_queue(self._workflow_queue, pool.site)
+                for name, pool in config.served_pools.items()
+                if pool.has_scheduler
+            },
+        )
+
+    @read
+    async def check_runs(self, holds: list[HeldBy]) -> list[RunSeen]:
+        at, listed = datetime.now(UTC), set()
+        with reaching_the_guard():
+            # The list lags, so it only saves looking at the many that are plainly open.
+            if len(holds) > _FEW:
+                listed = {run.run_id async for run in activity.client().list_workflows("ExecutionStatus = 'Running'")}
+            return [await _look_at(hold, at) for hold in holds if hold.execution not in listed]
+
+    @read
+    async def find_inheritance(self) -> Inheritance:
+        """The ledger of the execution before this one: a query replays a workflow even after its termination."""
+        info = activity.info()
+        guard = info.workflow_id or ""
+        with reaching_the_guard():
+            listed = activity.client().list_workflows(f"WorkflowId = {quoted(guard)}", limit=_FEW)
+            ids = [execution.run_id async for execution in listed if execution.run_id != info.workflow_run_id]
+            found = await asyncio.gather(*(_describe(guard, execution) for execution in ids))
+            ended = sorted(((d.close_time, d.run_id, d.status) for d in found if d and d.close_time), reverse=True)
+            for ended_at, execution, status in ended:
+                if status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
+                    # Whatever continued it is unreadable, and may have granted more.
+                    break
+                if ledger := await inquire(activity.client(), guard, "ledger", Ledger, execution=execution):
+                    return Inheritance(had_predecessor=True, ledger=ledger, ended_at=ended_at)
+        return Inheritance(had_predecessor=bool(ended))
+
+
+async def _describe(run_id: str, execution: str | None) -> WorkflowExecutionDescription | None:
+    try:
+        return await activity.client().get_workflow_handle(run_id, run_id=execution).describe()
+    except RPCError as error:
+        if error.status is RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+
+
+async def _look_at(hold: HeldBy, at: datetime) -> RunSeen:
+    # The latest execution, since after a Reset that is the one which carries on.
+    latest = await _describe(hold.run_id, None)
+    if latest is None or latest.close_time is None:
+        return RunSeen(hold_id=hold.hold_id, at=at, alive=latest is not None)
+    ended_itself = latest.run_id == hold.execution and latest.status is WorkflowExecutionStatus.COMPLETED
+    tidy = ended_itself and (await status_of(latest)).node_state is not NodeState.HELD
+    return RunSeen(hold_id=hold.hold_id, at=at, alive=False, tidy=tidy)

@@ -1,0 +1,128 @@
+"""Finding, marking, draining and returning a node."""
+
+import time
+from datetime import UTC, datetime
+
+from fleetmend.activities.errors import NotYet, Permanent
+from fleetmend.activities.gce.client import ComputeClients
+from fleetmend.activities.guard.leases import confirm
+from fleetmend.activities.heartbeats import note, noted
+from fleetmend.activities.kinds import read, write
+from fleetmend.activities.schedulers.clients import Schedulers
+from fleetmend.contracts.durations import spoken
+from fleetmend.contracts.guard import Machine, Marked, MarksSeen
+from fleetmend.contracts.names import QUIET
+from fleetmend.contracts.node_work import Draining, Located, Marking, NodeQuery, NodeWatch, Readiness
+from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, Workloads
+from fleetmend.diagnosis.ownership import why_not_ours
+from fleetmend.diagnosis.readiness import SETTLING, why_not_ready
+
+
+class SchedulerActivities:
+    def __init__(self, schedulers: Schedulers, compute: ComputeClients) -> None:
+        self._schedulers = schedulers
+        self._compute = compute
+
+    @read
+    async def locate_node(self, query: NodeQuery) -> Located | None:
+        scheduler = self._schedulers[query.pool]
+        if query.vm is None:
+            node = await scheduler.get_node(query.name or "")
+            return Located(node=node, workloads=Workloads()) if node else None
+        node = await scheduler.find_node(query.vm)
+        return Located(node=node, workloads=await scheduler.workloads(node.name)) if node else None
+
+    @read
+    async def list_workloads(self, claim: Claim) -> Workloads:
+        return await self._schedulers[claim.pool].workloads(claim.node)
+
+    @read
+    async def find_marks(self, pool: str) -> MarksSeen:
+        at = datetime.now(UTC)
+        marks = [
+            Marked(
+                machine=Machine(key=node.vm or node.name, pool=pool, node=node.name, domain=node.domain),
+                **node.mark.model_dump(exclude={"phase"}),
+            )
+            for node in await self._schedulers[pool].marked_nodes()
+            if node.mark is not None
+        ]
+        return MarksSeen(pool=pool, at=at, marks=tuple(marks))
+
+    @write
+    async def cordon_node(self, marking: Marking) -> Node:
+        await confirm(marking.lease, disrupts=False)
+        return await self._schedulers[marking.claim.pool].cordon(marking.claim, marking.phase)
+
+    @write
+    async def keep_marked(self, marking: Marking) -> Node:
+        """After the act: shows the phase, and marks a node that has registered afresh."""
+        claim = marking.claim
+        scheduler = self._schedulers[claim.pool]
+        try:
+            return await scheduler.set_phase(claim, marking.phase)
+        except Permanent as error:
+            if error.reason not in ("node_deleted", "node_replaced"):
+                raise
+        if (node := await scheduler.get_node(claim.node)) is None:
+            raise NotYet(f"node {claim.node} has not registered")
+        return await self.cordon_node(marking.model_copy(update={"claim": claim.model_copy(update={"uid": node.uid})}))
+
+    @read
+    async def watch_node(self, watch: NodeWatch) -> tuple[str, str]:
+        """Returns once the node is no longer the run's, with the reason and a sentence."""
+        node = await self._schedulers[watch.claim.pool].get_node(watch.claim.node)
+        why_not = why_not_ours(watch.claim, node)
+        if why_not is None or (node is None and watch.expect_new):
+            raise NotYet(QUIET)
+        return why_not
+
+    @write
+    async def drain_node(self, draining: Draining) -> DrainState:
+        """Returns once the node is empty."""
+        order = draining.order
+        if order.evict:
+            await confirm(draining.lease)
+        state = await self._schedulers[order.claim.pool].drain(order)
+        if not state.remaining:
+            return state
+        obstacles = state.obstacles
+        if hopeless := [obstacle for obstacle in obstacles if obstacle.hopeless]:
+            raise Permanent(hopeless[0].reason, "; ".join(o.summary for o in hopeless), fix=hopeless[0].fix)
+        unconfirmed = obstacles and all(obstacle.reason == "kubelet_dead" for obstacle in obstacles)
+        note((noted() or time.time()) if unconfirmed else None)
+        if unconfirmed and time.time() - noted() > draining.dead_kubelet.total_seconds():
+            if draining.past_dead_kubelet:
+                return state
+            fix = "If the pods may be stopped with the VM, set the pool's drain.past_dead_kubelet and run this again."
+            raise Permanent("kubelet_dead", f"its kubelet seems dead: {obstacles[0].summary}", fix=fix)
+        raise NotYet(f"{state.remaining} left" + "".join(f"; {obstacle.summary}" for obstacle in obstacles[:2]))
+
+    @write
+    async def last_drain_look(self, draining: Draining) -> DrainState:
+        """Only an eviction tells which disruption budget refuses it."""
+        if draining.order.evict:
+            await confirm(draining.lease)
+        return await self._schedulers[draining.order.claim.pool].drain(draining.order)
+
+    @read
+    async def count_workloads(self, claim: Claim) -> int:
+        """On a node that is still the run's."""
+        return (await self._schedulers[claim.pool].drain(DrainOrder(claim=claim, evict=False))).remaining
+
+    @read
+    async def await_readiness(self, wanted: Readiness) -> None:
+        """Returns once every reading has been good for `steady_for`."""
+        claim = wanted.claim
+        vm = await self._compute[wanted.pool].refresh(wanted.vm)
+        node = await self._schedulers[claim.pool].get_node(claim.node) if claim else None
+        if why_not := why_not_ready(wanted, vm, node):
+            note(None)
+            raise NotYet(why_not)
+        note(noted() or time.time())
+        if wanted.steady_for and time.time() - noted() < wanted.steady_for.total_seconds():
+            raise NotYet(f"{SETTLING} for {spoken(wanted.steady_for)}")
+
+    @write
+    async def uncordon_node(self, claim: Claim) -> Node | None:
+        return await self._schedulers[claim.pool].uncordon(claim)

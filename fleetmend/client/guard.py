@@ -1,0 +1,42 @@
+"""Writing to the guard and reading it, for the client and the activities alike."""
+
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from fleetmend.client.connection import TIMEOUT
+from fleetmend.contracts.guard import Letter
+from fleetmend.contracts.names import GUARD
+
+T = TypeVar("T")
+
+
+async def post(temporal: Client, letter: Letter) -> None:
+    """Starts the guard if it is not running."""
+    await temporal.start_workflow(
+        GUARD,
+        id=letter.guard,
+        task_queue=letter.guard,
+        start_signal="post",
+        start_signal_args=[letter.model_copy(update={"sent_at": datetime.now(UTC)})],
+        static_summary="The budget, locks, memory and pause that every run passes. `fleetmend status` shows them.",
+        rpc_timeout=TIMEOUT,
+    )
+
+
+async def inquire(
+    temporal: Client, guard: str, query: str, answer: type[T], *arguments: Any, execution: str | None = None
+) -> T | None:
+    """None if there is no guard, or it has not got its ledger yet."""
+    handle = temporal.get_workflow_handle(guard, run_id=execution)
+    try:
+        found: T = await handle.query(query, args=arguments, result_type=answer, rpc_timeout=TIMEOUT)
+    except WorkflowQueryFailedError:
+        return None
+    except RPCError as error:
+        if error.status is RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+    return found

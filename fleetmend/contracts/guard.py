@@ -1,0 +1,214 @@
+"""What runs, people and the guard say to each other."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fleetmend.contracts.base import Record
+
+
+class Machine(Record):
+    key: str
+    """The one name that every way of naming it comes to: for a VM, its full path."""
+    pool: str
+    node: str | None = None
+    domain: str | None = None
+    host: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+
+class Purpose(StrEnum):
+    DISRUPT = "disrupt"
+    FOLLOW = "follow"
+    """The machine is going down whatever the budget says, so it is counted and never made to wait."""
+    RELEASE = "release"
+
+
+class Ask(Record):
+    """For a hold (out of service) and, with `turn`, for a turn (being disrupted). All machines or none."""
+
+    kind: Literal["ask"] = "ask"
+    hold_id: str
+    run_id: str
+    machines: tuple[Machine, ...]
+    at: datetime
+    """Orders one run's messages, and comes back in the answer."""
+    evidence_at: datetime
+    turn: bool = False
+    purpose: Purpose = Purpose.DISRUPT
+    by_hand: bool = False
+    """Whether it has no evidence time of its own, and did not say `again`."""
+    execution: str | None = None
+
+
+class GiveBackTurn(Record):
+    kind: Literal["give_back_turn"] = "give_back_turn"
+    hold_id: str
+    at: datetime
+    acted: bool = False
+
+
+class Finish(Record):
+    kind: Literal["finish"] = "finish"
+    hold_id: str
+    at: datetime
+    reason: str
+    keep: bool = False
+    """Whether the machines stay out of service, and so stay counted."""
+    in_doubt: bool = False
+    settled_at: datetime | None = None
+    """When the machine came back from its repair, or a person put it back. Older evidence is stale."""
+
+
+class Lease(Record):
+    """Confirmed by whatever begins a disruption, because a Reset replays old grants."""
+
+    guard: str
+    hold_id: str
+    turn: bool = False
+
+
+class Intend(Record):
+    kind: Literal["intend"] = "intend"
+    lease: Lease
+    execution: str
+    until: datetime
+
+
+class Pause(Record):
+    kind: Literal["pause"] = "pause"
+    reason: str
+    by: str
+    at: datetime
+    pool: str | None = None
+
+
+class Resume(Record):
+    kind: Literal["resume"] = "resume"
+    reasons: tuple[str, ...]
+    at: datetime
+
+
+class RunSeen(Record):
+    kind: Literal["run_seen"] = "run_seen"
+    hold_id: str
+    at: datetime
+    alive: bool
+    tidy: bool = False
+    """Whether it ended by itself and left nothing out of service."""
+
+
+class Marked(Record):
+    machine: Machine
+    hold_id: str
+    run_id: str
+    since: datetime | None = None
+
+
+class MarksSeen(Record):
+    kind: Literal["marks_seen"] = "marks_seen"
+    pool: str
+    at: datetime
+    marks: tuple[Marked, ...]
+
+
+Event = Annotated[
+    Ask | GiveBackTurn | Finish | Intend | Pause | Resume | RunSeen | MarksSeen, Field(discriminator="kind")
+]
+
+
+class Letter(Record):
+    guard: str
+    event: Event | None = None
+    """None only wakes the guard."""
+    sent_at: datetime | None = None
+
+
+class Ruling(StrEnum):
+    GRANTED = "granted"
+    WAIT = "wait"
+    REFUSED = "refused"
+    NEEDLESS = "needless"
+
+
+class Reply(Record):
+    run_id: str
+    hold_id: str
+    at: datetime
+    ruling: Ruling
+    reason: str = ""
+    summary: str = ""
+    next_step: str = ""
+    details: dict[str, str] = Field(default_factory=dict)
+    took_over: bool = False
+    """Whether the machine was out of service already, after a run that has ended."""
+    repeat_offence: str | None = None
+
+
+class Confirmation(Record):
+    holds: bool
+    may_disrupt: bool = False
+    intent_by: str | None = None
+    intent_until: datetime | None = None
+
+
+class Caps(Record):
+    out_of_service: int | None = None
+    disrupting: int | None = None
+
+
+class Allowance(Record):
+    count: int
+    window: timedelta
+
+
+class Limits(Record):
+    fleet: Caps
+    pools: dict[str, Caps] = Field(default_factory=dict)
+    domain: Caps = Caps()
+    rate: Allowance
+    breaker: Allowance
+    repeats: Allowance
+    outside_window: tuple[str, ...] = ()
+    """The pools whose maintenance windows are all shut at this moment."""
+
+
+class Holder(Record):
+    machine: str
+    pool: str
+    node: str | None
+    run_id: str
+    state: str
+    """`waiting`, `active`, `held` after a run that needs a person, or `orphaned` by one that was terminated."""
+    disrupting: bool
+    since: datetime
+    reason: str
+
+
+class GuardStatus(Record):
+    caps: Caps
+    holders: tuple[Holder, ...]
+    pauses: tuple[Pause, ...]
+    unlisted: int = 0
+    """How many holders were left out for want of room."""
+
+
+class Surroundings(Record):
+    """What the guard reads before each round of decisions."""
+
+    limits: Limits
+    execution: str
+    tick: timedelta
+    swept_pools: dict[str, str]
+    """The task queue of each pool that has a scheduler."""
+
+
+class HeldBy(Record):
+    hold_id: str
+    run_id: str
+    execution: str | None

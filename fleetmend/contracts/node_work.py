@@ -1,0 +1,47 @@
+"""What a run asks of the activities that work on its node."""
+
+from datetime import timedelta
+
+from fleetmend.contracts.base import Record
+from fleetmend.contracts.guard import Lease
+from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.nodes import Claim, DrainOrder, Node, NodePhase, Workloads
+
+
+class NodeQuery(Record):
+    pool: str
+    vm: Vm | None = None
+    name: str | None = None
+
+
+class Located(Record):
+    node: Node
+    workloads: Workloads
+
+
+class Marking(Record):
+    claim: Claim
+    phase: NodePhase
+    lease: Lease
+
+
+class NodeWatch(Record):
+    claim: Claim
+    expect_new: bool
+    """Whether the node may vanish and come back, as it does when its VM is recreated."""
+
+
+class Draining(Record):
+    order: DrainOrder
+    lease: Lease
+    dead_kubelet: timedelta
+    past_dead_kubelet: bool
+
+
+class Readiness(Record):
+    pool: str
+    vm: Vm
+    claim: Claim | None
+    old_boot_id: str | None
+    accelerators: int | None
+    steady_for: timedelta

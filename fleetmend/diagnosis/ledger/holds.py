@@ -1,0 +1,73 @@
+"""One run's claim on some machines, from asking until they are back in service."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+from fleetmend.contracts.guard import Ask, Holder, Machine, Reply, Ruling
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    ACTIVE = "active"
+    HELD = "held"
+    ORPHANED = "orphaned"
+
+
+class Hold(BaseModel):
+    ask: Ask
+    since: datetime
+    state: State = State.WAITING
+    turn: bool = False
+    turn_asked_at: datetime | None = None
+    took_over: bool = False
+    counted: bool = False
+    """Whether the breaker has seen it."""
+    acted: bool = False
+    intent_by: str | None = None
+    intent_until: datetime | None = None
+    seen_alive_at: datetime | None = None
+    reason: str = ""
+    """Why it waits, or why it is held."""
+    owed_reply: bool = True
+
+    @property
+    def has_run(self) -> bool:
+        return self.state in (State.WAITING, State.ACTIVE)
+
+    def intent_is_open(self, now: datetime) -> bool:
+        return self.intent_until is not None and now < self.intent_until
+
+    def reply(self, ruling: Ruling, reason: str = "", summary: str = "", next_step: str = "") -> Reply:
+        ask = self.ask
+        return Reply(
+            run_id=ask.run_id,
+            hold_id=ask.hold_id,
+            at=ask.at,
+            ruling=ruling,
+            reason=reason,
+            summary=summary,
+            next_step=next_step,
+            took_over=self.took_over,
+        )
+
+    def holders(self) -> list[Holder]:
+        return [
+            Holder(
+                machine=machine.key,
+                pool=machine.pool,
+                node=machine.node,
+                run_id=self.ask.run_id,
+                state=self.state,
+                disrupting=self.turn,
+                since=self.since,
+                reason=self.reason,
+            )
+            for machine in self.ask.machines
+        ]
+
+
+def locks(machine: Machine) -> set[str]:
+    """A mark that is found in Slurm gives only the node's name, so that locks the machine too."""
+    return {machine.key} | ({f"{machine.pool} {machine.node}"} if machine.node else set())

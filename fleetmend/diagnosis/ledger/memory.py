@@ -1,0 +1,109 @@
+"""What outlives a run: when each machine and each physical host was last acted on."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+
+from pydantic import BaseModel, Field
+
+from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.guard import Allowance, Ask, Machine, Reply, Ruling
+from fleetmend.diagnosis.ledger.holds import Hold
+
+MOST_MACHINES = 1500
+_MOST_ACTS = 10
+_KEPT_FOR = timedelta(days=30)
+_AGAIN_WITHIN = timedelta(days=1)
+
+
+class _Past(BaseModel):
+    """Short keys and times in seconds keep 2,000 machines well inside one payload."""
+
+    acts: list[int] = Field(default_factory=list)
+    settled: float = 0
+    repaired: bool = False
+    run: str = ""
+    end: str = ""
+
+    @property
+    def latest(self) -> float:
+        return max([self.settled, *self.acts])
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+class Memory(BaseModel):
+    machines: dict[str, _Past] = Field(default_factory=dict)
+    hosts: dict[str, list[int]] = Field(default_factory=dict)
+
+    def note_act(self, ask: Ask, at: datetime) -> None:
+        for machine in ask.machines:
+            past = self._past(machine)
+            past.acts = [*past.acts, int(at.timestamp())][-_MOST_ACTS:]
+            past.run, past.end, past.repaired = ask.run_id, "", True
+            if machine.host:
+                acts = self.hosts.pop(_digest(machine.host), [])
+                self.hosts[_digest(machine.host)] = [*acts, int(at.timestamp())][-_MOST_ACTS:]
+
+    def note_end(self, hold: Hold, reason: str, settled_at: datetime | None) -> None:
+        if not hold.acted and settled_at is None:
+            return
+        for machine in hold.ask.machines:
+            past = self._past(machine)
+            past.settled = max(past.settled, settled_at.timestamp() if settled_at else 0)
+            if hold.acted:
+                past.end = reason
+            elif past.repaired and past.acts and past.settled - past.acts[-1] > _AGAIN_WITHIN.total_seconds():
+                past.repaired = False
+
+    def why_needless(self, hold: Hold, now: datetime) -> Reply | None:
+        ask = hold.ask
+        for machine in ask.machines:
+            if (past := self.machines.get(_digest(machine.key))) is None:
+                continue
+            when = datetime.fromtimestamp(past.latest, UTC)
+            if ask.evidence_at < when:
+                summary = (
+                    f"{machine.name} was repaired or put back in service at {moment(when)}, after this fault was seen."
+                )
+                return hold.reply(Ruling.NEEDLESS, "stale_evidence", summary, "Start a new run if the fault is back.")
+            if ask.by_hand and past.repaired and now - when < _AGAIN_WITHIN:
+                ending = f"ended as {past.end}" if past.end else "was cut short"
+                summary = (
+                    f"{machine.name} was sent for repair {spoken(now - when)} ago by run {past.run}, which {ending}. "
+                    "A new report would be of the host that it has now."
+                )
+                reply = hold.reply(
+                    Ruling.NEEDLESS, "recently_repaired", summary, "If that host is faulty too, add --again."
+                )
+                return reply.model_copy(update={"details": {"previous_run_id": past.run, "previous_reason": past.end}})
+        return None
+
+    def repeat_offence(self, ask: Ask, repeats: Allowance, now: datetime) -> str | None:
+        cutoff = (now - repeats.window).timestamp()
+        for machine in ask.machines:
+            past = self.machines.get(_digest(machine.key), _Past())
+            on_host = self.hosts.get(_digest(machine.host), []) if machine.host else []
+            for what, acts in ((machine.name, past.acts), (f"The physical host of {machine.name}", on_host)):
+                if (count := sum(act >= cutoff for act in acts)) >= repeats.count:
+                    times = "once" if count == 1 else f"{count} times"
+                    return f"{what} has been repaired {times} in the last {spoken(repeats.window)}."
+        return None
+
+    def forget_old(self, repeats: Allowance, now: datetime) -> None:
+        """The dictionaries are in order of last use, so the oldest is first."""
+        cutoff = (now - max(_KEPT_FOR, repeats.window)).timestamp()
+        for key, past in list(self.machines.items()):
+            if past.latest >= cutoff and len(self.machines) <= MOST_MACHINES:
+                break
+            del self.machines[key]
+        for key, acts in list(self.hosts.items()):
+            if acts[-1] >= cutoff and len(self.hosts) <= MOST_MACHINES:
+                break
+            del self.hosts[key]
+
+    def _past(self, machine: Machine) -> _Past:
+        key = _digest(machine.key)
+        self.machines[key] = self.machines.pop(key, _Past())
+        return self.machines[key]

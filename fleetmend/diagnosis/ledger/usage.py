@@ -1,0 +1,50 @@
+"""How much of each cap is in use, and by whom."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from fleetmend.contracts.guard import Limits, Machine
+
+Measure = Literal["out_of_service", "disrupting"]
+Scope = tuple[str, str]
+FLEET: Scope = ("fleet", "")
+
+_MOST_NAMED = 10
+
+
+class Usage:
+    def __init__(self, measure: Measure, limits: Limits, machines: Iterable[Machine] = ()) -> None:
+        self._measure, self._limits = measure, limits
+        self._users: dict[Scope, list[str]] = defaultdict(list)
+        self.add(machines)
+
+    def add(self, machines: Iterable[Machine]) -> None:
+        for machine in machines:
+            for scope in _scopes(machine):
+                self._users[scope].append(machine.name)
+
+    def full_scope(self, machines: Sequence[Machine]) -> Scope | None:
+        """The first scope in which these machines do not fit."""
+        wanted = Counter(scope for machine in machines for scope in _scopes(machine))
+        return next(
+            (s for s, n in wanted.items() if (cap := self._cap(s)) is not None and len(self._users[s]) + n > cap), None
+        )
+
+    def describe(self, scope: Scope) -> str:
+        users = self._users[scope]
+        where = "the fleet" if scope == FLEET else " ".join(scope)
+        what = "out of service" if self._measure == "out_of_service" else "being disrupted"
+        more = f" and {len(users) - _MOST_NAMED} more" if len(users) > _MOST_NAMED else ""
+        named = f", and that is taken by {', '.join(users[:_MOST_NAMED])}{more}" if users else ""
+        return f"The budget lets {where} have {self._cap(scope)} {what}{named}."
+
+    def _cap(self, scope: Scope) -> int | None:
+        kind, name = scope
+        caps = {"fleet": self._limits.fleet, "pool": self._limits.pools.get(name)}.get(kind, self._limits.domain)
+        cap: int | None = getattr(caps, self._measure, None)
+        return cap
+
+
+def _scopes(machine: Machine) -> list[Scope]:
+    return [FLEET, ("pool", machine.pool), *([("failure domain", machine.domain)] if machine.domain else [])]

@@ -1,0 +1,115 @@
+"""The runbook `release-node`: validate a node that an earlier run left out of service, and give it back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio import workflow
+
+from fleetmend.activities.guard.leases import read_guard
+from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.contracts.guard import Machine, Purpose
+from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.node_work import NodeQuery
+from fleetmend.contracts.nodes import Node, NodePhase
+from fleetmend.contracts.requests import ReleaseRequest
+from fleetmend.contracts.results import Outcome, Result
+from fleetmend.diagnosis.eligibility import repair_under_way
+from fleetmend.workflows.base import Runbook
+from fleetmend.workflows.ends import NothingToDo, Refused
+from fleetmend.workflows.plans import Plan
+from fleetmend.workflows.steps.calls import call
+from fleetmend.workflows.steps.inspection import inspect_vm
+from fleetmend.workflows.steps.service import out_of_service
+from fleetmend.workflows.steps.validation import describe_validation
+
+_FORCE = "If it is gone or cannot be checked, add --force --reason WHY."
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleasePlan(Plan):
+    machine: Machine
+    node: Node | None
+    vm: Vm | None
+    """None where the release is forced."""
+    reason: str | None
+
+
+@workflow.defn(name=ReleaseRequest.runbook)
+class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
+    request_model = ReleaseRequest
+
+    @workflow.run
+    async def run(self, *raw: Any) -> Result:
+        return await self.execute(raw)
+
+    async def assess(self, request: ReleaseRequest) -> ReleasePlan:
+        machine, node = await self._find(request.target)
+        vm = None if request.force else await self._checkable_vm(machine, node)
+        step = (
+            describe_validation(vm, node) if vm else "Take our marks off and free its place in the budget, unchecked."
+        )
+        summary = f"{machine.name} would be given back."
+        return ReleasePlan(summary=summary, steps=(step,), machine=machine, node=node, vm=vm, reason=request.reason)
+
+    async def carry_out(self, plan: ReleasePlan) -> Result:
+        self.board.details["release"] = {"forced": plan.vm is None, "reason": plan.reason}
+        async with out_of_service(plan.machine, plan.node, Purpose.RELEASE) as service:
+            await service.take_over_marks(NodePhase.VALIDATING)
+            if plan.vm is not None:
+                await service.validate(plan.vm, rebooted=False)
+            service.back_at = workflow.now()
+        if plan.vm is None:
+            return self.result(
+                Outcome.REPAIRED, "released_by_force", f"{plan.machine.name} was given back unchecked: {plan.reason}"
+            )
+        return self.result(Outcome.REPAIRED, "released", f"{plan.machine.name} passed validation and was given back.")
+
+    async def _find(self, target: str) -> tuple[Machine, Node | None]:
+        """In the guard's ledger, or else by our mark on a node of that name."""
+        guard = await call(read_guard, self.policy.guard, "Ask the guard who is out of service")
+        policies = {policy.pool: policy for policy in self.candidates}
+        known = {
+            Machine(key=holder.machine, pool=holder.pool, node=holder.node): None
+            for holder in (guard.holders if guard else ())
+            if holder.state != "waiting"
+            and holder.pool in policies
+            and target in (holder.machine, holder.node, holder.machine.rpartition("/")[2])
+        }
+        name = target.rpartition("/")[2]
+        found: list[tuple[Machine, Node | None]] = []
+        for machine in known or [Machine(key=target, pool=pool, node=name) for pool in policies]:
+            policy, located = policies[machine.pool], None
+            if policy.has_scheduler and machine.node:
+                query = NodeQuery(pool=machine.pool, name=machine.node)
+                located = await call(
+                    SchedulerActivities.locate_node, query, f"Look at node {machine.node}", policy=policy
+                )
+            node = located.node if located else None
+            if known:
+                found.append((machine, node))
+            elif node and node.mark:
+                found.append((machine.model_copy(update={"key": node.vm or target}), node))
+        if not found:
+            raise NothingToDo(
+                "not_held", f"fleetmend does not hold {target}.", "`fleetmend status` lists what it holds."
+            )
+        if len(found) > 1:
+            options = "; ".join(f"{machine.key} in pool {machine.pool}" for machine, _ in found)
+            raise Refused(
+                "ambiguous_target", f"{target} could mean: {options}.", "Give the full path, or name the pool."
+            )
+        self.settle_on(policies[found[0][0].pool])
+        self.node = found[0][0].node
+        return found[0]
+
+    async def _checkable_vm(self, machine: Machine, node: Node | None) -> Vm:
+        try:
+            seen = await inspect_vm(machine.key)
+        except Refused as refusal:
+            raise Refused(refusal.reason, refusal.summary, _FORCE) from None
+        if not seen.vm.running or repair_under_way(seen, self.evidence_at):
+            summary = f"{machine.name} is {seen.vm.status}, and Google has not finished with it."
+            raise Refused("under_repair", summary, f"Run report-faulty-host on it, which follows the repair. {_FORCE}")
+        if node is None and machine.node is not None:
+            raise Refused("node_not_found", f"Node {machine.node} is gone, so it cannot be validated.", _FORCE)
+        return seen.vm

@@ -1,0 +1,136 @@
+"""A run's side of the guard: asking for a hold or a turn, and giving them back."""
+
+import asyncio
+import contextlib
+import hashlib
+from datetime import datetime, timedelta
+
+from temporalio import workflow
+
+from fleetmend.activities.guard.leases import preview_guard, tell_guard
+from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.guard import Ask, Event, Finish, GiveBackTurn, Lease, Letter, Machine, Purpose, Reply, Ruling
+from fleetmend.contracts.results import Phase
+from fleetmend.workflows.ends import CallFailed, End, NeedsHuman, NothingToDo, Refused
+from fleetmend.workflows.state import current_run
+from fleetmend.workflows.steps.calls import call
+
+# In real time whatever `speedup` says. Asks are counted, not timed, since the worker may have been away.
+_FIRST_REPEAT = timedelta(seconds=15)
+_LONGEST_REPEAT = timedelta(hours=1)
+_MOST_UNANSWERED = 4
+
+
+def hold_id() -> str:
+    """The same after a Reset, and different for the next run under the same id."""
+    info = workflow.info()
+    return hashlib.sha256(f"{info.workflow_id} {info.workflow_start_time.isoformat()}".encode()).hexdigest()[:12]
+
+
+def lease(*, turn: bool) -> Lease:
+    return Lease(guard=current_run().policy.guard, hold_id=hold_id(), turn=turn)
+
+
+class Guarded:
+    def __init__(self, machines: tuple[Machine, ...], purpose: Purpose, *, by_hand: bool = False) -> None:
+        self._run = current_run()
+        self._machines, self._purpose, self._by_hand = machines, purpose, by_hand
+        self._names = ", ".join(machine.name for machine in machines)
+        self.has_turn = False
+        self.waited = False
+
+    async def preview(self) -> Reply | None:
+        """What the guard would say now. It uses none of the budget."""
+        with contextlib.suppress(CallFailed):
+            return await call(preview_guard, self._letter(self._asking(turn=True)), "Ask what the guard would say")
+        return None
+
+    async def hold(self) -> Reply:
+        return await self._run.unless_cancelled(self._ask(f"Ask the guard to take {self._names} out of service", False))
+
+    async def turn(self) -> None:
+        try:
+            await self._run.unless_cancelled(self._ask(f"Ask the guard for a turn to disrupt {self._names}", True))
+        except Refused as refusal:
+            # The fault stands and the node is cordoned, so it is not simply handed back.
+            raise NeedsHuman(refusal.reason, refusal.summary, refusal.next_step) from None
+        self.has_turn = True
+
+    async def give_back_turn(self, *, acted: bool = False) -> None:
+        if self.has_turn or acted:
+            self.has_turn = False
+            await self._tell(GiveBackTurn(hold_id=hold_id(), at=workflow.now(), acted=acted), "Give the turn back")
+
+    async def finish(self, reason: str, *, keep: bool, settled_at: datetime | None) -> None:
+        in_doubt = reason == "outcome_unknown"
+        event = Finish(
+            hold_id=hold_id(), at=workflow.now(), reason=reason, keep=keep, in_doubt=in_doubt, settled_at=settled_at
+        )
+        await self._tell(event, "Tell the guard that the node stays out" if keep else "Give the hold back")
+
+    async def _tell(self, event: Event, summary: str) -> None:
+        # If this is lost, the guard finds out when it next checks on the run.
+        with contextlib.suppress(CallFailed):
+            await call(tell_guard, self._letter(event), summary)
+
+    async def _ask(self, summary: str, turn: bool) -> Reply:
+        run, repeat, unanswered = self._run, _FIRST_REPEAT, 0
+        deadline = workflow.now() + run.policy.waits.queue
+        while unanswered < _MOST_UNANSWERED:
+            ask, run.guard_reply = self._asking(turn=turn), None
+            await call(tell_guard, self._letter(ask), summary)
+            reply = await self._await_ruling(ask, repeat, deadline)
+            if reply is None:
+                unanswered += 1
+            elif reply.ruling is Ruling.GRANTED:
+                return reply
+            elif reply.ruling is not Ruling.WAIT or workflow.now() >= deadline:
+                raise self._end(reply)
+            else:
+                repeat, unanswered = min(4 * repeat, _LONGEST_REPEAT), 0
+        fix = f"Look at the workflow {run.policy.guard} in Temporal, then run this again."
+        raise Refused("guard_silent", f"The guard did not answer, so {self._names} was not disrupted.", fix)
+
+    async def _await_ruling(self, ask: Ask, repeat: timedelta, deadline: datetime) -> Reply | None:
+        """The last reply to this ask, once it is final or it is time to ask again."""
+        run, last, until = self._run, None, workflow.now() + _FIRST_REPEAT
+        with contextlib.suppress(asyncio.TimeoutError):
+            while last is None or last.ruling is Ruling.WAIT:
+                await workflow.wait_condition(
+                    lambda: run.guard_reply is not None and run.guard_reply.at == ask.at,
+                    timeout=max(until - workflow.now(), timedelta(milliseconds=1)),
+                    timeout_summary="Wait for the guard",
+                )
+                last, run.guard_reply = run.guard_reply, None
+                if last is not None and last.ruling is Ruling.WAIT:
+                    self.waited, until = True, min(ask.at + 4 * repeat, deadline)
+                    run.board.show(
+                        Phase.AWAITING_BUDGET, f"{last.summary} Waiting until {moment(deadline)}.", last.next_step
+                    )
+        return last
+
+    def _end(self, reply: Reply) -> End:
+        self._run.board.details |= reply.details
+        if reply.ruling is Ruling.WAIT:
+            summary = (
+                f"Gave up after waiting {spoken(self._run.policy.waits.queue)} to act on {self._names}. {reply.summary}"
+            )
+            return Refused(reply.reason, summary, f"{reply.next_step} Then run this again.")
+        return (NothingToDo if reply.ruling is Ruling.NEEDLESS else Refused)(
+            reply.reason, reply.summary, reply.next_step
+        )
+
+    def _asking(self, *, turn: bool) -> Ask:
+        return Ask(
+            hold_id=hold_id(),
+            run_id=workflow.info().workflow_id,
+            machines=self._machines,
+            at=workflow.now(),
+            evidence_at=self._run.evidence_at,
+            turn=turn,
+            purpose=self._purpose,
+            by_hand=self._by_hand,
+        )
+
+    def _letter(self, event: Event) -> Letter:
+        return Letter(guard=self._run.policy.guard, event=event)

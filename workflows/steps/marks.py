@@ -1,0 +1,127 @@
+"""Our mark on a node: putting it there, keeping watch on it, and taking it off."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from datetime import timedelta
+
+from temporalio import workflow
+
+from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.contracts.node_work import Marking, NodeWatch
+from fleetmend.contracts.nodes import Claim, Node, NodePhase
+from fleetmend.workflows.ends import CallFailed, Overdue, Stopped
+from fleetmend.workflows.state import abandon, current_run, until
+from fleetmend.workflows.steps.calls import Pace, call, poll
+from fleetmend.workflows.steps.lease import hold_id, lease
+
+NOT_OURS = ("overridden", "taken_over", "opted_out", "node_deleted", "node_replaced")
+_REREGISTERED = ("node_deleted", "node_replaced")
+_FOR_EVER = timedelta(days=3650)
+
+
+def stopped_by(reason: str, summary: str) -> Stopped:
+    return Stopped(
+        reason, f"{summary} The run stopped before it acted.", "Start a new run if the fault is still there."
+    )
+
+
+class Marks:
+    def __init__(self, node: Node) -> None:
+        self._run = current_run()
+        self.before = node
+        self.claim = Claim(
+            pool=self._run.policy.pool,
+            node=node.name,
+            uid=node.uid,
+            hold_id=hold_id(),
+            run_id=workflow.info().workflow_id,
+        )
+        self.lost: str | None = None
+        """After the act: how the node stopped being ours. It is then left alone."""
+        self._phases: list[NodePhase] = []
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def cordon(self, phase: NodePhase) -> None:
+        marking = Marking(claim=self.claim, phase=phase, lease=lease(turn=False))
+        self._pin(await call(SchedulerActivities.cordon_node, marking, f"Cordon {self.claim.node}"))
+        self._phases = [phase]
+        self._watcher = asyncio.create_task(self._watch())
+
+    def show(self, phase: NodePhase) -> None:
+        """In the background, so that a scheduler which is down cannot keep a repair from being followed."""
+        if self._phases and phase not in self._phases:
+            self._phases.append(phase)
+
+    async def shown(self, deadline: timedelta) -> None:
+        with contextlib.suppress(asyncio.TimeoutError):
+            await workflow.wait_condition(lambda: len(self._phases) < 2 or self.lost is not None, timeout=deadline)
+
+    async def stop_watching(self) -> None:
+        if self._watcher is not None:
+            await abandon(self._watcher)
+
+    async def uncordon(self) -> None:
+        node = await call(SchedulerActivities.uncordon_node, self.claim, f"Uncordon {self.claim.node}")
+        if node is not None and node.cordoned and node.mark is None:
+            whose = node.foreign_cordon or "someone else's cordon"
+            self._run.board.notes.append(
+                f"Node {node.name} stays out of service under {whose}, which is not ours to lift."
+            )
+
+    def _pin(self, node: Node) -> None:
+        self.claim = self.claim.model_copy(update={"uid": node.uid, "unmarked": node.mark is None})
+        self._run.board.details["node"] = node.model_dump(include={"name", "uid", "foreign_cordon"})
+
+    async def _watch(self) -> None:
+        while self.lost is None:
+            try:
+                if len(self._phases) > 1:
+                    await self._mark(self._phases[1])
+                    del self._phases[0]
+                else:
+                    await self._watch_until_the_next_phase()
+            except (CallFailed, Overdue) as failure:
+                if failure.reason in (*NOT_OURS, "lease_lost"):
+                    self._lose(failure.summary)
+                else:
+                    # Each step that needs the scheduler finds that out for itself.
+                    await until(workflow.sleep(timedelta(hours=1)), self._next_phase_since_now())
+
+    def _next_phase_since_now(self) -> Callable[[], bool]:
+        count = len(self._phases)
+        return lambda: len(self._phases) > count
+
+    async def _watch_until_the_next_phase(self) -> None:
+        run, acted = self._run, self._phases[0] is not NodePhase.DRAINING
+        watch = NodeWatch(claim=self.claim, expect_new=acted)
+        summary = f"Watch node {self.claim.node} for changes by others"
+        looking = poll(
+            SchedulerActivities.watch_node, watch, summary, _FOR_EVER, pace=Pace.WATCHFUL if acted else Pace.IDLE
+        )
+        task = await until(looking, self._next_phase_since_now())
+        if task.cancelled():
+            return
+        reason, fact = task.result()
+        if acted and reason in _REREGISTERED:
+            await self._mark(self._phases[0])
+        elif acted:
+            self._lose(fact)
+        else:
+            run.interruption = stopped_by(reason, fact)
+            # If the act was on its way even so, the next phase looks at the node afresh.
+            await workflow.wait_condition(lambda: len(self._phases) > 1)
+            run.interruption = None
+
+    async def _mark(self, phase: NodePhase) -> None:
+        marking = Marking(claim=self.claim, phase=phase, lease=lease(turn=False))
+        summary = f"Mark node {self.claim.node} as {phase}"
+        self._pin(await poll(SchedulerActivities.keep_marked, marking, summary, _FOR_EVER, pace=Pace.WATCHFUL))
+
+    def _lose(self, fact: str) -> None:
+        self.lost = fact
+        self._run.interruption = stopped_by("overridden", fact)
+        self._run.board.notes.append(
+            f"{fact} The repair could no longer be stopped, and the node was left as they set it."
+        )
+        self._run.board.warn(f"{fact} Google will still stop the VM, and whatever runs on it.")

@@ -1,0 +1,121 @@
+"""Deciding what a host's repair takes, and saying it in steps that a person can check."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from temporalio import workflow
+
+from fleetmend.contracts.acts import Inspection
+from fleetmend.contracts.guard import Purpose
+from fleetmend.contracts.machines import Action, Vm
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.requests import Behavior, FaultReason
+from fleetmend.diagnosis import eligibility
+from fleetmend.diagnosis.repair_verdict import repairs_in_place
+from fleetmend.workflows.ends import NothingToDo, Refused
+from fleetmend.workflows.plans import Plan
+from fleetmend.workflows.state import current_run
+from fleetmend.workflows.steps.lease import Guarded
+from fleetmend.workflows.steps.local_ssd import LocalSsd
+from fleetmend.workflows.steps.service import Place, describe_guard, locate
+from fleetmend.workflows.steps.validation import describe_validation
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairPlan(Plan):
+    seen: Inspection
+    place: Place
+    action: Action
+    reasons: tuple[FaultReason, ...]
+    under_way: eligibility.UnderWay | None
+    by_hand: bool
+
+    @property
+    def purpose(self) -> Purpose:
+        return Purpose.FOLLOW if self.under_way else Purpose.DISRUPT
+
+    @property
+    def gke_node(self) -> str | None:
+        """Set where the report goes through GKE's label, and so never through the API."""
+        node = self.place.node
+        return node.name if node and node.gke and self.action is Action.REPORT else None
+
+
+async def plan_host_repair(
+    seen: Inspection, reasons: tuple[FaultReason, ...], *, report_anyway: bool = False, by_hand: bool = False
+) -> RepairPlan:
+    run = current_run()
+    under_way = eligibility.repair_under_way(seen, run.evidence_at)
+    if trail := eligibility.interrupted_repair(seen, workflow.info().workflow_start_time):
+        seen = seen.model_copy(update={"vm": trail.vm})
+        under_way = eligibility.UnderWay(trail.intents[0].action, trail.intents[0].operation, resumed=True)
+        run.board.details["before"] = trail.vm
+    vm = seen.vm
+    action = under_way.action if under_way else _choose_action(seen, report_anyway=report_anyway)
+    place = await locate(vm)
+    if not under_way and place.node and place.node.gke and place.node.gke.requested:
+        action, under_way = Action.REPORT, eligibility.UnderWay(Action.REPORT, None)
+    summary = f"The host of {vm.name} would be reported as faulty."
+    if under_way:
+        summary = f"Google is already at work on {vm.name}; the run would follow that repair and send no report."
+    elif action is Action.START_REPAIR:
+        summary = f"Google has a repair pending for {vm.name}, which would be started instead of a report."
+    plan = RepairPlan(
+        summary=summary,
+        steps=(),
+        blockers=() if under_way else LocalSsd(vm).blockers() + place.blockers(),
+        seen=seen,
+        place=place,
+        action=action,
+        reasons=reasons,
+        under_way=under_way,
+        by_hand=by_hand,
+    )
+    guard = await describe_guard(Guarded((place.machine,), plan.purpose, by_hand=by_hand))
+    return replace(plan, steps=(guard, *_steps(plan)))
+
+
+def _choose_action(seen: Inspection, *, report_anyway: bool) -> Action:
+    run = current_run()
+    action = Action.START_REPAIR if eligibility.has_startable_repair(seen.vm) and not report_anyway else Action.REPORT
+    if obstacle := eligibility.why_not_reportable(seen.vm, run.policy.repair, action):
+        raise Refused(obstacle.reason, obstacle.summary, obstacle.next_step)
+    if obstacle := eligibility.why_stale(seen, run.evidence_at):
+        raise NothingToDo(obstacle.reason, obstacle.summary, obstacle.next_step)
+    return action
+
+
+def suspects_corruption(reasons: Sequence[FaultReason]) -> bool:
+    return any(reason.behavior is Behavior.SILENT_DATA_CORRUPTION for reason in reasons)
+
+
+def describe_action(vm: Vm, action: Action, reasons: Sequence[FaultReason]) -> str:
+    if action is Action.START_REPAIR and vm.maintenance is not None:
+        found = ", ".join(vm.maintenance.reasons)
+        return f"Start the repair that Google has pending for {vm.name} ({found}), instead of reporting its host."
+    return f"Report the host of {vm.name} as faulty ({'; '.join(map(str, reasons))}). This cannot be undone."
+
+
+def _steps(plan: RepairPlan) -> list[str]:
+    place, vm, adopted = plan.place, plan.place.vm, plan.under_way is not None
+    ssd = LocalSsd(vm)
+    if repairs_in_place(vm, plan.seen.reservation_mode):
+        wait, check = "repair the host, which takes 3 to 14 days", "Check that the VM is back on its repaired host."
+    else:
+        wait, check = "move the VM to a healthy host", f"Check that the VM has left host {vm.host}."
+    if vm.host is None:
+        check = "Call a person: Google shows no physical host, so the repair cannot be verified."
+    route = " GKE does it, when the node is given its fault label." if plan.gke_node else ""
+    steps = [
+        place.describe_cordon(),
+        not adopted and current_run().policy.mode is not Mode.AUTO and "Ask for approval, unless the mode is auto.",
+        not adopted and place.describe_drain(),
+        ssd.describe_backup(),
+        "Adopt the repair that is under way." if adopted else describe_action(vm, plan.action, plan.reasons) + route,
+        f"Wait for Google to {wait}.",
+        not vm.automatic_restart and "Start the VM, since its automaticRestart is off.",
+        check,
+        ssd.will_restore(corruption=suspects_corruption(plan.reasons)) and "Restore the backup, and verify it.",
+        describe_validation(vm, place.node),
+    ]
+    return [step for step in steps if isinstance(step, str)]

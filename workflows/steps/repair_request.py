@@ -1,0 +1,133 @@
+"""From a held machine to a request that Google has: approval, turn, drain, backup, and the checks before the call."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from fleetmend.activities.gce.activities import GceActivities
+from fleetmend.activities.guard.leases import LEASE_LOST
+from fleetmend.contracts.acts import Act, Sighting, Trace
+from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.nodes import NodePhase
+from fleetmend.contracts.requests import FaultReason
+from fleetmend.diagnosis import eligibility
+from fleetmend.diagnosis.sending import difference
+from fleetmend.workflows.ends import CallFailed, End, NeedsHuman, NothingToDo, Stopped
+from fleetmend.workflows.state import current_run
+from fleetmend.workflows.steps.act_once import act_on, act_once
+from fleetmend.workflows.steps.approval import Question, approved_if_needed, needs_approval, require_leave_to_act
+from fleetmend.workflows.steps.calls import call
+from fleetmend.workflows.steps.draining import Drain
+from fleetmend.workflows.steps.local_ssd import LocalSsd
+from fleetmend.workflows.steps.repair_plan import RepairPlan, describe_action
+from fleetmend.workflows.steps.service import Service
+
+_MOST_ROUNDS = 20
+
+
+class RepairRequest:
+    def __init__(
+        self, plan: RepairPlan, service: Service, ssd: LocalSsd, reasons: Callable[[], tuple[FaultReason, ...]]
+    ) -> None:
+        self._run = current_run()
+        self._plan, self._service, self._ssd, self._reasons = plan, service, ssd, reasons
+        self._vm = plan.place.vm
+        self._drain = Drain(self._vm, service.marks) if service.marks else None
+        self._question: Question | None = None
+
+    async def send(self) -> Operation | None:
+        plan, vm = self._plan, self._vm
+        last_failure = eligibility.last_failure(plan.seen.operations, plan.action)
+        act = act_on(vm, plan.action, self._run.evidence_at).model_copy(update={"last_failure": last_failure})
+        if plan.gke_node is not None and self._service.marks is not None:
+            act = act.model_copy(update={"gke": self._service.marks.claim})
+        summary = (
+            f"Report the host of {vm.name}" if plan.action is Action.REPORT else f"Start Google's repair of {vm.name}"
+        )
+        sighting = await act_once(act, summary, self._prepare)
+        if sighting.trace is Trace.CHANGED:
+            raise _changed(vm, sighting.vm)
+        self._run.board.details |= {
+            "action": plan.action,
+            "adopted": sighting.trace is Trace.FOUND,
+            "reasons": self._reasons(),
+        }
+        await self._catch_up(sighting)
+        return sighting.operation
+
+    async def _catch_up(self, sighting: Sighting) -> None:
+        """Someone else's report may have come before our cordon or our backup."""
+        if self._question is None:
+            await self._service.cordon(NodePhase.REPAIRING)
+        if not (self._ssd.tried or sighting.before_a_reset) and sighting.vm and sighting.vm.has_run_since(self._vm):
+            await self._ssd.secure()
+
+    async def _prepare(self, act: Act) -> tuple[Act, datetime]:
+        for _ in range(_MOST_ROUNDS):
+            try:
+                if checked_at := await self._one_round(act):
+                    return act.model_copy(update={"reasons": self._reasons()}), checked_at
+            except CallFailed as failure:
+                if failure.reason != LEASE_LOST:
+                    raise
+        summary = f"{self._vm.name} was not reported: new work kept arriving on it, or the guard kept being paused."
+        raise NeedsHuman("never_ready_to_act", summary, "Look for pods that tolerate the cordon, then run this again.")
+
+    async def _one_round(self, act: Act) -> datetime | None:
+        """When the checks were made, or None if one of them calls for another round."""
+        service, drain = self._service, self._drain
+        question = self._question = self._question or await self._cordon(act)
+        if needs_approval(question):
+            await service.guarded.give_back_turn()
+            await approved_if_needed(question)
+        if drain is not None:
+            await drain.prepare()
+        await service.guarded.turn()
+        if drain is not None:
+            await self._require_unchanged(act)
+            await require_leave_to_act()
+            if needs_approval(question):  # the mode has fallen, or the approval lapsed
+                return None
+            await drain.evict()
+        checked_at = await self._ssd.secure()
+        if drain is not None and not await drain.is_empty():
+            await service.guarded.give_back_turn()
+            return None
+        await require_leave_to_act()
+        return None if needs_approval(question) else checked_at
+
+    async def _cordon(self, act: Act) -> Question:
+        service, vm = self._service, self._vm
+        if service.guarded.waited:
+            await self._require_unchanged(act)
+        await service.cordon(NodePhase.DRAINING)
+        offence = service.grant.repeat_offence if service.grant else None
+        if offence and self._run.mode is Mode.AUTO:
+            summary = f"{offence} Another repair is unlikely to help, so none was asked for."
+            raise NeedsHuman(
+                "repeat_offender", summary, "Find the cause. To repair it even so, use --mode approve --again."
+            )
+        jobs = await self._drain.describe() if self._drain else "Whatever runs on the VM is stopped."
+        action = " ".join(filter(None, [describe_action(vm, self._plan.action, self._plan.reasons), offence]))
+        return Question(action, vm.identity, f"{self._ssd.data_at_risk()} {jobs}")
+
+    async def _require_unchanged(self, act: Act) -> None:
+        sighting = await call(GceActivities.look_for_act, act, "Look at the VM again")
+        if sighting.trace in (Trace.FOUND, Trace.CHANGED):
+            raise CallFailed("vm_changed", f"{self._vm.name} changed while the run waited.", "Start a new run.")
+
+
+def _changed(assessed: Vm, now: Vm | None) -> End:
+    reason, name = difference(assessed, now) or "repair_withdrawn", assessed.name
+    end, fact = {
+        "vm_deleted": (Stopped, f"{name} was deleted"),
+        "vm_replaced": (Stopped, f"{name} was replaced by a new VM of the same name"),
+        "host_changed": (NothingToDo, f"{name} moved to another host"),
+        "status_changed": (Stopped, f"{name} became {now.status if now else ''}"),
+        "vm_restarted": (Stopped, f"{name} was restarted"),
+        "host_unknown": (NeedsHuman, f"Google stopped showing the physical host of {name}"),
+        "repair_withdrawn": (NeedsHuman, f"Google's pending repair of {name} could no longer be started"),
+    }[reason]
+    return end(
+        reason, f"{fact} while the run waited, so nothing was sent.", "Start a new run if the fault is still there."
+    )

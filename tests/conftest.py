@@ -23,6 +23,7 @@ for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--crowd", type=int, default=30, help="how many runs test_crowd starts at once")
     parser.addoption("--record-histories", action="store_true", help="record what tests/replay/histories lacks")
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from fleetmend.activities.slurm.client import unreadable
-from fleetmend.activities.slurm.reasons import is_automatic, read_mark
+from fleetmend.activities.slurm.reasons import TOOLKIT_REPORTS, is_automatic, read_mark
 from fleetmend.contracts.nodes import Mark, Node
 
 BASE_STATES = {"IDLE", "MIXED", "ALLOCATED", "DOWN", "ERROR", "FUTURE", "UNKNOWN"}
@@ -71,6 +71,7 @@ class SlurmNode:
             cordoned="DRAIN" in self.state or self.foreign_cordon is not None,
             mark=self.mark,
             foreign_cordon=self.foreign_cordon,
+            reported_by_toolkit="DRAIN" in self.state and self.reason in TOOLKIT_REPORTS,
             opted_out=f"the feature {opt_out_feature}" if opt_out_feature in self.features else None,
         )
 

@@ -14,6 +14,7 @@ AUTOMATIC = (
     "reboot issued",
     "reboot timed out",
 )
+TOOLKIT_REPORTS = ("PERFORMANCE", "SDC", "XID", "unspecified")
 OURS = re.compile(rf"fleetmend: ({'|'.join(NodePhase)}) hold=(\S+) run=(\S+)(?: since=(\S+))?")
 
 

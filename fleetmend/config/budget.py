@@ -79,7 +79,7 @@ class Breaker(Input):
 
 
 class Repeats(Input):
-    repairs: Annotated[int, Field(ge=1, le=10)] = 2
+    repairs: Annotated[int, Field(ge=1, le=5)] = 2
     window: Duration = timedelta(days=7)
 
 

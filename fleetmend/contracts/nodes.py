@@ -51,6 +51,8 @@ class Node(Record):
     mark: Mark | None = None
     foreign_cordon: str | None = None
     """Someone else's cordon or drain, as a phrase like `a drain with the reason "bad DIMM"`. It stays."""
+    reported_by_toolkit: bool = False
+    """Whether its Slurm drain reason is one on which Cluster Toolkit reports the host by itself."""
     opted_out: str | None = None
     """The label or feature by which it opts out."""
     gke: GkeReport | None = None

@@ -1,3 +1,4 @@
+import itertools
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -158,8 +159,8 @@ def test_ledger_stays_under_a_megabyte():
         )
         return ask.model_copy(update={"execution": "0" * 36})
 
-    for first in range(0, 5000, 500):
-        asks = [asking(n) for n in range(first, first + 500)]
+    for repairs, first in itertools.product(range(5), range(0, 2000, 500)):
+        asks = [asking(n).model_copy(update={"hold_id": f"{repairs}{n:011}"}) for n in range(first, first + 500)]
         world.post(*asks)
         world.post(*(GiveBackTurn(hold_id=ask.hold_id, at=world.now, acted=True) for ask in asks))
         world.post(

@@ -1,13 +1,23 @@
 import re
-from collections import Counter
 
 import pytest
+from temporalio import activity
 
+from fleetmend.activities.kubernetes.client import KubeApi
 from tests.drill import FILES, REPORT, ending, eventually, written
 from tests.live_cluster.conftest import evictions, our_marks
 
 
-async def test_node_is_cordoned_drained_repaired_and_returned_within_twenty_calls(drill, fleet, cluster, vm, node):
+async def test_node_is_cordoned_drained_repaired_and_returned_within_twenty_calls(
+    drill, fleet, cluster, vm, node, monkeypatch
+):
+    calls, request = [], KubeApi.request
+
+    def counting(*arguments, **keys):
+        calls.append(activity.info().activity_type)
+        return request(*arguments, **keys)
+
+    monkeypatch.setattr(KubeApi, "request", counting)
     node.add_pod("trainer-0", empty_dir="memory")
     node.add_pod("exporter", owner="DaemonSet")
     node.add_pod("proxy", owner=None, mirror=True)
@@ -20,14 +30,14 @@ async def test_node_is_cordoned_drained_repaired_and_returned_within_twenty_call
     assert at_report == [(True, ["exporter", "proxy"])]
     assert (node.unschedulable, our_marks(node), vm.files()) == (False, [], FILES)
     assert len(node.events()) == 4
-    history = (await drill.history(result.run_id)).events
-    steps = Counter(e.activity_task_scheduled_event_attributes.activity_type.name for e in history)
-    writes = [entry for entry in cluster.writes() if entry.subresource != "eviction"]
-    # Node and pods for locate_node and count_workloads, pods for list_workloads, and the node before each patch.
-    reads = 2 * (steps["locate_node"] + steps["count_workloads"]) + steps["list_workloads"] + len(writes) // 2
-    print(f"{reads + len(writes)} API calls besides evictions and polls, {len(history)} history events")
-    assert reads + len(writes) <= 20
-    assert all("Selector=" in entry.uri for entry in cluster.requests() if entry.verb == "list")
+    audited = cluster.requests()
+    assert len(calls) - 1 <= len(audited) <= len(calls)  # the last look of the watch may have been cut short
+    counted = [step for step in calls if step not in ("drain_node", "watch_node", "await_readiness", "find_marks")]
+    print(
+        f"{len(counted)} API calls besides evictions and polls, {len((await drill.history(result.run_id)).events)} history events"
+    )
+    assert len(counted) <= 20
+    assert all("Selector=" in e.uri for e in audited if e.verb == "list" and e.resource in ("nodes", "pods"))
 
 
 async def test_node_that_is_named_otherwise_is_found_from_its_vm_and_the_vm_from_it(drill, cluster, vm, serve):

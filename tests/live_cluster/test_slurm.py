@@ -71,3 +71,9 @@ async def test_unreachable_controller_means_no_report(drill, fleet, slurm, vm, s
 
     assert ending(await drill.run(vm)) == ("refused", "scheduler_unreachable", "untouched")
     assert fleet.writes() == []
+
+
+async def test_node_that_cluster_toolkit_will_report_is_not_reported_twice(drill, fleet, slurm, vm, serve):
+    slurm.drain("gpu-1", "XID")
+
+    assert ((await drill.run(vm)).reason, fleet.writes()) == ("reported_by_toolkit", [])

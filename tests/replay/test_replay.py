@@ -11,6 +11,8 @@ import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
+from fleetmend import ReleaseRequest
+from fleetmend.config.settings import merged
 from fleetmend.contracts.converter import data_converter
 from fleetmend.simulator import Fleet, Repair
 from fleetmend.workers.interceptors import FleetmendInterceptor
@@ -31,6 +33,11 @@ BRANCHES = {
     "rejected": ({}, {"mode": "approve"}, "reject", "rejected"),
     "cancelled": ({}, {"mode": "approve"}, "cancel", "cancelled"),
     "expired": ({}, {"mode": "approve", "deadlines": {"approval": SOON}}, None, "approval_expired"),
+    "kubernetes": ({}, {"pool": {"validation": {"command": "true"}}}, None, "moved_to_new_host"),
+    "overridden": ({}, {"mode": "approve"}, "uncordon", "overridden"),
+    "release": ({}, {"mode": "approve"}, "reject", "released"),
+    "paused": ({}, {}, None, "moved_to_new_host"),
+    "guard": ({}, {}, None, "moved_to_new_host"),
     "lost-reply": ({}, {}, None, "moved_to_new_host"),
     "backup-failed": ({}, {"pool": {"backup": {"paths": "/absent"}}}, None, "source_missing"),
     "allowance": ({"repair": Repair(operation_error="RATE_LIMIT_EXCEEDED")}, {}, None, "report_allowance_spent"),
@@ -56,30 +63,56 @@ BRANCHES = {
 }
 
 
-async def record(connection, root, name):
+GUARD = "guard"
+ON_KUBERNETES = ("kubernetes", "overridden", "release", GUARD)
+
+
+async def record(connection, cluster, root, name):
     traits, config, answer, reason = BRANCHES[name]
     with Fleet(root, speedup=SPEEDUP, project=f"replay-{name}") as fleet:
         vm, drill = fleet.add_vm("gpu-1", files=FILES, **traits), Drill(connection, fleet)
         if name == "lost-reply":
             fleet.fail(REPORT, "quota")
             fleet.drop_reply_to(REPORT)
+        if cluster is not None:
+            node = cluster.add_node(vm=vm)
+            node.add_pod("trainer-0")
+            config = merged(config, {"pool": {"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}}})
         await drill.serve(**config)
+        if name in ("paused", GUARD):
+            await drill.client.pause("upgrade", by="ops")
         run_id = await drill.start(vm)
+        if name in ("paused", GUARD):
+            await drill.reaches(run_id, "awaiting_budget")
+            await drill.client.resume()
         if answer:
             await drill.reaches(run_id, "awaiting_approval")
-            await getattr(drill.client, answer)(run_id, by="ops")
-        assert (await drill.result(run_id)).reason == reason
+        if answer == "uncordon":
+            node.uncordon()
+        elif answer:
+            await getattr(drill.client, answer)(run_id, by="ops", **({"keep_out": True} if name == "release" else {}))
+        result = await drill.result(run_id)
+        if name == "release":
+            result = await drill.client.run(ReleaseRequest(target="gpu-1"))
+        assert result.reason == reason
         await drill.stop_worker()
-    text = (await drill.history(run_id)).to_json()
+    text = (await drill.history(drill.guard if name == GUARD else result.run_id)).to_json()
     return re.sub(rf"\d+@{re.escape(socket.gethostname())}", "worker", text)
 
 
+@pytest.fixture
+def recording_cluster(request, name):
+    wanted = request.config.getoption("--record-histories") and name in ON_KUBERNETES
+    return request.getfixturevalue("cluster") if wanted else None
+
+
 @pytest.mark.parametrize("name", BRANCHES)
-async def test_saved_history_replays(request, connection, name):
-    path = HISTORIES / f"report-faulty-host.{name}.json.gz"
+async def test_saved_history_replays(request, connection, recording_cluster, name):
+    path = HISTORIES / f"{name}.json.gz"
     if request.config.getoption("--record-histories") and not path.exists():
         with tempfile.TemporaryDirectory(prefix="fleet-") as root:
-            path.write_bytes(gzip.compress((await record(connection, root, name)).encode(), mtime=0))
+            text = await record(connection, recording_cluster, root, name)
+        path.write_bytes(gzip.compress(text.encode(), mtime=0))
     replayer = Replayer(
         workflows=[*runbooks().values(), Guard],
         data_converter=data_converter,

@@ -27,6 +27,7 @@ Activity = Callable[..., Awaitable[T]]
 
 _HEARTBEAT = timedelta(seconds=10)
 _LONGEST_ATTEMPT = timedelta(minutes=5)
+_LAST_CHANCES = 3
 _ONE_ATTEMPT = RetryPolicy(maximum_attempts=1)
 _NOT_PICKED_UP = (TimeoutType.SCHEDULE_TO_START, TimeoutType.SCHEDULE_TO_CLOSE)
 
@@ -64,11 +65,15 @@ async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Po
         except ActivityError as error:
             if _type_of(error) in (*_final_errors(), NotYet.__name__):
                 raise _failure(error, queue) from None
-    # One attempt that is sure to have its chance: the worker may have been away for all of the above.
-    try:
-        return await _run(activity, argument, summary, queue, _ONE_ATTEMPT, pick_up=max(waits.request, _HEARTBEAT))
-    except ActivityError as error:
-        raise _failure(error, queue, is_once=is_once) from None
+    # An attempt that is sure to have its chance: the worker may have been away for all of the above.
+    chances = 1 if is_once else _LAST_CHANCES
+    while True:
+        try:
+            return await _run(activity, argument, summary, queue, _ONE_ATTEMPT, pick_up=max(waits.request, _HEARTBEAT))
+        except ActivityError as error:
+            chances -= 1
+            if not chances or not isinstance(error.cause, TimeoutError):
+                raise _failure(error, queue, is_once=is_once) from None
 
 
 async def poll(activity: Activity[T], argument: Any, summary: str, deadline: timedelta, *, pace: Pace = Pace.EASY) -> T:

@@ -55,6 +55,11 @@ async def plan_host_repair(
     place = await locate(vm)
     if not under_way and place.node and place.node.gke and place.node.gke.requested:
         action, under_way = Action.REPORT, eligibility.UnderWay(Action.REPORT, None)
+    if not under_way and place.node and place.node.reported_by_toolkit:
+        summary = f"{vm.name} is under {place.node.foreign_cordon}, on which Cluster Toolkit reports the host itself."
+        raise Refused(
+            "reported_by_toolkit", summary, "Leave it to the Toolkit, or change that reason and run this again."
+        )
     summary = f"The host of {vm.name} would be reported as faulty."
     if under_way:
         summary = f"Google is already at work on {vm.name}; the run would follow that repair and send no report."

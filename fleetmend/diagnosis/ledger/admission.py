@@ -9,7 +9,7 @@ from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.ledger import BREAKER, Ledger
 from fleetmend.diagnosis.ledger.usage import FLEET, Usage
 
-MOST_MACHINES = 700
+MOST_MACHINES = 550
 """Held and waiting together, which keeps the ledger under 1 MB."""
 
 _SEE_STATUS = "`fleetmend status` shows who holds what, and `fleetmend release NODE` frees a node with no run."

@@ -10,7 +10,7 @@ from fleetmend.contracts.guard import Allowance, Ask, Machine, Reply, Ruling
 from fleetmend.diagnosis.ledger.holds import Hold
 
 MOST_MACHINES = 1500
-_MOST_ACTS = 10
+_MOST_ACTS = 5
 _KEPT_FOR = timedelta(days=30)
 _AGAIN_WITHIN = timedelta(days=1)
 
@@ -20,8 +20,8 @@ class _Past(BaseModel):
 
     acts: list[int] = Field(default_factory=list)
     settled: float = 0
-    repaired: bool = False
     run: str = ""
+    """That of the last repair, for a day."""
     end: str = ""
 
     @property
@@ -41,7 +41,7 @@ class Memory(BaseModel):
         for machine in ask.machines:
             past = self._past(machine)
             past.acts = [*past.acts, int(at.timestamp())][-_MOST_ACTS:]
-            past.run, past.end, past.repaired = ask.run_id, "", True
+            past.run, past.end = ask.run_id, ""
             if machine.host:
                 acts = self.hosts.pop(_digest(machine.host), [])
                 self.hosts[_digest(machine.host)] = [*acts, int(at.timestamp())][-_MOST_ACTS:]
@@ -53,9 +53,7 @@ class Memory(BaseModel):
             past = self._past(machine)
             past.settled = max(past.settled, settled_at.timestamp() if settled_at else 0)
             if hold.acted:
-                past.end = reason
-            elif past.repaired and past.acts and past.settled - past.acts[-1] > _AGAIN_WITHIN.total_seconds():
-                past.repaired = False
+                past.run, past.end = hold.ask.run_id, reason
 
     def why_needless(self, hold: Hold, now: datetime) -> Reply | None:
         ask = hold.ask
@@ -68,7 +66,7 @@ class Memory(BaseModel):
                     f"{machine.name} was repaired or put back in service at {moment(when)}, after this fault was seen."
                 )
                 return hold.reply(Ruling.NEEDLESS, "stale_evidence", summary, "Start a new run if the fault is back.")
-            if ask.by_hand and past.repaired and now - when < _AGAIN_WITHIN:
+            if ask.by_hand and past.run and now - when < _AGAIN_WITHIN:
                 ending = f"ended as {past.end}" if past.end else "was cut short"
                 summary = (
                     f"{machine.name} was sent for repair {spoken(now - when)} ago by run {past.run}, which {ending}. "
@@ -98,6 +96,9 @@ class Memory(BaseModel):
             if past.latest >= cutoff and len(self.machines) <= MOST_MACHINES:
                 break
             del self.machines[key]
+        for past in self.machines.values():
+            if past.run and now.timestamp() - past.latest > _AGAIN_WITHIN.total_seconds():
+                past.run = past.end = ""
         for key, acts in list(self.hosts.items()):
             if acts[-1] >= cutoff and len(self.hosts) <= MOST_MACHINES:
                 break

@@ -1,6 +1,7 @@
 """What every runbook is: input, policy, modes, status, approval, cancelling and outcomes."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import datetime
@@ -85,7 +86,7 @@ class Runbook(RunState, ABC, Generic[R, P]):
 
     async def _assessed(self, raw: Sequence[Any]) -> P | Result:
         request = self._parse(raw)
-        self.requested_mode = request.mode
+        self.request, self.requested_mode = request, request.mode
         self.evidence_at = _earliest(request.evidence_at, workflow.info().workflow_start_time)
         self.board.set(target=request.target)
         self.board.show(Phase.ASSESSING, f"Looking at {request.target}.")
@@ -145,16 +146,15 @@ class Runbook(RunState, ABC, Generic[R, P]):
     @workflow.signal
     def join(self, raw: Any = None) -> None:
         """Add a later request for the same target as evidence."""
-        try:
+        with contextlib.suppress(Refused):
             request = self._parse([raw])
-        except Refused as refusal:
-            workflow.logger.warning("Ignored a request to join: %s", refusal.summary)
-            return
-        if request not in self.joined and len(self.joined) < MOST_JOINS:
-            self.joined.append(request)
-        if request.evidence_at is not None:
-            seen_at = _earliest(request.evidence_at, workflow.now())
-            self.latest_evidence = max(seen_at, self.latest_evidence or seen_at)
+            if request not in self.joined and len(self.joined) < MOST_JOINS:
+                self.joined.append(request)
+        # Even another runbook's request says when it saw a fault.
+        with contextlib.suppress(AttributeError, ValidationError):
+            if claimed := Request(target="", evidence_at=raw.get("evidence_at")).evidence_at:
+                seen_at = _earliest(claimed, workflow.now())
+                self.latest_evidence = max(seen_at, self.latest_evidence or seen_at)
 
     @workflow.signal(name="guard_reply")
     def hear_guard(self, reply: Reply) -> None:

@@ -117,7 +117,9 @@ class Guard:
     def _send_errands(self, ledger: Ledger, around: Surroundings, in_the_way: set[str]) -> None:
         now, holds = workflow.now(), ledger.holds.values()
         if in_the_way:
-            self._errand("rivals", self._check([hold for hold in holds if hold.ask.hold_id in in_the_way]))
+            self._errand(
+                "rivals", self._check([hold for hold in holds if hold.ask.hold_id in in_the_way], in_the_way=True)
+            )
         if now - self._checked_at >= around.tick:
             self._checked_at = now
             self._errand("runs", self._check([hold for hold in holds if hold.has_run]))
@@ -135,8 +137,11 @@ class Guard:
         else:
             self._errands[name] = asyncio.create_task(errand)
 
-    async def _check(self, holds: list[Hold]) -> None:
-        held = [HeldBy(hold_id=h.ask.hold_id, run_id=h.ask.run_id, execution=h.ask.execution) for h in holds]
+    async def _check(self, holds: list[Hold], *, in_the_way: bool = False) -> None:
+        held = [
+            HeldBy(hold_id=h.ask.hold_id, run_id=h.ask.run_id, execution=h.ask.execution, in_the_way=in_the_way)
+            for h in holds
+        ]
         if held:
             with contextlib.suppress(ActivityError):
                 retry = RetryPolicy(maximum_attempts=1)

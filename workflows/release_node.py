@@ -11,11 +11,13 @@ from fleetmend.contracts.guard import Machine, Purpose
 from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node, NodePhase
+from fleetmend.contracts.policy import Policy
 from fleetmend.contracts.requests import ReleaseRequest
 from fleetmend.contracts.results import Outcome, Result
 from fleetmend.diagnosis.eligibility import repair_under_way
+from fleetmend.diagnosis.readiness import expected_accelerators
 from fleetmend.workflows.base import Runbook
-from fleetmend.workflows.ends import NothingToDo, Refused
+from fleetmend.workflows.ends import CallFailed, NothingToDo, Refused
 from fleetmend.workflows.plans import Plan
 from fleetmend.workflows.steps.calls import call
 from fleetmend.workflows.steps.inspection import inspect_vm
@@ -43,10 +45,12 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
         return await self.execute(raw)
 
     async def assess(self, request: ReleaseRequest) -> ReleasePlan:
-        machine, node = await self._find(request.target)
+        machine, node = await self._find(request.target, force=request.force)
         vm = None if request.force else await self._checkable_vm(machine, node)
         step = (
-            describe_validation(vm, node) if vm else "Take our marks off and free its place in the budget, unchecked."
+            describe_validation(node, self._accelerators(vm, node))
+            if vm
+            else "Take our marks off and free its place in the budget, unchecked."
         )
         summary = f"{machine.name} would be given back."
         return ReleasePlan(summary=summary, steps=(step,), machine=machine, node=node, vm=vm, reason=request.reason)
@@ -56,38 +60,32 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
         async with out_of_service(plan.machine, plan.node, Purpose.RELEASE) as service:
             await service.take_over_marks(NodePhase.VALIDATING)
             if plan.vm is not None:
-                await service.validate(plan.vm, rebooted=False)
+                await service.validate(plan.vm, rebooted=False, accelerators=self._accelerators(plan.vm, plan.node))
             service.back_at = workflow.now()
-        if plan.vm is None:
-            return self.result(
-                Outcome.REPAIRED, "released_by_force", f"{plan.machine.name} was given back unchecked: {plan.reason}"
-            )
+        if "validation" not in self.board.details:
+            summary = f"{plan.machine.name} was given back unchecked ({plan.reason or 'a person uncordoned it'})."
+            return self.result(Outcome.REPAIRED, "released_by_force", summary)
         return self.result(Outcome.REPAIRED, "released", f"{plan.machine.name} passed validation and was given back.")
 
-    async def _find(self, target: str) -> tuple[Machine, Node | None]:
+    def _accelerators(self, vm: Vm, node: Node | None) -> int | None:
+        # Showing none may be the very reason why it is held.
+        return expected_accelerators(self.policy.validation.accelerators, vm, node, trusted=False)
+
+    async def _find(self, target: str, *, force: bool) -> tuple[Machine, Node | None]:
         """In the guard's ledger, or else by our mark on a node of that name."""
         guard = await call(read_guard, self.policy.guard, "Ask the guard who is out of service")
         policies = {policy.pool: policy for policy in self.candidates}
-        known = {
-            Machine(key=holder.machine, pool=holder.pool, node=holder.node): None
+        held = [
+            Machine(key=holder.machine, pool=holder.pool, node=holder.node)
             for holder in (guard.holders if guard else ())
-            if holder.state != "waiting"
-            and holder.pool in policies
-            and target in (holder.machine, holder.node, holder.machine.rpartition("/")[2])
-        }
-        name = target.rpartition("/")[2]
-        found: list[tuple[Machine, Node | None]] = []
-        for machine in known or [Machine(key=target, pool=pool, node=name) for pool in policies]:
-            policy, located = policies[machine.pool], None
-            if policy.has_scheduler and machine.node:
-                query = NodeQuery(pool=machine.pool, name=machine.node)
-                located = await call(
-                    SchedulerActivities.locate_node, query, f"Look at node {machine.node}", policy=policy
-                )
-            node = located.node if located else None
-            if known:
-                found.append((machine, node))
-            elif node and node.mark:
+            if holder.state != "waiting" and target in (holder.machine, holder.node, holder.machine.rpartition("/")[2])
+        ]
+        # By force, even a machine whose pool has left the config.
+        held = [machine for machine in held if machine.pool in policies] or (held if force else [])
+        found = [(machine, await self._node_of(machine, policies.get(machine.pool), force=force)) for machine in held]
+        for policy in [] if held else policies.values():
+            machine = Machine(key=target, pool=policy.pool, node=target.rpartition("/")[2])
+            if (node := await self._node_of(machine, policy, force=False)) and node.mark:
                 found.append((machine.model_copy(update={"key": node.vm or target}), node))
         if not found:
             raise NothingToDo(
@@ -98,9 +96,22 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
             raise Refused(
                 "ambiguous_target", f"{target} could mean: {options}.", "Give the full path, or name the pool."
             )
-        self.settle_on(policies[found[0][0].pool])
+        self.settle_on(policies.get(found[0][0].pool, self.policy))
         self.node = found[0][0].node
         return found[0]
+
+    async def _node_of(self, machine: Machine, policy: Policy | None, *, force: bool) -> Node | None:
+        if policy is None or not policy.has_scheduler or machine.node is None:
+            return None
+        query = NodeQuery(pool=machine.pool, name=machine.node)
+        try:
+            located = await call(SchedulerActivities.locate_node, query, f"Look at node {machine.node}", policy=policy)
+        except CallFailed as failure:
+            if not force:
+                raise
+            self.board.notes.append(f"Its node may still be cordoned and carry our marks: {failure.summary}")
+            return None
+        return located.node if located else None
 
     async def _checkable_vm(self, machine: Machine, node: Node | None) -> Vm:
         try:

@@ -12,6 +12,7 @@ from fleetmend.contracts.guard import Reply
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.names import TRAIL_MEMO
 from fleetmend.contracts.policy import Policy
+from fleetmend.contracts.requests import Request
 from fleetmend.workflows.board import Board
 from fleetmend.workflows.ends import End, Refused, Stopped
 from fleetmend.workflows.gatekeeper import Gatekeeper
@@ -25,6 +26,7 @@ class RunState:
         self.gatekeeper = gatekeeper
         self.candidates: list[Policy] = []
         """The policies of the pools that the target may be in; only one, once it has been found."""
+        self.request: Request | None = None
         self.requested_mode: Mode | None = None
         self.evidence_at: datetime = workflow.info().workflow_start_time
         self.trail: Trail | None = None

@@ -1,8 +1,9 @@
 """Looking at a VM, acting on it once, and following it afterwards."""
 
+import asyncio
 from datetime import UTC, datetime
 
-from fleetmend.activities.errors import NotYet, Permanent
+from fleetmend.activities.errors import NotYet, OutcomeUnknown, Permanent
 from fleetmend.activities.gce.client import Compute, ComputeClients, require_in_time
 from fleetmend.activities.guard.leases import confirm
 from fleetmend.activities.kinds import once, read, write
@@ -80,7 +81,13 @@ class GceActivities:
             return Sighting(trace=Trace.SETTLING, vm=sighting.vm, watch_until=settling)
         if act.gke:
             require_in_time(send.not_after)
-            await self._schedulers.reporter(act.pool).report_host(act.gke, act.reasons, gke_request_id(act))
+            reporter = self._schedulers.reporter(act.pool)
+            try:
+                # It reads before it writes, and must not do so for ever.
+                async with asyncio.timeout((send.watch_until - datetime.now(UTC)).total_seconds() / 2):
+                    await reporter.report_host(act.gke, act.reasons, gke_request_id(act))
+            except TimeoutError:
+                raise OutcomeUnknown("scheduler_unreachable", "The API server did not answer in time.") from None
             return Sighting(trace=Trace.SENT, vm=sighting.vm)
         ours = request_id(act.action, act.vm, act.last_failure)
         operation = await self._clients[act.pool].act(act.action, act.vm, ours, act.reasons, send.not_after)
@@ -89,10 +96,7 @@ class GceActivities:
     @read
     async def look_at_repair(self, repair: Repair) -> Repair:
         compute = self._clients[repair.pool]
-        vm = await _find_again(compute, repair)
         operations = list(await compute.operations(repair.before))
-        if vm is not None and vm.id != repair.before.id and repair.before.instance_group:
-            operations += await compute.operations(vm)
         leading = repair.operation
         if leading and leading.unfinished and all(op.name != leading.name for op in operations):
             # Either the list lags, or the operation finished and expired while nobody looked.
@@ -106,6 +110,10 @@ class GceActivities:
             # GKE may turn a report down without ever calling Compute Engine.
             failure = gke_failure(await self._schedulers[repair.pool].get_node(repair.gke_node))
             repair = repair.model_copy(update={"operation": failure})
+        # The VM last, so that it is never older than the operation that explains it.
+        vm = await _find_again(compute, repair)
+        if vm is not None and vm.id != repair.before.id and repair.before.instance_group:
+            operations += await compute.operations(vm)
         return advance(repair, vm, operations)
 
     @read

@@ -62,4 +62,6 @@ async def confirm(lease: Lease, *, intent_until: datetime | None = None, disrupt
         raise Transient("guard_silent", "The guard is busy or rebuilding its ledger.", fix=_FIX)
     if not (said.may_disrupt if disrupts else said.holds):
         raise Permanent(LEASE_LOST, "The guard has been paused, or no longer holds this machine for the run.", fix=_FIX)
+    if intent and said.intent_by is None:
+        raise Transient("guard_silent", "The guard did not note the intent.", fix=_FIX)
     return said.intent_until if intent and said.intent_by != intent.execution else None

@@ -54,7 +54,7 @@ class GuardActivities:
             # The list lags, so it only saves looking at the many that are plainly open.
             if len(holds) > _FEW:
                 listed = {run.run_id async for run in activity.client().list_workflows("ExecutionStatus = 'Running'")}
-            return [await _look_at(hold, at) for hold in holds if hold.execution not in listed]
+            return [await _look_at(hold, at) for hold in holds if hold.in_the_way or hold.execution not in listed]
 
     @read
     async def find_inheritance(self) -> Inheritance:

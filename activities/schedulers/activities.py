@@ -13,9 +13,11 @@ from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.guard import Machine, Marked, MarksSeen
 from fleetmend.contracts.names import QUIET
 from fleetmend.contracts.node_work import Draining, Located, Marking, NodeQuery, NodeWatch, Readiness
-from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, Workloads
+from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
 from fleetmend.diagnosis.ownership import why_not_ours
 from fleetmend.diagnosis.readiness import SETTLING, why_not_ready
+
+_LONGEST_GAP_SECONDS = 60
 
 
 class SchedulerActivities:
@@ -51,7 +53,8 @@ class SchedulerActivities:
 
     @write
     async def cordon_node(self, marking: Marking) -> Node:
-        await confirm(marking.lease, disrupts=False)
+        # Only a run that has not acted yet is stopped by a pause.
+        await confirm(marking.lease, disrupts=marking.phase is NodePhase.DRAINING)
         return await self._schedulers[marking.claim.pool].cordon(marking.claim, marking.phase)
 
     @write
@@ -119,8 +122,12 @@ class SchedulerActivities:
         if why_not := why_not_ready(wanted, vm, node):
             note(None)
             raise NotYet(why_not)
-        note(noted() or time.time())
-        if wanted.steady_for and time.time() - noted() < wanted.steady_for.total_seconds():
+        now = time.time()
+        since, last = noted() or (now, now)
+        # Two good readings say nothing of an outage between them.
+        since = since if now - last < _LONGEST_GAP_SECONDS else now
+        note((since, now))
+        if now - since < wanted.steady_for.total_seconds():
             raise NotYet(f"{SETTLING} for {spoken(wanted.steady_for)}")
 
     @write

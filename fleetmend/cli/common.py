@@ -45,7 +45,8 @@ def warn_of_speedup(config: Config) -> None:
 
 def run_to_end(command: Coroutine[Any, Any, int], *, interrupted: int = 130) -> int:
     """Runs a command, cancelling it on a signal so that it can tidy up. A second signal ends it at once."""
-    signals = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    signals = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
     async def guarded() -> int:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(command)

@@ -58,8 +58,8 @@ class Finish(Record):
     hold_id: str
     at: datetime
     reason: str
-    keep: bool = False
-    """Whether the machines stay out of service, and so stay counted."""
+    keep: bool | None = False
+    """Whether the machines stay out of service, and so stay counted. None leaves them as the run found them."""
     in_doubt: bool = False
     settled_at: datetime | None = None
     """When the machine came back from its repair, or a person put it back. Older evidence is stale."""
@@ -212,3 +212,5 @@ class HeldBy(Record):
     hold_id: str
     run_id: str
     execution: str | None
+    in_the_way: bool = False
+    """Whether another run waits for the answer."""

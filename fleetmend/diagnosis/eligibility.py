@@ -85,6 +85,12 @@ def _last_move(seen: Inspection) -> datetime | None:
     return max(filter(None, [seen.vm.last_start, *moves]), default=None)
 
 
+def _accepted(trail: Trail) -> Operation | None:
+    """The request that an execution saw Google accept, unless it also saw the repair end."""
+    operation = trail.intents[0].operation if trail.intents and not trail.finished else None
+    return None if operation is None or operation.failed else operation
+
+
 def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None:
     vm, moved_at = seen.vm, _last_move(seen)
     for op in reversed(seen.operations):
@@ -94,6 +100,18 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
         # A VM that is stopped after an old report may have been left so on purpose.
         if op.unfinished or not (served or (vm.stopped and not op.since(evidence_at))):
             return UnderWay(Action(op.type), op)
+    # The list lags, and forgets. A host stays reported for as long as the VM stays on it.
+    failed = {op.name for op in seen.operations if op.failed}
+    failed |= {i.operation.name for t in seen.trails for i in t.intents if i.operation and i.operation.failed}
+    for trail in seen.trails:
+        if (
+            (report := _accepted(trail))
+            and report.name not in failed
+            and vm.has_run_since(trail.vm)
+            and vm.host
+            and vm.host == trail.vm.host
+        ):
+            return UnderWay(trail.intents[0].action, report)
     notice = vm.maintenance
     if notice is None or vm.stopped:
         return None
@@ -110,7 +128,7 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
 def interrupted_repair(seen: Inspection, run_started_at: datetime) -> Trail | None:
     """This run's own repair, if a Reset came after Google had accepted it and before its end."""
     own = [trail for trail in seen.trails if trail.run_started_at == run_started_at]
-    accepted = [t for t in own if t.intents and (op := t.intents[0].operation) and not op.failed]
+    accepted = [trail for trail in own if _accepted(trail)]
     return None if any(trail.finished for trail in own) else next(iter(accepted), None)
 
 

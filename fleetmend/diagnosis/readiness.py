@@ -9,9 +9,12 @@ from fleetmend.contracts.nodes import Node
 SETTLING = "ready, and settling"
 
 
-def expected_accelerators(configured: int | None, vm: Vm, before: Node | None) -> int | None:
-    """From the machine type where it says, since a faulty node may have shown one too few."""
-    if configured is not None or before is None or before.accelerators is None:
+def expected_accelerators(configured: int | None, vm: Vm, before: Node | None, *, trusted: bool = True) -> int | None:
+    """From the machine type where it says, since a faulty node may have shown one too few.
+
+    A `trusted` node that showed none at all is taken to be in a cluster that does not count them.
+    """
+    if configured is not None or before is None or (trusted and before.accelerators is None):
         return configured
     in_name = re.search(r"-(\d+)g(-|$)", vm.machine_type)
     return int(in_name[1]) if in_name else before.accelerators

@@ -19,6 +19,7 @@ from fleetmend.contracts.guard import (
     Marked,
     MarksSeen,
     Pause,
+    Resume,
     RunSeen,
 )
 from fleetmend.diagnosis.ledger.admission import MOST_MACHINES, Round
@@ -215,3 +216,32 @@ def test_window_runs_past_midnight_in_its_own_time_zone(time, is_open):
     friday_night = Window(days="Friday", start="22:00", end="6:00", timezone="America/Los_Angeles")
 
     assert friday_night.is_open(datetime.fromisoformat(time)) is is_open
+
+
+@pytest.mark.parametrize("fate", ["called off before it saw the grant", "terminated before it marked the node"])
+def test_held_node_stays_counted_through_a_takeover_that_comes_to_nothing(fate):
+    world = World(fleet=Caps(out_of_service=1))
+    first = world.asking("a", node="a")
+    world.post(first)
+    world.finish("a", keep=True)
+    assert world.ask("again", "a", node="a", turn=False) == {"again": "granted"}
+
+    if fate.startswith("called"):
+        world.post(Finish(hold_id="again", at=world.now, reason="cancelled", keep=None))
+    else:
+        world.post(RunSeen(hold_id="again", at=world.now, alive=False))
+    world.post(MarksSeen(pool="p", at=world.now, marks=(Marked(machine=first.machines[0], hold_id="a", run_id="a"),)))
+
+    assert world.ask("b") == {"b": "budget_full"}
+
+
+def test_paused_run_gives_up_its_turn_and_a_hold_that_has_not_cordoned_waits():
+    world = World(fleet=Caps(disrupting=1))
+    world.ask("a")
+    world.ask("uncordoned", turn=False)
+    world.post(Pause(reason="r", by="ops", at=T0, pool="p"))
+
+    assert world.ask("a") == {"a": "paused"}
+    assert world.ask("uncordoned", turn=False) == {"uncordoned": "paused"}
+    assert world.ask("b", pool="q") == {"b": "granted"}
+    assert world.post(Resume(reasons=("r",), at=world.now)) == {"a": "budget_full", "uncordoned": "granted"}

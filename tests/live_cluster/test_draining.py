@@ -33,9 +33,7 @@ async def test_node_is_cordoned_drained_repaired_and_returned_within_twenty_call
     audited = cluster.requests()
     assert len(calls) - 1 <= len(audited) <= len(calls)  # the last look of the watch may have been cut short
     counted = [step for step in calls if step not in ("drain_node", "watch_node", "await_readiness", "find_marks")]
-    print(
-        f"{len(counted)} API calls besides evictions and polls, {len((await drill.history(result.run_id)).events)} history events"
-    )
+    print(f"{len(counted)} API calls besides evictions and polls")
     assert len(counted) <= 20
     assert all("Selector=" in e.uri for e in audited if e.verb == "list" and e.resource in ("nodes", "pods"))
 

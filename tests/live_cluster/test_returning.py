@@ -183,3 +183,47 @@ async def test_gke_refusal_holds_the_node_and_is_not_tried_through_the_api(drill
     assert ending(result) == ("needs_human", "gke_refused", "held")
     assert status in result.summary
     assert (len(node.gke_reports), written(fleet)) == (1, [])
+
+
+async def test_opt_out_during_the_repair_does_not_return_an_unchecked_node(drill, vm, node):
+    vm.repair = Repair(paused=True)
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "repairing")
+    node.label("fleetmend/opt-out", "true")
+    vm.repair.paused = False
+
+    assert ending(await drill.result(run_id)) == ("needs_human", "opted_out", "held")
+    assert node.unschedulable is True
+
+
+async def test_new_fault_under_another_run_id_fails_validation(drill, vm, node):
+    node.gpus_after_boot = 0
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "validating")
+    second = await drill.start(vm.name, evidence_at=datetime.now(UTC))
+    assert (await drill.temporal.get_workflow_handle(second).result())["reason"] == "already_running"
+    node.set_gpus(8)
+
+    assert (await drill.result(run_id)).reason == "fault_after_repair"
+
+
+async def test_release_expects_accelerators_of_a_node_that_shows_none(drill, cluster, vm, node, serve):
+    await serve(pool={"validation": {"command": "false"}})
+    await drill.run(vm)
+    gone = {"status": {"allocatable": {"nvidia.com/gpu": None}, "capacity": {"nvidia.com/gpu": None}}}
+    cluster.api("PATCH", "/api/v1/nodes/gpu-1/status", gone, "application/merge-patch+json")
+    await serve(deadlines={"validation": "2h"})
+
+    assert "0 of 8 accelerators" in (await release(drill, "gpu-1")).summary
+    assert node.unschedulable is True
+
+
+async def test_force_frees_the_slot_of_a_node_whose_cluster_is_gone(drill, vm, node, serve, tmp_path):
+    await serve(pool={"validation": {"command": "false"}})
+    await drill.run(vm)
+    await serve(pool={"kubernetes": {"kubeconfig": str(tmp_path / "absent")}})
+
+    result = await release(drill, "gpu-1", force=True, reason="cluster deleted")
+
+    assert (result.reason, "may still be cordoned" in result.summary) == ("released_by_force", True)
+    assert (await drill.client.guard(fresh=True)).holders == ()

@@ -77,3 +77,12 @@ async def test_node_that_cluster_toolkit_will_report_is_not_reported_twice(drill
     slurm.drain("gpu-1", "XID")
 
     assert ((await drill.run(vm)).reason, fleet.writes()) == ("reported_by_toolkit", [])
+
+
+async def test_node_whose_reason_is_replaced_during_the_repair_stays_counted(drill, fleet, slurm, vm, serve):
+    fleet.on_request(REPORT, lambda: slurm.drain("gpu-1", "Instance terminated"))
+
+    result = await drill.run(vm)
+
+    assert (result.outcome, result.node_state, "validation" in result.details) == ("repaired", "held", True)
+    assert (slurm.reason("gpu-1"), len((await drill.client.guard(fresh=True)).holders)) == ("Instance terminated", 1)

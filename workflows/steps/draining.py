@@ -1,5 +1,7 @@
 """Emptying a node that is cordoned."""
 
+from temporalio import workflow
+
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.durations import spoken
@@ -49,6 +51,7 @@ class Drain:
         self._vm, self._marks = vm, marks
         self._work = Workloads()
         self._saved: tuple[str, ...] = ()
+        self._saves, self._saved_at = 0, workflow.now()
         self._unconfirmed = 0
 
     async def describe(self) -> str:
@@ -66,6 +69,8 @@ class Drain:
 
     async def evict(self) -> None:
         if self._policy.how is DrainHow.EVICT:
+            if self._saved and workflow.now() - self._saved_at > self._waits.send_window:
+                await self._save_scratch()  # the pods have gone on writing while the run waited for its turn
             listed = self._work.listed
             record = {"evicted": [workload.name for workload in listed]}
             if self._policy.empty_dirs is EmptyDirs.DELETE:
@@ -128,14 +133,18 @@ class Drain:
             raise NeedsHuman(
                 "backup_not_configured", summary, "Set the pool's backup.destination, then run this again."
             )
+        self._saves += 1
         # They lie on the boot disk as often as not, and are never restored: their pods are gone.
-        spec = backup_spec(self._vm, [path for w in owners for path in w.scratch], "empty-dirs", require_mount=False)
+        spec = backup_spec(
+            self._vm, [path for w in owners for path in w.scratch], f"{self._saves}-empty-dirs", require_mount=False
+        )
         self._run.board.show(Phase.BACKING_UP, f"Saving emptyDir volumes to {spec.location}.")
         try:
             await wait_for_guest(GuestActivities.back_up, guest_job(self._vm, spec), "Save emptyDir volumes")
         except CallFailed as failure:
             raise self._explained(failure) from None
         self._saved = tuple(workload.uid for workload in owners)
+        self._saved_at = workflow.now()
         self._run.board.details["drain"] = {"empty_dirs_saved_to": spec.location}
         self._run.board.notes.append(f"The evicted pods' emptyDir volumes are at {spec.location}.")
 

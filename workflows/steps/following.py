@@ -247,7 +247,8 @@ class Follower:
         return False
 
     def _keep(self, repair: Repair) -> None:
-        if repair.operation and repair.operation.failed:
+        unnoted = not any(intent.operation for intent in self._run.intents if intent.action is repair.action)
+        if repair.operation and (repair.operation.failed or unnoted):
             note_operation(repair.action, repair.operation)
         self._repair = repair
         operations = [op.model_dump(exclude_none=True) for op in repair.operations or filter(None, [repair.operation])]

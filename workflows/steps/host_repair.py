@@ -61,7 +61,9 @@ async def repair_host(
     if not verdict.worked:
         raise NeedsHuman(verdict.reason, verdict.summary, verdict.next_step)
     with _after(verdict):
-        await service.validate(after, rebooted=wiped and not (plan.under_way and plan.under_way.resumed))
+        # A run that was reset may have seen its node only after the new boot.
+        rebooted = wiped and not (plan.under_way and plan.under_way.resumed)
+        await service.validate(after, rebooted=rebooted, accelerators=plan.accelerators)
     return verdict
 
 

@@ -6,6 +6,7 @@ import hashlib
 from datetime import datetime, timedelta
 
 from temporalio import workflow
+from temporalio.exceptions import FailureError
 
 from fleetmend.activities.guard.leases import preview_guard, tell_guard
 from fleetmend.contracts.durations import moment, spoken
@@ -61,7 +62,8 @@ class Guarded:
             self.has_turn = False
             await self._tell(GiveBackTurn(hold_id=hold_id(), at=workflow.now(), acted=acted), "Give the turn back")
 
-    async def finish(self, reason: str, *, keep: bool, settled_at: datetime | None) -> None:
+    async def finish(self, reason: str, *, keep: bool | None, settled_at: datetime | None) -> None:
+        """`keep` is None if the run never saw a grant."""
         in_doubt = reason == "outcome_unknown"
         event = Finish(
             hold_id=hold_id(), at=workflow.now(), reason=reason, keep=keep, in_doubt=in_doubt, settled_at=settled_at
@@ -85,6 +87,7 @@ class Guarded:
             elif reply.ruling is Ruling.GRANTED:
                 return reply
             elif reply.ruling is not Ruling.WAIT or workflow.now() >= deadline:
+                await self._hand_over_evidence(reply)
                 raise self._end(reply)
             else:
                 repeat, unanswered = min(4 * repeat, _LONGEST_REPEAT), 0
@@ -108,6 +111,12 @@ class Guarded:
                         Phase.AWAITING_BUDGET, f"{last.summary} Waiting until {moment(deadline)}.", last.next_step
                     )
         return last
+
+    async def _hand_over_evidence(self, reply: Reply) -> None:
+        """To the run that has the machine: a fault that is newer than its repair must fail its validation."""
+        if first := reply.details.get("first_run_id"):
+            with contextlib.suppress(FailureError):
+                await workflow.get_external_workflow_handle(first).signal("join", self._run.request)
 
     def _end(self, reply: Reply) -> End:
         self._run.board.details |= reply.details

@@ -8,7 +8,7 @@ from datetime import timedelta
 from temporalio import workflow
 
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.node_work import Marking, NodeWatch
+from fleetmend.contracts.node_work import Marking, NodeQuery, NodeWatch
 from fleetmend.contracts.nodes import Claim, Node, NodePhase
 from fleetmend.workflows.ends import CallFailed, Overdue, Stopped
 from fleetmend.workflows.state import abandon, current_run, until
@@ -38,7 +38,9 @@ class Marks:
             run_id=workflow.info().workflow_id,
         )
         self.lost: str | None = None
-        """After the act: how the node stopped being ours. It is then left alone."""
+        """After the act: the reason why the node stopped being ours. It is then left alone."""
+        self.displaced = False
+        """After the act: whether someone's cordon or drain reason has taken the place of our mark."""
         self._phases: list[NodePhase] = []
         self._watcher: asyncio.Task[None] | None = None
 
@@ -83,7 +85,7 @@ class Marks:
                     await self._watch_until_the_next_phase()
             except (CallFailed, Overdue) as failure:
                 if failure.reason in (*NOT_OURS, "lease_lost"):
-                    self._lose(failure.summary)
+                    await self._lose(failure.reason, failure.summary)
                 else:
                     # Each step that needs the scheduler finds that out for itself.
                     await until(workflow.sleep(timedelta(hours=1)), self._next_phase_since_now())
@@ -106,7 +108,7 @@ class Marks:
         if acted and reason in _REREGISTERED:
             await self._mark(self._phases[0])
         elif acted:
-            self._lose(fact)
+            await self._lose(reason, fact)
         else:
             run.interruption = stopped_by(reason, fact)
             # If the act was on its way even so, the next phase looks at the node afresh.
@@ -114,14 +116,28 @@ class Marks:
             run.interruption = None
 
     async def _mark(self, phase: NodePhase) -> None:
+        if self.displaced:
+            return
         marking = Marking(claim=self.claim, phase=phase, lease=lease(turn=False))
         summary = f"Mark node {self.claim.node} as {phase}"
         self._pin(await poll(SchedulerActivities.keep_marked, marking, summary, _FOR_EVER, pace=Pace.WATCHFUL))
 
-    def _lose(self, fact: str) -> None:
-        self.lost = fact
-        self._run.interruption = stopped_by("overridden", fact)
+    async def _lose(self, reason: str, fact: str) -> None:
+        if reason == "overridden" and not self.displaced and await self._is_still_cordoned():
+            self.displaced, self.claim = True, self.claim.model_copy(update={"unmarked": True})
+            self._run.board.notes.append(f"{fact} Whoever did so must put it back in service.")
+            return
+        self.lost = reason
+        self._run.interruption = stopped_by(reason, fact)
         self._run.board.notes.append(
             f"{fact} The repair could no longer be stopped, and the node was left as they set it."
         )
         self._run.board.warn(f"{fact} Google will still stop the VM, and whatever runs on it.")
+
+    async def _is_still_cordoned(self) -> bool:
+        query = NodeQuery(pool=self.claim.pool, name=self.claim.node)
+        try:
+            located = await call(SchedulerActivities.locate_node, query, f"Look at node {self.claim.node}")
+        except CallFailed:
+            return True  # unknown is not healthy
+        return located is not None and located.node.cordoned

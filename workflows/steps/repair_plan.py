@@ -11,6 +11,7 @@ from fleetmend.contracts.machines import Action, Vm
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.requests import Behavior, FaultReason
 from fleetmend.diagnosis import eligibility
+from fleetmend.diagnosis.readiness import expected_accelerators
 from fleetmend.diagnosis.repair_verdict import repairs_in_place
 from fleetmend.workflows.ends import NothingToDo, Refused
 from fleetmend.workflows.plans import Plan
@@ -33,6 +34,10 @@ class RepairPlan(Plan):
     @property
     def purpose(self) -> Purpose:
         return Purpose.FOLLOW if self.under_way else Purpose.DISRUPT
+
+    @property
+    def accelerators(self) -> int | None:
+        return expected_accelerators(current_run().policy.validation.accelerators, self.place.vm, self.place.node)
 
     @property
     def gke_node(self) -> str | None:
@@ -121,6 +126,6 @@ def _steps(plan: RepairPlan) -> list[str]:
         not vm.automatic_restart and "Start the VM, since its automaticRestart is off.",
         check,
         ssd.will_restore(corruption=suspects_corruption(plan.reasons)) and "Restore the backup, and verify it.",
-        describe_validation(vm, place.node),
+        describe_validation(place.node, plan.accelerators),
     ]
     return [step for step in steps if isinstance(step, str)]

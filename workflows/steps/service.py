@@ -25,6 +25,7 @@ from fleetmend.workflows.steps.marks import NOT_OURS, Marks
 from fleetmend.workflows.steps.validation import validate
 
 _GONE = ("vm_deleted", "node_deleted", "overridden", "taken_over")
+_MOST_ASKS = 10
 _DISMISSED = ("overridden", "rejected")
 
 
@@ -110,16 +111,17 @@ class Service:
 
     async def cordon(self, phase: NodePhase) -> None:
         if self.marks is None:
-            return
+            return None
         self._maybe_marked = True
         try:
-            try:
-                await self.marks.cordon(phase)
-            except CallFailed as failure:
-                if failure.reason != LEASE_LOST:
-                    raise
-                self.grant = await self.guarded.hold()  # the grant was replayed by a Reset
-                await self.marks.cordon(phase)
+            for last_try in [False] * _MOST_ASKS + [True]:
+                try:
+                    return await self.marks.cordon(phase)
+                except CallFailed as failure:
+                    if failure.reason != LEASE_LOST or last_try:
+                        raise
+                # A pause came after the grant, or a Reset replayed it.
+                self.grant = await self.guarded.hold()
         except CallFailed as failure:
             if failure.reason not in (*NOT_OURS, "scheduler_forbidden"):
                 raise
@@ -139,9 +141,9 @@ class Service:
         else:
             self.marks.claim = self.marks.claim.model_copy(update={"unmarked": True})
 
-    async def validate(self, vm: Vm, *, rebooted: bool) -> None:
+    async def validate(self, vm: Vm, *, rebooted: bool, accelerators: int | None) -> None:
         run, marks = self._run, self.marks
-        validating = validate(vm, marks, rebooted=rebooted)
+        validating = validate(vm, marks, rebooted=rebooted, accelerators=accelerators)
         try:
             task = await until(
                 validating,
@@ -149,8 +151,11 @@ class Service:
             )
             if not run.committed:
                 run.stop_if_cancelled()
+            if marks is not None and marks.lost == "opted_out":
+                fix = "Remove the opt-out to have it validated, or release it with --force."
+                raise NeedsHuman("opted_out", "it opted out during the repair, and was not checked", fix)
             if marks is not None and marks.lost is not None:
-                run.board.notes.append("It was not validated.")
+                run.board.notes.append("It was not validated.")  # it is back in use, or another run's
                 return
             task.result()
             if self.back_at and run.latest_evidence and run.latest_evidence > self.back_at:
@@ -175,7 +180,7 @@ class Service:
                 )
                 keep, reason = True, failed.reason
         settled_at = self.back_at or (workflow.now() if reason in _DISMISSED else None)
-        await self.guarded.finish(reason, keep=keep, settled_at=settled_at)
+        await self.guarded.finish(reason, keep=keep if self.grant else None, settled_at=settled_at)
         if keep:
             run.board.set(node_state=NodeState.HELD)
             run.board.notes.append(
@@ -191,15 +196,18 @@ class Service:
 
     @property
     def _lost(self) -> bool:
-        return self.marks is not None and self.marks.lost is not None
+        return self.marks is not None and self.marks.lost not in (None, "opted_out")
 
     def _keeps(self, end: End | None) -> bool:
         if isinstance(end, NeedsHuman):
             return True
         if end is not None and end.reason in _GONE:
             return False
+        if self._run.keep_out or (self.marks is not None and self.marks.displaced and not self._lost):
+            return True
         # A node that was held before this run came is not made fit by the run's being called off.
-        return self._run.keep_out or (end is not None and self.grant is not None and self.grant.took_over)
+        marked_before = self.marks is not None and self.marks.before.mark is not None and self.marks.before.cordoned
+        return end is not None and (marked_before or (self.grant is not None and self.grant.took_over))
 
 
 @contextlib.asynccontextmanager

@@ -12,7 +12,7 @@ from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.node_work import Readiness
 from fleetmend.contracts.nodes import Node, NodePhase
 from fleetmend.contracts.results import Phase
-from fleetmend.diagnosis.readiness import SETTLING, expected_accelerators
+from fleetmend.diagnosis.readiness import SETTLING
 from fleetmend.workflows.ends import CallFailed, NeedsHuman, Overdue
 from fleetmend.workflows.state import current_run
 from fleetmend.workflows.steps.calls import Pace, poll
@@ -20,15 +20,14 @@ from fleetmend.workflows.steps.guest import wait_for_guest
 from fleetmend.workflows.steps.marks import Marks
 
 
-def describe_validation(vm: Vm, node: Node | None) -> str:
+def describe_validation(node: Node | None, count: int | None) -> str:
     policy = current_run().policy
-    count = expected_accelerators(policy.validation.accelerators, vm, node)
     checks = ["the node is Ready" + (f" with {count} accelerators" if count else "") if node else "the VM runs"]
     checks += ["the site's check passes"] if policy.validation.has_command else []
     return f"Return it to service once {' and '.join(checks)}, after settling for {spoken(policy.waits.settle)}."
 
 
-async def validate(vm: Vm, marks: Marks | None, *, rebooted: bool) -> None:
+async def validate(vm: Vm, marks: Marks | None, *, rebooted: bool, accelerators: int | None) -> None:
     """Raises NeedsHuman, with a clause that says what is wrong."""
     run = current_run()
     policy, waits = run.policy, run.policy.waits
@@ -42,7 +41,7 @@ async def validate(vm: Vm, marks: Marks | None, *, rebooted: bool) -> None:
         vm=vm,
         claim=marks.claim if marks else None,
         old_boot_id=before.boot_id if before and rebooted else None,
-        accelerators=expected_accelerators(policy.validation.accelerators, vm, before),
+        accelerators=accelerators,
         steady_for=waits.settle,
     )
     await _ready(wanted, waits.validation + waits.settle)

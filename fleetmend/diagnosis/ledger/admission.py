@@ -144,15 +144,20 @@ class Round:
         active = [hold for hold in holds if hold.state is State.ACTIVE]
         self._jammed = False
         for hold in sorted(active, key=lambda hold: hold.turn_asked_at or self._now):
-            if hold.turn_asked_at is not None:
-                if self._waits_for_pause(hold) or (not hold.turn and self._waits_for_turn(hold, usage)):
+            wants_turn, pending = hold.turn_asked_at is not None, hold.owed_reply or bool(hold.reason)
+            if (wants_turn or (pending and hold.ask.purpose is Purpose.DISRUPT)) and self._waits_for_pause(hold):
+                if hold.turn and wants_turn:
+                    # Others may use the turn meanwhile. Having begun, this one is first in line afterwards.
+                    hold.turn, hold.turn_asked_at = False, hold.since
+                continue
+            if wants_turn and not hold.turn:
+                if self._waits_for_turn(hold, usage):
                     continue
-                if not hold.turn:
-                    usage.add(hold.ask.machines)
-                    self._ledger.turns += [self._now] * len(hold.ask.machines)
-                hold.turn, hold.turn_asked_at, hold.reason, hold.owed_reply = True, None, "", True
-            if hold.owed_reply:
-                hold.owed_reply = False
+                usage.add(hold.ask.machines)
+                self._ledger.turns += [self._now] * len(hold.ask.machines)
+                hold.turn = True
+            if wants_turn or pending:
+                hold.turn_asked_at, hold.reason, hold.owed_reply = None, "", False
                 offence = self._ledger.memory.repeat_offence(hold.ask, self._limits.repeats, self._now)
                 self.replies.append(hold.reply(Ruling.GRANTED).model_copy(update={"repeat_offence": offence}))
 

@@ -111,7 +111,7 @@ class Ledger(BaseModel):
         if hold is None or event.at < hold.ask.at:
             return
         hold.ask = hold.ask.model_copy(update={"turn": False, "at": event.at})
-        hold.turn, hold.turn_asked_at, hold.owed_reply = False, None, False
+        hold.turn, hold.turn_asked_at, hold.owed_reply, hold.reason = False, None, False, ""
         in_doubt = isinstance(event, Finish) and event.in_doubt
         if isinstance(event, GiveBackTurn) and event.acted:
             self._note_act(hold, now)
@@ -119,7 +119,7 @@ class Ledger(BaseModel):
             hold.intent_by = hold.intent_until = None
         if isinstance(event, Finish):
             self.memory.note_end(hold, event.reason, event.settled_at)
-            if event.keep and hold.state is not State.WAITING:
+            if (hold.took_over if event.keep is None else event.keep) and hold.state is not State.WAITING:
                 hold.state, hold.since, hold.reason = State.HELD, now, event.reason
             else:
                 del self.holds[event.hold_id]
@@ -154,11 +154,11 @@ class Ledger(BaseModel):
             self.orphan(hold, now)
 
     def _marks_seen(self, seen: MarksSeen, now: datetime) -> None:
-        marked = {mark.hold_id for mark in seen.marks}
+        marked = {lock for mark in seen.marks for lock in locks(mark.machine)}
         for hold_id, hold in list(self.holds.items()):
             here = all(machine.pool == seen.pool and machine.node for machine in hold.ask.machines)
             settled = hold.state is State.ORPHANED and hold.since <= seen.at and not hold.intent_is_open(now)
-            if settled and here and hold_id not in marked:
+            if settled and here and not any(marked & locks(machine) for machine in hold.ask.machines):
                 del self.holds[hold_id]
         known = {
             lock

@@ -32,6 +32,8 @@ _SHARED: dict[str, Any] = {
     "interceptors": [FleetmendInterceptor()],
     # Long enough for a send in flight to bring its answer home.
     "graceful_shutdown_timeout": timedelta(seconds=5),
+    # They share one interpreter, so more at once would only make each miss its timeout and be replayed.
+    "max_concurrent_workflow_tasks": 8,
     # How long a workflow waits for a dead worker before another may take it.
     "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
 }

@@ -106,8 +106,9 @@ def recording_cluster(request, name):
     return request.getfixturevalue("cluster") if wanted else None
 
 
+@pytest.mark.parametrize("sandboxed", [False, True], ids=["as the worker does", "sandboxed"])
 @pytest.mark.parametrize("name", BRANCHES)
-async def test_saved_history_replays(request, connection, recording_cluster, name):
+async def test_saved_history_replays(request, connection, recording_cluster, name, sandboxed):
     path = HISTORIES / f"{name}.json.gz"
     if request.config.getoption("--record-histories") and not path.exists():
         with tempfile.TemporaryDirectory(prefix="fleet-") as root:
@@ -116,7 +117,7 @@ async def test_saved_history_replays(request, connection, recording_cluster, nam
     replayer = Replayer(
         workflows=[*runbooks().values(), Guard],
         data_converter=data_converter,
-        workflow_runner=workflow_runner(),
+        workflow_runner=workflow_runner(distrust_ours=sandboxed),
         interceptors=[FleetmendInterceptor()],
     )
 

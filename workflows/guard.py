@@ -14,17 +14,15 @@ from fleetmend.activities.guard.surroundings import GuardActivities, Inheritance
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.guard import (
     Ask,
-    Confirmation,
     Event,
     GuardStatus,
     HeldBy,
-    Lease,
     Letter,
     Pause,
     Reply,
     Surroundings,
 )
-from fleetmend.contracts.names import GUARD, STATUS_MEMO
+from fleetmend.contracts.names import GUARD, LEASES_MEMO, STATUS_MEMO
 from fleetmend.diagnosis.ledger.admission import Round, preview
 from fleetmend.diagnosis.ledger.holds import Hold, State
 from fleetmend.diagnosis.ledger.ledger import Ledger
@@ -34,6 +32,7 @@ LOST_LEDGER = "the guard was restarted and could not read its old ledger"
 # Short, because a worker that takes the guard over replays all of it.
 _LONGEST_HISTORY = 1000
 _MOST_NOTED = 30
+_CHECK_PER_HOLD = timedelta(milliseconds=100)
 _SWEEP_EVERY = timedelta(minutes=10)
 _BRIEF: dict[str, Any] = {"start_to_close_timeout": timedelta(seconds=30), "heartbeat_timeout": timedelta(seconds=10)}
 
@@ -47,7 +46,7 @@ class Guard:
         self._execution = workflow.info().original_execution_run_id
         self._around: Surroundings | None = None
         self._inbox: list[Letter] = []
-        self._noted: GuardStatus | None = None
+        self._noted: dict[str, Any] = {}
         self._checked_at = workflow.now()
         self._errands: dict[str, asyncio.Task[None]] = {}
 
@@ -60,7 +59,7 @@ class Guard:
                 if letter.event is not None:
                     ledger.apply(letter.event, workflow.now())
             decided = Round(ledger, around.limits, workflow.now()).decide()
-            self._write_down()
+            self._write_down(ledger)
             answering = [asyncio.create_task(_answer(reply)) for reply in decided.replies]
             if workflow.info().get_current_history_length() > _LONGEST_HISTORY:
                 await asyncio.gather(*answering)
@@ -99,14 +98,15 @@ class Guard:
         self._inbox = [letter for letter in self._inbox if letter.event is None or letter.event.kind != "resume"]
         return Ledger(pauses=[Pause(reason=LOST_LEDGER, by="the guard", at=workflow.now())])
 
-    def _write_down(self) -> None:
-        """For `fleetmend status`, which should work with no worker running."""
+    def _write_down(self, ledger: Ledger) -> None:
+        """In the same workflow task as the replies, so that no run hears of a grant before it can confirm it."""
         status = self.status()
         if len(status.holders) > _MOST_NOTED:
             status = status.model_copy(update={"holders": (), "unlisted": len(status.holders)})
-        if status != self._noted:
-            self._noted = status
-            workflow.upsert_memo({STATUS_MEMO: status})
+        memo = {STATUS_MEMO: status, LEASES_MEMO: ledger.leases(self._execution)}
+        if changed := {key: value for key, value in memo.items() if value != self._noted.get(key)}:
+            self._noted = memo
+            workflow.upsert_memo(changed)
 
     def _hand_over(self, ledger: Ledger) -> None:
         for letter in self._inbox:
@@ -120,7 +120,7 @@ class Guard:
             self._errand(
                 "rivals", self._check([hold for hold in holds if hold.ask.hold_id in in_the_way], in_the_way=True)
             )
-        if now - self._checked_at >= around.tick:
+        if now - self._checked_at >= max(around.tick, len(holds) * _CHECK_PER_HOLD):
             self._checked_at = now
             self._errand("runs", self._check([hold for hold in holds if hold.has_run]))
         # An orphan counts until its marks are gone, so those are looked at more often.
@@ -179,13 +179,6 @@ class Guard:
         ledger, around = self._ready()
         holders = tuple(holder for hold in ledger.holds.values() for holder in hold.holders())
         return GuardStatus(caps=around.limits.fleet, holders=holders, pauses=tuple(ledger.pauses))
-
-    @workflow.query
-    def confirm(self, lease: Lease) -> Confirmation:
-        ledger, _ = self._ready()
-        if any(letter.event and letter.event.kind in ("pause", "intend") for letter in self._inbox):
-            raise ApplicationError("The guard has letters to read first.")
-        return ledger.confirm(lease)
 
     @workflow.query
     def preview(self, ask: Ask) -> Reply | None:

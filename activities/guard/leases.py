@@ -1,18 +1,22 @@
 """A run's dealings with the guard. No answer means no."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from temporalio import activity
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from fleetmend.activities.errors import Permanent, Transient
 from fleetmend.activities.kinds import read, write
+from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import inquire, post
-from fleetmend.contracts.guard import Ask, Confirmation, GuardStatus, Intend, Lease, Letter, Reply
+from fleetmend.contracts.guard import Ask, GuardStatus, Intend, Lease, Leases, Letter, Reply
+from fleetmend.contracts.names import LEASES_MEMO
 
 LEASE_LOST = "lease_lost"
+_MOST_LOOKS = 20  # about ten seconds
 _FIX = "Check that a worker is running, and the guard's workflow in Temporal."
 
 
@@ -53,15 +57,36 @@ async def confirm(lease: Lease, *, intent_until: datetime | None = None, disrupt
 
     Returns the end of the settling period if another execution's intent is still open.
     """
-    intent = intent_until and Intend(lease=lease, execution=_execution(), until=intent_until)
+    intent = Intend(lease=lease, execution=_execution(), until=intent_until) if intent_until else None
     with reaching_the_guard():
-        # Even with nothing to say: a terminated guard still answers queries, but only a living one counts.
-        await post(activity.client(), Letter(guard=lease.guard, event=intent))
-        said = await inquire(activity.client(), lease.guard, "confirm", Confirmation, lease)
-    if said is None:
-        raise Transient("guard_silent", "The guard is busy or rebuilding its ledger.", fix=_FIX)
-    if not (said.may_disrupt if disrupts else said.holds):
-        raise Permanent(LEASE_LOST, "The guard has been paused, or no longer holds this machine for the run.", fix=_FIX)
-    if intent and said.intent_by is None:
-        raise Transient("guard_silent", "The guard did not note the intent.", fix=_FIX)
-    return said.intent_until if intent and said.intent_by != intent.execution else None
+        if intent is not None:
+            await post(activity.client(), Letter(guard=lease.guard, event=intent))
+        for look in range(_MOST_LOOKS):
+            await asyncio.sleep(0.05 * look)
+            if (leases := await _read_leases(lease.guard)) is None:
+                if not look:
+                    await post(activity.client(), Letter(guard=lease.guard))
+                continue
+            if not leases.allow(lease, disrupts=disrupts):
+                message = "The guard has been paused, or no longer holds this machine for the run."
+                raise Permanent(LEASE_LOST, message, fix=_FIX)
+            if intent is None:
+                return None
+            by, until = leases.intents.get(lease.hold_id, ("", intent.until))
+            if (by, until) == (intent.execution, intent.until):
+                return None
+            if by not in ("", intent.execution) and datetime.now(UTC) < until:
+                return until
+    raise Transient("guard_silent", "The guard is busy or rebuilding its ledger.", fix=_FIX)
+
+
+async def _read_leases(guard: str) -> Leases | None:
+    """None unless they are those of a living execution: a Reset copies an old memo."""
+    try:
+        described = await activity.client().get_workflow_handle(guard).describe(rpc_timeout=TIMEOUT)
+    except RPCError as error:
+        if error.status is RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+    leases: Leases | None = await described.memo_value(LEASES_MEMO, None, type_hint=Leases)
+    return leases if leases and leases.execution == described.run_id and not described.close_time else None

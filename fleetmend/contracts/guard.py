@@ -150,11 +150,19 @@ class Reply(Record):
     repeat_offence: str | None = None
 
 
-class Confirmation(Record):
-    holds: bool
-    may_disrupt: bool = False
-    intent_by: str | None = None
-    intent_until: datetime | None = None
+class Leases(Record):
+    """The guard keeps this in its memo. Hundreds of runs can read that at once, where queries would be refused."""
+
+    execution: str = ""
+    holds: tuple[str, ...] = ()
+    turns: tuple[str, ...] = ()
+    paused: tuple[str, ...] = ()
+    intents: dict[str, tuple[str, datetime]] = Field(default_factory=dict)
+    """By hold: which execution is about to send, and until when that is in doubt."""
+
+    def allow(self, lease: Lease, *, disrupts: bool = True) -> bool:
+        held = lease.hold_id in (self.turns if lease.turn else self.holds)
+        return held and not (disrupts and lease.hold_id in self.paused)
 
 
 class Caps(Record):

@@ -17,6 +17,7 @@ SEARCH_ATTRIBUTES = (RUNBOOK, TARGET, POOL, PHASE, OUTCOME)
 STATUS_MEMO = "status"
 TRAIL_MEMO = "trail"
 HOST_MEMO = "host"
+LEASES_MEMO = "leases"
 
 
 QUIET = "unchanged"

@@ -130,11 +130,11 @@ def test_second_execution_is_shown_the_first_ones_intent():
     world.ask("a")
     world.post(*(Intend(lease=lease, execution=execution, until=T0 + HOUR) for execution in ("before", "after")))
 
-    assert world.ledger.confirm(lease).intent_by == "before"
+    assert world.ledger.leases().intents["a"][0] == "before"
     world.post(Pause(reason="r", by="ops", at=T0, pool="other"))
-    assert world.ledger.confirm(lease).may_disrupt
+    assert world.ledger.leases().allow(lease)
     world.post(Pause(reason="r", by="ops", at=T0, pool="p"))
-    assert not world.ledger.confirm(lease).may_disrupt
+    assert not world.ledger.leases().allow(lease)
 
 
 def test_late_copies_and_old_looks_do_not_bring_a_hold_back():

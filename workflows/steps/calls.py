@@ -83,13 +83,13 @@ async def poll(activity: Activity[T], argument: Any, summary: str, deadline: tim
     policy = current_run().policy
     waits, ends_at = policy.waits, workflow.now() + deadline
     if deadline > timedelta(0):
-        first, longest = {
-            Pace.BRISK: (waits.first_look, waits.first_look),
-            Pace.WATCHFUL: (3 * waits.first_look, 3 * waits.first_look),
-            Pace.EASY: (waits.first_look, waits.longest_look),
-            Pace.IDLE: (timedelta(seconds=2), timedelta(minutes=2)),
+        first, growth, longest = {
+            Pace.BRISK: (waits.first_look, 1, waits.first_look),
+            Pace.WATCHFUL: (3 * waits.first_look, 1, 3 * waits.first_look),
+            Pace.EASY: (waits.first_look, 1.2, waits.longest_look),
+            Pace.IDLE: (timedelta(seconds=2), 2, timedelta(minutes=2)),
         }[pace]
-        retry = RetryPolicy(first, 1.2, longest, 0, _final_errors())
+        retry = RetryPolicy(first, growth, longest, 0, _final_errors())
         try:
             return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline)
         except ActivityError as error:

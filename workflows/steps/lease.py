@@ -81,7 +81,7 @@ class Guarded:
         while unanswered < _MOST_UNANSWERED:
             ask, run.guard_reply = self._asking(turn=turn), None
             await call(tell_guard, self._letter(ask), summary)
-            reply = await self._await_ruling(ask, repeat, deadline)
+            reply = await self._await_ruling(ask, _FIRST_REPEAT * 2**unanswered, repeat, deadline)
             if reply is None:
                 unanswered += 1
             elif reply.ruling is Ruling.GRANTED:
@@ -94,9 +94,9 @@ class Guarded:
         fix = f"Look at the workflow {run.policy.guard} in Temporal, then run this again."
         raise Refused("guard_silent", f"The guard did not answer, so {self._names} was not disrupted.", fix)
 
-    async def _await_ruling(self, ask: Ask, repeat: timedelta, deadline: datetime) -> Reply | None:
+    async def _await_ruling(self, ask: Ask, patience: timedelta, repeat: timedelta, deadline: datetime) -> Reply | None:
         """The last reply to this ask, once it is final or it is time to ask again."""
-        run, last, until = self._run, None, workflow.now() + _FIRST_REPEAT
+        run, last, until = self._run, None, workflow.now() + patience
         with contextlib.suppress(asyncio.TimeoutError):
             while last is None or last.ruling is Ruling.WAIT:
                 await workflow.wait_condition(

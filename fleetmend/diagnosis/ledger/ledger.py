@@ -6,12 +6,11 @@ from pydantic import BaseModel, Field
 
 from fleetmend.contracts.guard import (
     Ask,
-    Confirmation,
     Event,
     Finish,
     GiveBackTurn,
     Intend,
-    Lease,
+    Leases,
     MarksSeen,
     Pause,
     Purpose,
@@ -58,15 +57,14 @@ class Ledger(BaseModel):
             case MarksSeen():
                 self._marks_seen(event, now)
 
-    def confirm(self, lease: Lease) -> Confirmation:
-        hold = self.holds.get(lease.hold_id)
-        if hold is None or hold.state is not State.ACTIVE:
-            return Confirmation(holds=False)
-        return Confirmation(
-            holds=True,
-            may_disrupt=(hold.turn or not lease.turn) and self.pause_of(hold) is None,
-            intent_by=hold.intent_by,
-            intent_until=hold.intent_until,
+    def leases(self, execution: str = "") -> Leases:
+        active = {hold_id: hold for hold_id, hold in self.holds.items() if hold.state is State.ACTIVE}
+        return Leases(
+            execution=execution,
+            holds=tuple(active),
+            turns=tuple(hold_id for hold_id, hold in active.items() if hold.turn),
+            paused=tuple(hold_id for hold_id, hold in active.items() if self.pause_of(hold)),
+            intents={i: (h.intent_by, h.intent_until) for i, h in active.items() if h.intent_by and h.intent_until},
         )
 
     def pause_of(self, hold: Hold) -> Pause | None:
@@ -131,7 +129,7 @@ class Ledger(BaseModel):
         hold.acted = True
 
     def _intend(self, intent: Intend, now: datetime) -> None:
-        if self.confirm(intent.lease).may_disrupt:
+        if self.leases().allow(intent.lease):
             hold = self.holds[intent.lease.hold_id]
             if hold.intent_by == intent.execution or not hold.intent_is_open(now):
                 hold.intent_by, hold.intent_until = intent.execution, intent.until

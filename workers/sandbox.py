@@ -1,21 +1,43 @@
-"""The one sandbox that the worker and the replayer share, so that a replay proves something about the worker."""
+"""The one workflow runner that the worker and the replayer share, so that a replay proves something about the worker.
+
+A site's own runbooks run in Temporal's sandbox. Ours do only in the replay tests: the sandbox imports every module
+that it guards again for each run, which took two thirds of a busy worker's time.
+"""
 
 import importlib
 import pkgutil
+from typing import Any
 
+from temporalio.worker import UnsandboxedWorkflowRunner, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 import fleetmend
 
+_VENDOR_LIBRARIES = ("google.cloud.compute_v1", "asyncssh", "kubernetes.aio.client", "kubernetes.aio.config")
 
-def workflow_runner(*, distrust_ours: bool = False) -> SandboxedWorkflowRunner:
-    """A site's own runbooks are sandboxed. Ours are with `distrust_ours`, as the replay tests do.
 
-    The sandbox imports every module that it guards again for each run, which took most of a busy worker's time.
-    """
-    # While a workflow runs, the SDK puts a proxy in sys.modules, on which this library's first import crashes.
-    importlib.import_module("cryptography.exceptions")
-    ours = ["fleetmend"]
-    if distrust_ours:
-        ours = [f"fleetmend.{m.name}" for m in pkgutil.iter_modules(fleetmend.__path__) if m.name != "workflows"]
-    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*ours, "pydantic_core"))
+class _Runner(WorkflowRunner):
+    def __init__(self, distrust_ours: bool) -> None:
+        self._distrust_ours = distrust_ours
+        passed = [f"fleetmend.{m.name}" for m in pkgutil.iter_modules(fleetmend.__path__) if m.name != "workflows"]
+        restrictions = SandboxRestrictions.default.with_passthrough_modules(*passed, "pydantic_core")
+        self._sandbox, self._plain = SandboxedWorkflowRunner(restrictions), UnsandboxedWorkflowRunner()
+
+    def prepare_workflow(self, defn: Any) -> None:
+        runner = self._runner_for(defn)
+        if runner is self._sandbox:
+            # It swaps sys.modules for a proxy while it runs, which breaks a first import in another thread.
+            for library in _VENDOR_LIBRARIES:
+                importlib.import_module(library)
+        runner.prepare_workflow(defn)
+
+    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
+        return self._runner_for(det.defn).create_instance(det)
+
+    def _runner_for(self, definition: Any) -> WorkflowRunner:
+        ours = definition.cls.__module__.startswith("fleetmend.")
+        return self._plain if ours and not self._distrust_ours else self._sandbox
+
+
+def workflow_runner(*, distrust_ours: bool = False) -> WorkflowRunner:
+    return _Runner(distrust_ours)

@@ -171,8 +171,8 @@ class Guard:
         return self._ledger, self._around
 
     @workflow.signal
-    def post(self, letter: Letter) -> None:
-        self._inbox.append(letter)
+    def post(self, letters: list[Letter]) -> None:
+        self._inbox += letters
 
     @workflow.query
     def status(self) -> GuardStatus:

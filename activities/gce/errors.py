@@ -16,6 +16,7 @@ _CHECK_NETWORK = "Check the worker's route to Compute Engine, then run this agai
 def translate(error: Exception, doing: str, *, writes: bool) -> AdapterError:
     from google.api_core.exceptions import GoogleAPICallError
     from google.auth import exceptions as auth
+    from google.protobuf.json_format import ParseError
 
     if isinstance(error, GoogleAPICallError):
         return _from_reply(error, doing, writes=writes)
@@ -27,6 +28,8 @@ def translate(error: Exception, doing: str, *, writes: bool) -> AdapterError:
         return Transient("google_unreachable", "Cannot get a Google access token.", fix=_CHECK_NETWORK)
     if isinstance(error, auth.GoogleAuthError):
         return Denied("bad_credentials", f"Google did not accept the credentials to {doing}.", fix=_LOG_IN)
+    if not isinstance(error, OSError | ValueError | ParseError):
+        raise error  # a bug, which must not pass for a bad network
     message = f"No usable reply from Compute Engine when trying to {doing} ({type(error).__name__})."
     return (OutcomeUnknown if writes else Transient)("google_unreachable", message, fix=_CHECK_NETWORK)
 

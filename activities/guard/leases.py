@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from temporalio import activity
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from fleetmend.activities.errors import Permanent, Transient
+from fleetmend.activities.guard.line import line_to
 from fleetmend.activities.kinds import read, write
-from fleetmend.client.connection import TIMEOUT
-from fleetmend.client.guard import inquire, post
-from fleetmend.contracts.guard import Ask, GuardStatus, Intend, Lease, Leases, Letter, Reply
-from fleetmend.contracts.names import LEASES_MEMO
+from fleetmend.client.guard import inquire
+from fleetmend.contracts.guard import Ask, GuardStatus, Intend, Lease, Letter, Reply
 
 LEASE_LOST = "lease_lost"
 _MOST_LOOKS = 20  # about ten seconds
@@ -37,7 +36,7 @@ async def tell_guard(letter: Letter) -> None:
     if isinstance(letter.event, Ask):
         letter = letter.model_copy(update={"event": letter.event.model_copy(update={"execution": _execution()})})
     with reaching_the_guard():
-        await post(activity.client(), letter)
+        await line_to(activity.client(), letter.guard).post(letter)
 
 
 @read
@@ -57,15 +56,16 @@ async def confirm(lease: Lease, *, intent_until: datetime | None = None, disrupt
 
     Returns the end of the settling period if another execution's intent is still open.
     """
+    line = line_to(activity.client(), lease.guard)
     intent = Intend(lease=lease, execution=_execution(), until=intent_until) if intent_until else None
     with reaching_the_guard():
         if intent is not None:
-            await post(activity.client(), Letter(guard=lease.guard, event=intent))
+            await line.post(Letter(guard=lease.guard, event=intent))
         for look in range(_MOST_LOOKS):
             await asyncio.sleep(0.05 * look)
-            if (leases := await _read_leases(lease.guard)) is None:
+            if (leases := await line.leases()) is None:
                 if not look:
-                    await post(activity.client(), Letter(guard=lease.guard))
+                    await line.post(Letter(guard=lease.guard))
                 continue
             if not leases.allow(lease, disrupts=disrupts):
                 message = "The guard has been paused, or no longer holds this machine for the run."
@@ -78,15 +78,3 @@ async def confirm(lease: Lease, *, intent_until: datetime | None = None, disrupt
             if by not in ("", intent.execution) and datetime.now(UTC) < until:
                 return until
     raise Transient("guard_silent", "The guard is busy or rebuilding its ledger.", fix=_FIX)
-
-
-async def _read_leases(guard: str) -> Leases | None:
-    """None unless they are those of a living execution: a Reset copies an old memo."""
-    try:
-        described = await activity.client().get_workflow_handle(guard).describe(rpc_timeout=TIMEOUT)
-    except RPCError as error:
-        if error.status is RPCStatusCode.NOT_FOUND:
-            return None
-        raise
-    leases: Leases | None = await described.memo_value(LEASES_MEMO, None, type_hint=Leases)
-    return leases if leases and leases.execution == described.run_id and not described.close_time else None

@@ -211,7 +211,7 @@ class Client:
 
     async def _post(self, event: Event | None) -> None:
         with self.connection.explaining_errors():
-            await post(self._temporal, Letter(guard=self._guard, event=event))
+            await post(self._temporal, self._guard, [Letter(guard=self._guard, event=event)])
 
     async def _keep_out_if(self, keep_out: bool, run_id: str) -> None:
         if keep_out:

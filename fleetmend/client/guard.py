@@ -13,14 +13,15 @@ from fleetmend.contracts.names import GUARD
 T = TypeVar("T")
 
 
-async def post(temporal: Client, letter: Letter) -> None:
+async def post(temporal: Client, guard: str, letters: list[Letter]) -> None:
     """Starts the guard if it is not running."""
+    stamp = {"sent_at": datetime.now(UTC)}
     await temporal.start_workflow(
         GUARD,
-        id=letter.guard,
-        task_queue=letter.guard,
+        id=guard,
+        task_queue=guard,
         start_signal="post",
-        start_signal_args=[letter.model_copy(update={"sent_at": datetime.now(UTC)})],
+        start_signal_args=[[letter.model_copy(update=stamp) for letter in letters]],
         static_summary="The budget, locks, memory and pause that every run passes. `fleetmend status` shows them.",
         rpc_timeout=TIMEOUT,
     )

@@ -1,0 +1,70 @@
+"""A worker's one line to the guard.
+
+Calls to one workflow take its lock in turn, and hundreds at once leave the guard itself no time to run. So a worker
+makes one call of each kind at a time, on behalf of all its activities that are waiting.
+"""
+
+import asyncio
+import time
+from functools import cache
+
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from fleetmend.client.connection import TIMEOUT
+from fleetmend.client.guard import post
+from fleetmend.contracts.guard import Leases, Letter
+from fleetmend.contracts.names import LEASES_MEMO
+
+_SECONDS_BETWEEN_CALLS = 0.1
+
+
+class Line:
+    def __init__(self, temporal: Client, guard: str) -> None:
+        self._temporal, self._guard = temporal, guard
+        self._posting, self._reading = asyncio.Lock(), asyncio.Lock()
+        self._unsent: dict[int, Letter] = {}
+        self._posted_at = self._read_at = float("-inf")
+        self._leases: Leases | None = None
+
+    async def post(self, letter: Letter) -> None:
+        self._unsent[id(letter)] = letter
+        try:
+            async with self._posting:
+                if id(letter) in self._unsent:
+                    await _pause_after(self._posted_at)
+                    batch, self._posted_at = dict(self._unsent), time.monotonic()
+                    await post(self._temporal, self._guard, list(batch.values()))
+                    for sent in batch:
+                        self._unsent.pop(sent, None)
+        finally:
+            self._unsent.pop(id(letter), None)
+
+    async def leases(self) -> Leases | None:
+        """As of this call or later. None unless they are a living execution's own: a Reset copies an old memo."""
+        asked_at = time.monotonic()
+        async with self._reading:
+            if self._read_at < asked_at:
+                await _pause_after(self._read_at)
+                began = time.monotonic()
+                self._leases, self._read_at = await self._read(), began
+            return self._leases
+
+    async def _read(self) -> Leases | None:
+        try:
+            described = await self._temporal.get_workflow_handle(self._guard).describe(rpc_timeout=TIMEOUT)
+        except RPCError as error:
+            if error.status is RPCStatusCode.NOT_FOUND:
+                return None
+            raise
+        leases: Leases | None = await described.memo_value(LEASES_MEMO, None, type_hint=Leases)
+        return leases if leases and leases.execution == described.run_id and not described.close_time else None
+
+
+async def _pause_after(last_call: float) -> None:
+    await asyncio.sleep(max(0, last_call + _SECONDS_BETWEEN_CALLS - time.monotonic()))
+
+
+@cache
+def line_to(temporal: Client, guard: str) -> Line:
+    return Line(temporal, guard)

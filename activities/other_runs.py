@@ -3,14 +3,18 @@
 The list lags a little. The guard's lock and its note of an intent cover that gap.
 """
 
+import contextlib
+
 from temporalio import activity
 from temporalio.service import RPCError
 
 from fleetmend.activities.errors import Transient
 from fleetmend.activities.kinds import read
+from fleetmend.client.reading import stored_result
 from fleetmend.contracts import names
 from fleetmend.contracts.acts import Trail
 from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.results import Result
 
 
 async def earlier_trails(target: str) -> list[Trail]:
@@ -32,3 +36,15 @@ async def find_earlier_backup(vm: Vm) -> Trail | None:
     boot = (vm.id, vm.last_start)
     trails = [t for t in await earlier_trails(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
     return max(trails, key=lambda trail: (trail.finished, bool(trail.intents)), default=None)
+
+
+@read
+async def find_last_repair(run_id: str) -> Result | None:
+    """The result of the latest execution under this id that had a repair accepted."""
+    client = activity.client()
+    with contextlib.suppress(RPCError):
+        async for execution in client.list_workflows(f"WorkflowId = {names.quoted(run_id)}", limit=50):
+            trail = await execution.memo_value(names.TRAIL_MEMO, None, type_hint=Trail)
+            if trail and trail.intents and execution.close_time:
+                return await stored_result(client, run_id, execution.run_id)
+    return None

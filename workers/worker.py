@@ -14,7 +14,7 @@ from fleetmend.activities.gce.client import ComputeClients
 from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
 from fleetmend.activities.guard.surroundings import GuardActivities
 from fleetmend.activities.guest.activities import GuestActivities
-from fleetmend.activities.other_runs import find_earlier_backup
+from fleetmend.activities.other_runs import find_earlier_backup, find_last_repair
 from fleetmend.activities.policy import PolicyActivities
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.activities.schedulers.clients import Schedulers
@@ -54,7 +54,7 @@ async def running_worker(
         *_methods(GceActivities(compute, schedulers)),
         *_methods(GuestActivities(config, compute, schedulers)),
         *_methods(SchedulerActivities(schedulers, compute)),
-        *(find_earlier_backup, preview_guard, read_guard, tell_guard),
+        *(find_earlier_backup, find_last_repair, preview_guard, read_guard, tell_guard),
     ]
     workers = [
         *(

@@ -65,7 +65,11 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
         if "validation" not in self.board.details:
             summary = f"{plan.machine.name} was given back unchecked ({plan.reason or 'a person uncordoned it'})."
             return self.result(Outcome.REPAIRED, "released_by_force", summary)
-        return self.result(Outcome.REPAIRED, "released", f"{plan.machine.name} passed validation and was given back.")
+        return self.result(
+            Outcome.REPAIRED,
+            "released",
+            f"{plan.machine.name} passed validation and was given back. A release repairs nothing.",
+        )
 
     def _accelerators(self, vm: Vm, node: Node | None) -> int | None:
         # Showing none may be the very reason why it is held.

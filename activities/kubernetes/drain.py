@@ -28,7 +28,7 @@ async def drain(api: KubeApi, node: Node, order: DrainOrder) -> DrainState:
     waiting = [judge.still_there(pod, node, now) for pod in pods if pod.leaving or not order.evict]
 
     # The server would name a pod with two budgets only after the pod's neighbours had gone.
-    budgets = await _budgets(api, to_evict)
+    budgets = await budgets_around(api, to_evict)
     hopeless = [obstacle for pod in to_evict for obstacle in judge.forbidden_by(order, pod)]
     hopeless += filter(None, (judge.under_several(pod, budgets) for pod in to_evict))
     if hopeless:
@@ -37,7 +37,7 @@ async def drain(api: KubeApi, node: Node, order: DrainOrder) -> DrainState:
     replies = await _for_each(to_evict, lambda pod: _evict(api, pod))
     answered = [(pod, reply) for pod, reply in zip(to_evict, replies, strict=True) if reply.status != 404]
     # Read again, since our own evictions change the figures.
-    budgets = await _budgets(api, [pod for pod, reply in answered if _blames_budget(reply)])
+    budgets = await budgets_around(api, [pod for pod, reply in answered if _blames_budget(reply)])
     obstacles = waiting + [_outcome(pod, reply, node, budgets) for pod, reply in answered]
     return DrainState(remaining=len(obstacles), obstacles=judge.gravest(obstacles), evicted=sum(r.ok for r in replies))
 
@@ -86,7 +86,7 @@ def _eviction_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
 
 
-async def _budgets(api: KubeApi, pods: Iterable[Pod]) -> list[Budget]:
+async def budgets_around(api: KubeApi, pods: Iterable[Pod]) -> list[Budget]:
     paths = sorted({f"/apis/policy/v1/namespaces/{pod.namespace}/poddisruptionbudgets" for pod in pods})
     lists = await _for_each(paths, api.items)
     return [budget_from(raw) for listed in lists for raw in listed]

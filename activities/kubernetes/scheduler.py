@@ -7,7 +7,7 @@ from fleetmend.activities.errors import Permanent, Transient
 from fleetmend.activities.kubernetes import events, gke, marks
 from fleetmend.activities.kubernetes.client import Json, KubeApi
 from fleetmend.activities.kubernetes.digests import node_from
-from fleetmend.activities.kubernetes.drain import drain, pods_in_the_way
+from fleetmend.activities.kubernetes.drain import budgets_around, drain, pods_in_the_way
 from fleetmend.activities.kubernetes.index import NodeIndex
 from fleetmend.activities.schedulers.protocol import require_ours
 from fleetmend.config.kubernetes import KubernetesSettings
@@ -46,9 +46,10 @@ class KubernetesScheduler:
         nodes = [node_from(raw, self._settings) async for raw in self._api.each(NODES, labelSelector=marks.PHASE_LABEL)]
         return [node for node in nodes if node.mark]
 
-    async def workloads(self, name: str) -> Workloads:
+    async def workloads(self, name: str, *, with_holds: bool = False) -> Workloads:
         pods = await pods_in_the_way(self._api, name) if _NODE_NAME.fullmatch(name) else []
-        return workloads_of(pods, self._settings.kubelet_dir.replace("{name}", name))
+        budgets = await budgets_around(self._api, pods) if with_holds else []
+        return workloads_of(pods, self._settings.kubelet_dir.replace("{name}", name), budgets)
 
     async def cordon(self, claim: Claim, phase: NodePhase) -> Node:
         def judge(raw: Json | None) -> Json | None:

@@ -32,7 +32,11 @@ class SchedulerActivities:
             node = await scheduler.get_node(query.name or "")
             return Located(node=node, workloads=Workloads()) if node else None
         node = await scheduler.find_node(query.vm)
-        return Located(node=node, workloads=await scheduler.workloads(node.name)) if node else None
+        return (
+            Located(node=node, workloads=await scheduler.workloads(node.name, with_holds=query.with_holds))
+            if node
+            else None
+        )
 
     @read
     async def list_workloads(self, claim: Claim) -> Workloads:

@@ -21,8 +21,8 @@ class Scheduler(Protocol):
     async def marked_nodes(self) -> list[Node]:
         """Every node that carries a mark of ours."""
 
-    async def workloads(self, name: str) -> Workloads:
-        """What a drain would remove or wait for."""
+    async def workloads(self, name: str, *, with_holds: bool = False) -> Workloads:
+        """What a drain would remove or wait for. `with_holds` may cost more calls."""
 
     async def cordon(self, claim: Claim, phase: NodePhase) -> Node:
         """Cordon and mark in one write. Another hold's mark is taken over; someone else's cordon is noted.

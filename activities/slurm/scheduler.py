@@ -45,7 +45,7 @@ class SlurmScheduler:
     async def marked_nodes(self) -> list[Node]:
         return [self._describe(node) for node in await self._read_all() if node.mark]
 
-    async def workloads(self, name: str) -> Workloads:
+    async def workloads(self, name: str, *, with_holds: bool = False) -> Workloads:
         jobs = await self._jobs(name) if await self._read(name) else []
         return Workloads(total=len(jobs), listed=tuple(job.as_workload() for job in jobs[:MOST_WORKLOADS]))
 

@@ -179,5 +179,5 @@ def _show(status: RunStatus, seen: dict[str, Any], as_json: bool) -> None:
     if "node_events" in seen:
         click.echo(f"  Evictions         {seen['evictions_refused']} refused, then {seen['evictions_granted']} granted")
         click.echo(f"  Node events       {', '.join(seen['node_events'])}")
-        click.echo(f"  Node              {'cordoned' if seen['cordoned'] else 'schedulable again'}")
+        click.echo(f"  Node              {'cordoned' if seen['cordoned'] else 'schedulable'}")
     click.echo(f"\nTemporal UI: {seen['temporal_ui']}")

@@ -62,6 +62,8 @@ def resume(words: str | None, reason: str | None, everything: bool, config_file:
             except NotAccepted as refusal:
                 click.echo(json.dumps({"error": str(refusal)}) if as_json else refusal, err=not as_json)
                 return 1
+            for pause in lifted:
+                say(f"Lifted: {pause.reason}")
             return await _report(client, lambda pauses: not any(p in lifted for p in pauses), as_json)
 
     return run_to_end(send())

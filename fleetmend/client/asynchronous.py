@@ -11,21 +11,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from temporalio.client import (
-    WorkflowFailureError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from fleetmend.client.connection import TIMEOUT, Connection, connect
 from fleetmend.client.guard import inquire, post
-from fleetmend.client.reading import how_to_serve, open_details, status_of
+from fleetmend.client.reading import how_to_serve, open_details, status_of, stored_result
 from fleetmend.contracts import names
 from fleetmend.contracts.errors import NotAccepted, RunNotFound, TemporalUnavailable
 from fleetmend.contracts.guard import Event, GuardStatus, Letter, Pause, Resume
 from fleetmend.contracts.requests import Decision, Request
-from fleetmend.contracts.results import Answer, Hosting, Outcome, Result, RunStatus
+from fleetmend.contracts.results import Answer, Hosting, Result, RunStatus
 
 if TYPE_CHECKING:
     from fleetmend.config.settings import Config
@@ -128,7 +127,7 @@ class Client:
             status = await status_of(described)
             if status.outcome is None:
                 return status.model_copy(update={"details": await open_details(described)})
-            result = await self._stored_result(run_id, described.run_id)
+            result = await stored_result(self._temporal, run_id, described.run_id)
         return status.model_copy(update={"details": result.details}) if result else status
 
     async def list(self, *, open_only: bool = False, limit: int = 50) -> list[RunStatus]:
@@ -201,7 +200,8 @@ class Client:
         pauses = status.pauses if status else ()
         lifted = [pause for pause in pauses if everything or reason is None or pause.reason == reason]
         if pauses and not everything and len({pause.reason for pause in lifted}) != 1:
-            raise NotAccepted(f"Name the pause to lift, or lift all: {'; '.join(repr(p.reason) for p in pauses)}.")
+            reasons = "; ".join(repr(pause.reason) for pause in pauses)
+            raise NotAccepted(f"Name the pause to lift by its exact reason, or use --all. Paused for: {reasons}.")
         if lifted:
             await self._post(Resume(reasons=tuple(pause.reason for pause in lifted), at=datetime.now(UTC)))
         return lifted
@@ -247,13 +247,3 @@ class Client:
         if status.outcome:
             raise NotAccepted(f"Run {run_id} has already ended: {status.outcome}.")
         return status
-
-    async def _stored_result(self, run_id: str, execution_id: str) -> Result | None:
-        handle = self._temporal.get_workflow_handle(run_id, run_id=execution_id, result_type=Result)
-        try:
-            result: Result = await handle.result(follow_runs=False)
-        except WorkflowFailureError as error:
-            if isinstance(error.cause, ApplicationError) and error.cause.type == Outcome.NEEDS_HUMAN:
-                return Result.model_validate(error.cause.details[0])
-            return None
-        return result

@@ -2,10 +2,17 @@
 
 from typing import Any
 
-from temporalio.client import WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+)
+from temporalio.exceptions import ApplicationError
 
 from fleetmend.contracts.names import HOST_MEMO, QUIET, STATUS_MEMO
-from fleetmend.contracts.results import Hosting, NodeState, Outcome, Phase, RunStatus
+from fleetmend.contracts.results import Hosting, NodeState, Outcome, Phase, Result, RunStatus
 
 
 async def status_of(execution: WorkflowExecution) -> RunStatus:
@@ -52,3 +59,14 @@ async def open_details(description: WorkflowExecutionDescription) -> dict[str, A
 def how_to_serve(status: RunStatus) -> str:
     command = status.details.get("served_by")
     return f"Only its own command serves it: {command}" if command else "Start `fleetmend worker`."
+
+
+async def stored_result(temporal: Client, run_id: str, execution_id: str) -> Result | None:
+    handle = temporal.get_workflow_handle(run_id, run_id=execution_id, result_type=Result)
+    try:
+        result: Result = await handle.result(follow_runs=False)
+    except WorkflowFailureError as error:
+        if isinstance(error.cause, ApplicationError) and error.cause.type == Outcome.NEEDS_HUMAN:
+            return Result.model_validate(error.cause.details[0])
+        return None
+    return result

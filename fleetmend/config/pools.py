@@ -112,7 +112,7 @@ class ValidationSettings(Input):
     settle: Duration = timedelta(minutes=5)
     accelerators: Count | None = None
     """Absent: what the machine type has."""
-    command: str | None = None
+    command: str = ""
     timeout: Duration = timedelta(minutes=30)
 
 

@@ -12,6 +12,7 @@ class NodeQuery(Record):
     pool: str
     vm: Vm | None = None
     name: str | None = None
+    with_holds: bool = False
 
 
 class Located(Record):

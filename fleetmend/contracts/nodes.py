@@ -79,6 +79,8 @@ class Workload(Record):
     uid: str
     bare: bool = False
     """Nothing would run it again."""
+    held: str | None = None
+    """Where that was asked: what would hold up its eviction now, as a clause."""
     scratch: tuple[str, ...] = ()
     """Directories on the host that go when it does: its emptyDir volumes, except those in memory."""
 

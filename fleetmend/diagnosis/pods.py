@@ -87,13 +87,15 @@ class Budget:
         return all(requirement.met_by(pod.labels) for requirement in self.selector)
 
 
-def workloads_of(pods: Iterable[Pod], kubelet_dir: str) -> Workloads:
+def workloads_of(pods: Iterable[Pod], kubelet_dir: str, budgets: Sequence[Budget] = ()) -> Workloads:
     def workload(pod: Pod) -> Workload:
         if pod.leaving:  # nothing of it is ours to lose, or can still be saved
             return Workload(name=str(pod), uid=pod.uid)
         volumes = f"{kubelet_dir.rstrip('/')}/pods/{pod.uid}/volumes/kubernetes.io~empty-dir"
         scratch = tuple(f"{volumes}/{name}" for name in pod.empty_dirs)
-        return Workload(name=str(pod), uid=pod.uid, bare=pod.controller is None, scratch=scratch)
+        tight = under_several(pod, budgets) or any(budget.covers(pod) and not budget.allowed for budget in budgets)
+        held = held_by_budget(pod, budgets).summary if tight else None
+        return Workload(name=str(pod), uid=pod.uid, bare=pod.controller is None, scratch=scratch, held=held)
 
     found = sorted((workload(p) for p in pods if p.in_the_way), key=lambda w: (not w.scratch, not w.bare, w.name))
     return Workloads(total=len(found), listed=tuple(found[:MOST_WORKLOADS]))
@@ -127,7 +129,7 @@ def held_by_budget(pod: Pod, budgets: Sequence[Budget]) -> Obstacle:
     if several := under_several(pod, budgets):
         return several
     budget = next((budget for budget in budgets if budget.covers(pod)), None)
-    fix = "Relax that budget, or make more of its pods healthy."
+    fix = "Relax that disruption budget, or make more of its pods healthy."
     if budget is None:
         summary = f"{pod} was held by a disruption budget that has changed since"
     elif budget.healthy is None:

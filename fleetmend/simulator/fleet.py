@@ -117,7 +117,7 @@ class Fleet(Traffic, Settings):
         machine_type: str = "a3-megagpu-8g",
         status: str = "RUNNING",
         local_ssds: int = 16,
-        files: Mapping[str, bytes] | None = None,
+        files: Mapping[str, bytes | str] | None = None,
         zone: str | None = None,
         reservation: ReservationMode | None = "HIGHLY_AVAILABLE_CAPACITY",
         provisioning_model: ProvisioningModel = "RESERVATION_BOUND",
@@ -141,7 +141,9 @@ class Fleet(Traffic, Settings):
             if name in self._world.vms:
                 raise ValueError(f"There is already a VM named {name}; names are unique across zones.")
             guest = Guest(self.root / "vms" / name, self.bin)
-            guest.write(files or {})
+            guest.write(
+                {name: data.encode() if isinstance(data, str) else data for name, data in (files or {}).items()}
+            )
             subnet, address = divmod(len(self._world.vms), 250)
             vm = self._world.vms[name] = Vm(
                 name=name,

@@ -114,8 +114,7 @@ class VmSpec(_Strict):
 
     def add_to(self, fleet: Fleet) -> Vm:
         vm = fleet.add_vm(
-            **self.model_dump(exclude={"files", "repair", "ssh_up", "reported"}),
-            files={name: text.encode() for name, text in self.files.items()},
+            **self.model_dump(exclude={"repair", "ssh_up", "reported"}),
             repair=Repair(**self.repair.model_dump()),
         )
         vm.ssh_up = self.ssh_up

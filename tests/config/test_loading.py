@@ -51,6 +51,7 @@ def test_config_as_people_save_it_reads_like_a_clean_one(load, saved):
         ("budget: {windows: [{start: 22:00}]}", 'in quotes, like "22:00"'),
         ("budget: {windows: [{timezone: Mars/Base}]}", "budget.windows.0.timezone"),
         (SAMPLE + "    slurm:", "kubernetes or slurm, not both"),
+        (SAMPLE.replace("dcgmi diag -r 2", ""), "validation.command has no value"),
         ("mode: yes", "is not one of observe, approve, auto"),
         ("pools:\n\ttrain: {}", "not tabs"),
         ("- mode", "expected keys and values"),

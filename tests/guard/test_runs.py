@@ -123,10 +123,16 @@ async def test_second_manual_start_needs_again_and_the_third_goes_to_a_person(dr
     vm = vms[0]
     first = await drill.run(vm)
 
+    async def listed():
+        return [run for run in await drill.client.list() if run.outcome]
+
+    await eventually(listed)
+
     second = await drill.run(vm)
     assert ending(second) == ("nothing_to_do", "recently_repaired", "untouched")
     assert (second.details["previous_run_id"], "--again" in second.next_step) == (first.run_id, True)
-    assert "would now end the run" in (await drill.run(vm, mode="observe")).details["plan"][0]
+    assert (second.details["previous"]["summary"], first.summary in second.summary) == (first.summary, True)
+    assert "would now end the run" in (await drill.run(vm, mode="observe")).summary
 
     assert (await drill.run(vm, again=True)).outcome == "repaired"
     assert ending(await drill.run(vm, again=True)) == ("needs_human", "repeat_offender", "held")

@@ -62,6 +62,7 @@ async def test_observe_lists_the_pods_and_writes_nothing_anywhere(drill, fleet, 
 
     assert "emptyDir data of pod ml/trainer-0 is saved first" in plan
     assert "Nothing would run pod ml/notebook again" in plan
+    assert "pod ml/trainer-0 is held by disruption budget ml/a" in plan or "kubelet_dead" in traits
     assert "exporter" not in plan
     assert (cluster.writes(), fleet.writes(), vm.ssh_commands, await drill.client.guard()) == ([], [], [], None)
 

@@ -41,7 +41,16 @@ def describe_drain(node: str, work: Workloads, *, most_named: int = MOST_WORKLOA
     if bare := [workload.name for workload in work.listed if workload.bare]:
         fate = "" if policy.bare else ", so the run stops there unless drain.bare is true"
         text += f" Nothing would run {', '.join(bare[:most_named])} again{fate}."
-    return text
+    held = [workload.held for workload in work.listed if workload.held]
+    return text + (f" At present {'; '.join(held[:most_named])}." if held else "")
+
+
+def would_stop(work: Workloads) -> bool:
+    policy = current_run().policy.drain
+    refused = (
+        (w.bare and not policy.bare) or (bool(w.scratch) and policy.empty_dirs is EmptyDirs.BLOCK) for w in work.listed
+    )
+    return policy.how is DrainHow.EVICT and any(refused)
 
 
 class Drain:

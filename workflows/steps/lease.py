@@ -9,6 +9,7 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from fleetmend.activities.guard.leases import preview_guard, tell_guard
+from fleetmend.activities.other_runs import find_last_repair
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.guard import Ask, Event, Finish, GiveBackTurn, Lease, Letter, Machine, Purpose, Reply, Ruling
 from fleetmend.contracts.results import Phase
@@ -35,7 +36,7 @@ def lease(*, turn: bool) -> Lease:
 class Guarded:
     def __init__(self, machines: tuple[Machine, ...], purpose: Purpose, *, by_hand: bool = False) -> None:
         self._run = current_run()
-        self._machines, self._purpose, self._by_hand = machines, purpose, by_hand
+        self._machines, self.purpose, self._by_hand = machines, purpose, by_hand
         self._names = ", ".join(machine.name for machine in machines)
         self.has_turn = False
         self.waited = False
@@ -88,7 +89,7 @@ class Guarded:
                 return reply
             elif reply.ruling is not Ruling.WAIT or workflow.now() >= deadline:
                 await self._hand_over_evidence(reply)
-                raise self._end(reply)
+                raise self._end(reply, await self._previous_result(reply))
             else:
                 repeat, unanswered = min(4 * repeat, _LONGEST_REPEAT), 0
         fix = f"Look at the workflow {run.policy.guard} in Temporal, then run this again."
@@ -118,7 +119,15 @@ class Guarded:
             with contextlib.suppress(FailureError):
                 await workflow.get_external_workflow_handle(first).signal("join", self._run.request)
 
-    def _end(self, reply: Reply) -> End:
+    async def _previous_result(self, reply: Reply) -> str:
+        if run_id := reply.details.get("previous_run_id"):
+            with contextlib.suppress(CallFailed):
+                if result := await call(find_last_repair, run_id, "Fetch the result of the last repair"):
+                    self._run.board.details["previous"] = result
+                    return f" That run said: {result.summary}"
+        return ""
+
+    def _end(self, reply: Reply, previous: str) -> End:
         self._run.board.details |= reply.details
         if reply.ruling is Ruling.WAIT:
             summary = (
@@ -126,7 +135,7 @@ class Guarded:
             )
             return Refused(reply.reason, summary, f"{reply.next_step} Then run this again.")
         return (NothingToDo if reply.ruling is Ruling.NEEDLESS else Refused)(
-            reply.reason, reply.summary, reply.next_step
+            reply.reason, reply.summary + previous, reply.next_step
         )
 
     def _asking(self, *, turn: bool) -> Ask:
@@ -137,7 +146,7 @@ class Guarded:
             at=workflow.now(),
             evidence_at=self._run.evidence_at,
             turn=turn,
-            purpose=self._purpose,
+            purpose=self.purpose,
             by_hand=self._by_hand,
         )
 

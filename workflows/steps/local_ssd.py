@@ -51,7 +51,8 @@ class LocalSsd:
     def describe_backup(self) -> str | None:
         if self.will_back_up or self.blockers():
             destination = self._policy.destination or "a destination that is not set yet"
-            return f"Back up {', '.join(self._paths)} to {destination}, and verify it by checksum."
+            saving = f"Back up {', '.join(self._paths)} to {destination}, and verify it by checksum."
+            return f"{saving} The repair erases all {self._vm.local_ssds} Local SSDs."
         return f"Give up the data on {self._vm.local_ssds} Local SSDs, with no backup." if self._vm.local_ssds else None
 
     def data_at_risk(self) -> str:

@@ -16,9 +16,10 @@ from fleetmend.diagnosis.repair_verdict import repairs_in_place
 from fleetmend.workflows.ends import NothingToDo, Refused
 from fleetmend.workflows.plans import Plan
 from fleetmend.workflows.state import current_run
+from fleetmend.workflows.steps.draining import would_stop
 from fleetmend.workflows.steps.lease import Guarded
 from fleetmend.workflows.steps.local_ssd import LocalSsd
-from fleetmend.workflows.steps.service import Place, describe_guard, locate
+from fleetmend.workflows.steps.service import Place, guards_objection, locate
 from fleetmend.workflows.steps.validation import describe_validation
 
 
@@ -81,8 +82,14 @@ async def plan_host_repair(
         under_way=under_way,
         by_hand=by_hand,
     )
-    guard = await describe_guard(Guarded((place.machine,), plan.purpose, by_hand=by_hand))
-    return replace(plan, steps=(guard, *_steps(plan)))
+    objection = await guards_objection(Guarded((place.machine,), plan.purpose, by_hand=by_hand))
+    stops = not under_way and place.located is not None and would_stop(place.located.workloads)
+    caveats = [objection, stops and "As things stand, the run would stop at the drain."]
+    return replace(
+        plan,
+        summary=" ".join([summary, *(caveat for caveat in caveats if isinstance(caveat, str))]),
+        steps=(objection or "Ask the guard for a place in the budget.", *_steps(plan)),
+    )
 
 
 def _choose_action(seen: Inspection, *, report_anyway: bool) -> Action:

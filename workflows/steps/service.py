@@ -71,7 +71,9 @@ async def locate(vm: Vm, *, needs_node: bool = True) -> Place:
     run, located = current_run(), None
     if run.policy.has_scheduler:
         located = await call(
-            SchedulerActivities.locate_node, NodeQuery(pool=run.policy.pool, vm=vm), f"Find the node of {vm.name}"
+            SchedulerActivities.locate_node,
+            NodeQuery(pool=run.policy.pool, vm=vm, with_holds=run.mode is Mode.OBSERVE),
+            f"Find the node of {vm.name}",
         )
         if located is None and needs_node:
             summary = f"The scheduler of pool {run.policy.pool} has no node for {vm.name}, so it cannot be drained."
@@ -85,15 +87,16 @@ async def locate(vm: Vm, *, needs_node: bool = True) -> Place:
     return Place(vm, located)
 
 
-async def describe_guard(guarded: Guarded) -> str:
+async def guards_objection(guarded: Guarded) -> str | None:
     """Only an observe run asks beforehand; any other simply finds out."""
     reply = await guarded.preview() if current_run().mode is Mode.OBSERVE else None
     if reply is not None and reply.ruling is not Ruling.GRANTED:
-        verb = "make it wait" if reply.ruling is Ruling.WAIT else "end the run"
-        return f"Ask the guard, which would now {verb}: {reply.summary}"
+        return (
+            f"The guard would now {'make it wait' if reply.ruling is Ruling.WAIT else 'end the run'}: {reply.summary}"
+        )
     if reply is not None and reply.repeat_offence:
-        return f"Ask the guard, which would leave the decision to a person: {reply.repeat_offence}"
-    return "Ask the guard for a place in the budget."
+        return f"The guard would leave the decision to a person: {reply.repeat_offence}"
+    return None
 
 
 class Service:
@@ -186,9 +189,10 @@ class Service:
             run.board.notes.append(
                 "The node stays cordoned." if self._maybe_marked and not self._lost else "Keep it out of service."
             )
-            run.board.afterwards = (
-                f"It counts against the budget until `fleetmend release {run.node or self._machine.key}`."
-            )
+            release = f"`fleetmend release {run.node or self._machine.key}`"
+            run.board.afterwards = f"It counts as out of service until {release}."
+            if not run.committed and self.guarded.purpose is Purpose.DISRUPT:
+                run.board.afterwards = f"A new run takes the node over; {release} gives it back unrepaired."
         elif self.grant is not None:
             run.board.set(node_state=NodeState.UNTOUCHED if isinstance(end, Refused) else NodeState.RETURNED)
         if failure is not None:

@@ -56,6 +56,7 @@ async def validate(vm: Vm, marks: Marks | None, *, rebooted: bool, accelerators:
         # A check under load is what makes a weak accelerator drop out.
         await _ready(wanted.model_copy(update={"steady_for": timedelta(0)}), waits.validation)
         passed["site_check"] = result.summary
+        run.board.notes.append("The site's check passed.")
     run.board.details["validation"] = passed
 
 

@@ -7,11 +7,12 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 
 import pytest
+from temporalio.testing import WorkflowEnvironment
 
 from fleetmend import Client, FaultReport
-from fleetmend.config.settings import Config
+from fleetmend.contracts.names import SEARCH_ATTRIBUTES
 from fleetmend.simulator import Repair
-from fleetmend.workers.embedded.server import embedded_server
+from fleetmend.workers.embedded.binary import find_temporal
 from tests.cli.conftest import shell as shell
 from tests.drill import REPORT, eventually
 from tests.live_cluster.conftest import evictions, our_marks
@@ -35,8 +36,17 @@ async def test_crowd_is_repaired_three_at_a_time_while_workers_are_killed(reques
         budget=budget | {"per_domain": {"out_of_service": LIFTED, "disrupting": LIFTED}},
         deadlines={"request": "20s"} | dict.fromkeys(("queue", "api", "drain", "validation", "repair"), "365d"),
     )
-    async with embedded_server(shell.folder / "state"):
-        client, began = await Client.connect(Config(state_dir=shell.folder / "state")), time.monotonic()
+    # In memory: the embedded server's database file is too slow for hundreds of runs at once.
+    tuning = ["--dynamic-config-value", 'history.timerProcessorMaxTimeShift="100ms"']
+    async with await WorkflowEnvironment.start_local(
+        dev_server_existing_path=str(find_temporal()),
+        dev_server_extra_args=tuning,
+        dev_server_log_level="never",
+        dev_server_startup_timeout=timedelta(seconds=60),
+        search_attributes=SEARCH_ATTRIBUTES,
+    ) as server:
+        address = shell.environment["TEMPORAL_ADDRESS"] = server.client.service_client.config.target_host
+        client, began = await Client.connect(address=address), time.monotonic()
         run_ids = [(await client.start(FaultReport(target=vm.path))).run_id for vm in vms]
         kills = max(2, count // 100)
         for kill in range(1, kills + 1):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import sys
 import termios
 import time
@@ -24,7 +25,7 @@ async def follow_aloud(client: Client, run_id: str, *, check_worker: bool, ask: 
     """The run's last status."""
     watchdog = asyncio.create_task(_warn_without_worker(client, run_id)) if check_worker else None
     prompt: asyncio.Task[None] | None = None
-    step, progress_at = None, 0.0
+    step, last_gist, progress_at = None, "", 0.0
     try:
         async for status in client.follow(run_id):
             if status.run_id != run_id:
@@ -34,9 +35,12 @@ async def follow_aloud(client: Client, run_id: str, *, check_worker: bool, ask: 
                 step, progress_at = (status.summary, status.gate), 0.0
                 _cancel(prompt)
                 prompt = _announce(client, status, ask)
-            elif "progress" in status.details and time.monotonic() - progress_at > _SECONDS_BETWEEN_PROGRESS:
-                say(f"{'':22}{status.details['progress']}")
-                progress_at = time.monotonic()
+            progress = status.details.get("progress", "")
+            # Figures that only creep on are shown now and then; anything else, at once.
+            gist = re.sub(r"[\d.]+", "", progress)
+            if progress and (gist != last_gist or time.monotonic() - progress_at > _SECONDS_BETWEEN_PROGRESS):
+                say(f"{'':22}{progress}")
+                last_gist, progress_at = gist, time.monotonic()
     finally:
         _cancel(watchdog)
         _cancel(prompt)

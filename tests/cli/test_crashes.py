@@ -13,7 +13,8 @@ RUN = ("run", "report-faulty-host", "gpu-1", "--json")
 def test_same_command_after_a_kill_around_the_report_leaves_one_report(shell, fleet, arrived):
     vm = fleet.add_vm("gpu-1", files=FILES)
     faulty, fleet.ignore_request_id = vm.host, True
-    shell.configure(fleet, deadlines={"request": "15s"} if arrived else {"request": "8s"})
+    # A low speedup, or a slow restart would count as too long a gap in the watch for the report.
+    shell.configure(fleet, speedup=15, deadlines={"request": "8s"}, pool={"validation": {"settle": "1s"}})
     if not arrived:
         fleet.drop_request_to(REPORT)
     fleet.on_request(REPORT, lambda: shell.commands[0].process.kill(), after_effect=arrived)

@@ -19,8 +19,9 @@ from fleetmend.workflows.steps.calls import call
 
 # In real time whatever `speedup` says. Asks are counted, not timed, since the worker may have been away.
 _FIRST_REPEAT = timedelta(seconds=15)
+_FIRST_REMINDER = timedelta(minutes=5)
 _LONGEST_REPEAT = timedelta(hours=1)
-_MOST_UNANSWERED = 4
+_MOST_UNANSWERED = 6
 
 
 def hold_id() -> str:
@@ -77,12 +78,12 @@ class Guarded:
             await call(tell_guard, self._letter(event), summary)
 
     async def _ask(self, summary: str, turn: bool) -> Reply:
-        run, repeat, unanswered = self._run, _FIRST_REPEAT, 0
-        deadline = workflow.now() + run.policy.waits.queue
+        run, repeat, unanswered = self._run, _FIRST_REMINDER, 0
+        since, run.guard_reply = workflow.now(), None
+        deadline = since + run.policy.waits.queue
         while unanswered < _MOST_UNANSWERED:
-            ask, run.guard_reply = self._asking(turn=turn), None
-            await call(tell_guard, self._letter(ask), summary)
-            reply = await self._await_ruling(ask, _FIRST_REPEAT * 2**unanswered, repeat, deadline)
+            await call(tell_guard, self._letter(self._asking(turn=turn)), summary)
+            reply = await self._await_ruling(since, _FIRST_REPEAT * 2**unanswered, repeat, deadline)
             if reply is None:
                 unanswered += 1
             elif reply.ruling is Ruling.GRANTED:
@@ -95,19 +96,21 @@ class Guarded:
         fix = f"Look at the workflow {run.policy.guard} in Temporal, then run this again."
         raise Refused("guard_silent", f"The guard did not answer, so {self._names} was not disrupted.", fix)
 
-    async def _await_ruling(self, ask: Ask, patience: timedelta, repeat: timedelta, deadline: datetime) -> Reply | None:
-        """The last reply to this ask, once it is final or it is time to ask again."""
+    async def _await_ruling(
+        self, since: datetime, patience: timedelta, repeat: timedelta, deadline: datetime
+    ) -> Reply | None:
+        """The last reply, once it is final or it is time to ask again. A busy guard may answer an earlier copy."""
         run, last, until = self._run, None, workflow.now() + patience
         with contextlib.suppress(asyncio.TimeoutError):
             while last is None or last.ruling is Ruling.WAIT:
                 await workflow.wait_condition(
-                    lambda: run.guard_reply is not None and run.guard_reply.at == ask.at,
+                    lambda: run.guard_reply is not None and run.guard_reply.at >= since,
                     timeout=max(until - workflow.now(), timedelta(milliseconds=1)),
                     timeout_summary="Wait for the guard",
                 )
                 last, run.guard_reply = run.guard_reply, None
                 if last is not None and last.ruling is Ruling.WAIT:
-                    self.waited, until = True, min(ask.at + 4 * repeat, deadline)
+                    self.waited, until = True, min(workflow.now() + repeat, deadline)
                     run.board.show(
                         Phase.AWAITING_BUDGET, f"{last.summary} Waiting until {moment(deadline)}.", last.next_step
                     )

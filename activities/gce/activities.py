@@ -112,6 +112,9 @@ class GceActivities:
             repair = repair.model_copy(update={"operation": failure})
         # The VM last, so that it is never older than the operation that explains it.
         vm = await _find_again(compute, repair)
+        if vm is not None and not vm.has_run_since(repair.vm or repair.before):
+            # Nor may the operations be older than a change in the VM: a person's stop would pass for Google's.
+            operations += [op for op in await compute.operations(repair.before) if op.type != repair.action]
         if vm is not None and vm.id != repair.before.id and repair.before.instance_group:
             operations += await compute.operations(vm)
         return advance(repair, vm, operations)

@@ -189,9 +189,14 @@ async def test_persons_restart_on_the_same_host_is_not_a_repair_in_place(drill, 
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing", "Waiting for Google to stop")
     host = vm.host
-    fleet.stop(vm)
-    fleet.start(vm)
-    vm.host = host
+
+    def restart():
+        fleet.stop(vm)
+        fleet.start(vm)
+        vm.host = host
+
+    # The worst moment: after a look has listed the operations, and before it reads the VM.
+    fleet.on_request("instances.get", restart, after_effect=False)
 
     assert ending(await drill.result(run_id)) == ("needs_human", "nothing_happened", "held")
 

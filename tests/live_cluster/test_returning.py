@@ -15,7 +15,8 @@ async def release(drill, target, **request):
 @pytest.mark.parametrize(
     ("switch", "value", "cause"), [("gpus_after_boot", 7, "7 of 8 accelerators"), ("stays_ready", True, "new boot")]
 )
-async def test_node_that_does_not_prove_itself_stays_out(drill, vm, node, serve, switch, value, cause):
+async def test_node_that_does_not_prove_itself_stays_out(drill, cluster, vm, serve, switch, value, cause):
+    node = cluster.add_node(vm=vm)
     setattr(node, switch, value)
     await serve(deadlines={"validation": "3h"})
 

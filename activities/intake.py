@@ -14,7 +14,7 @@ from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import noted, post
 from fleetmend.config.policy import intake_rules, shadow_rules
 from fleetmend.config.settings import Config
-from fleetmend.contracts.guard import BREAKER, GuardStatus, Letter, Pause, Reply
+from fleetmend.contracts.guard import BREAKER, GuardMessage, GuardStatus, Pause, Reply
 from fleetmend.contracts.intake import IntakeRules, ShadowRules, ShadowStatus
 from fleetmend.contracts.names import SHADOW, shadow_id
 
@@ -36,7 +36,7 @@ class IntakeActivities:
         return shadow_rules(self._config, datetime.now(UTC))
 
     @read
-    async def tell_shadow(self, letter: Letter) -> Reply | None:
+    async def tell_shadow(self, letter: GuardMessage) -> Reply | None:
         """It is `read`, since the fleet and the real budget are left as they are."""
         start: WithStartWorkflowOperation[None, None] = WithStartWorkflowOperation(
             SHADOW,
@@ -54,7 +54,7 @@ class IntakeActivities:
     @write
     async def trip_breaker(self, reason: str) -> None:
         """Returns once the guard shows it, so that a later look can tell that a person has reset it."""
-        letter = Letter(guard=self._guard, event=Pause(reason=reason, by=BREAKER, at=datetime.now(UTC)))
+        letter = GuardMessage(guard=self._guard, event=Pause(reason=reason, by=BREAKER, at=datetime.now(UTC)))
         with reaching_the_guard():
             await post(activity.client(), self._guard, [letter])
         for look in range(_MOST_LOOKS):

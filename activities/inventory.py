@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Collection
 
 from fleetmend.activities.ascend.inventory import super_pods
-from fleetmend.activities.gce.client import Compute, ComputeClients
 from fleetmend.activities.kinds import read
-from fleetmend.activities.nico.client import Nico, NicoClients
 from fleetmend.activities.policy import settings_of
+from fleetmend.activities.providers.gce.client import Compute, ComputeClients
+from fleetmend.activities.providers.nico.client import Nico, NicoClients
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.schedulers.protocol import Scheduler
 from fleetmend.config.settings import Config
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.intake import Confirmed, Lookup, Unconfirmed
-from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.nico_requests import is_machine_id, is_uuid
 from fleetmend.contracts.nodes import Node
 from fleetmend.diagnosis.alerts.inventory import Inventory, as_vm, confirm_in_nico, confirm_in_super_pods, node_names

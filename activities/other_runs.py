@@ -14,9 +14,9 @@ from fleetmend.activities.kinds import read
 from fleetmend.client.reading import status_of, stored_result
 from fleetmend.client.trails import executions_that_acted, unrestored
 from fleetmend.contracts import names
-from fleetmend.contracts.acts import Trail
+from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Holder, Owed
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.results import Result
 
 T = TypeVar("T")
@@ -35,17 +35,17 @@ async def earlier_memos(target: str, key: str, kind: type[T]) -> list[T]:
     return [memo for memo in memos if memo is not None]
 
 
-async def earlier_trails(target: str) -> list[Trail]:
+async def earlier_checkpoints(target: str) -> list[Checkpoint]:
     """Newest first."""
-    trails = await earlier_memos(target, names.TRAIL_MEMO, Trail)
+    trails = await earlier_memos(target, names.CHECKPOINT_MEMO, Checkpoint)
     return sorted(trails, key=lambda trail: trail.run_started_at, reverse=True)
 
 
 @read
-async def find_earlier_backup(vm: Vm) -> Trail | None:
+async def find_earlier_backup(vm: Machine) -> Checkpoint | None:
     """The trail of another execution that backed up this VM since it last started."""
     boot = (vm.id, vm.last_start)
-    trails = [t for t in await earlier_trails(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
+    trails = [t for t in await earlier_checkpoints(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
     return max(trails, key=lambda trail: (trail.finished, bool(trail.intents)), default=None)
 
 

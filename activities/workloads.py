@@ -6,27 +6,27 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.activities.gce.client import Compute, ComputeClients
-from fleetmend.activities.gce.logging import StragglerLog
-from fleetmend.activities.gce.tokens import GoogleLogin
 from fleetmend.activities.inventory import nodes_named, vms_named
 from fleetmend.activities.kinds import read
 from fleetmend.activities.policy import settings_of
 from fleetmend.activities.prometheus import readings
 from fleetmend.activities.prometheus.client import Prometheus
+from fleetmend.activities.providers.gce.client import Compute, ComputeClients
+from fleetmend.activities.providers.gce.logging import StragglerLog
+from fleetmend.activities.providers.gce.tokens import GoogleLogin
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.config.settings import Config
-from fleetmend.contracts.alerts import Fate, Naming
+from fleetmend.contracts.alerts import Disposition, Naming
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.intake import Confirmed
-from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.workloads import (
     LogFindings,
     LogSearch,
     Member,
     NodeReadings,
+    SlowJob,
     SpeedQuery,
-    Workload,
     WorkloadQuery,
 )
 from fleetmend.diagnosis.alerts.inventory import Inventory, as_vm
@@ -39,11 +39,11 @@ class WorkloadActivities:
         self._logins: dict[str, GoogleLogin] = {}
 
     @read
-    async def find_workload(self, query: WorkloadQuery) -> Workload:
+    async def find_workload(self, query: WorkloadQuery) -> SlowJob:
         pool = settings_of(self._config, query.pool)
         names = await self._names_in(query)
         if not names:
-            return Workload(project=pool.gce.project or "")
+            return SlowJob(project=pool.gce.project or "")
         nodes = await self._nodes_among(query.pool, names)
         vm_of = {node.name: node.vm for node in nodes}
         vm_names = {vm_of.get(name) or name for name in names}
@@ -56,7 +56,7 @@ class WorkloadActivities:
                 vms = await vms_named(compute, vm_names)
         found, unknown = _matched(query.pool, names, vms, nodes)
         types = Counter(vm.machine_type for vm in found)
-        return Workload(
+        return SlowJob(
             project=project,
             machine_type=types.most_common(1)[0][0] if types else "",
             members=tuple(_member(vm, pool.stragglers.machine_types) for vm in found),
@@ -133,7 +133,7 @@ def _matched(pool: str, names: list[str], vms: list[Vm], nodes: list[Node]) -> t
         match = inventory.confirm(Naming(names={"target": name}))
         if isinstance(match, Confirmed):
             paths.add(match.machine)
-        elif match.fate is Fate.UNKNOWN_TARGET:
+        elif match.fate is Disposition.UNKNOWN_TARGET:
             unknown.append(name)
         else:
             message = f"{name} could mean several VMs of pool {pool}."

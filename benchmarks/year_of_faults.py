@@ -15,7 +15,7 @@ from functools import partial
 from fleetmend.config.budget import Budget
 from fleetmend.config.policy import limits_at
 from fleetmend.config.settings import Config
-from fleetmend.contracts.guard import Ask, Event, Finish, GiveBackTurn, Machine, Reply, Resume, Ruling
+from fleetmend.contracts.guard import Admission, Ask, Event, Finish, GiveBackTurn, MachineRef, Reply, Resume
 from fleetmend.diagnosis.ledger.admission import Round
 from fleetmend.diagnosis.ledger.holds import State
 from fleetmend.diagnosis.ledger.ledger import Ledger
@@ -105,7 +105,7 @@ class Year:
             return
         self._tally.faults += 1
         hold, now = f"{self._tally.faults:036}", self._now
-        machine = Machine(
+        machine = MachineRef(
             key=f"projects/training/zones/us-central1-a/instances/gpu-{node}",
             pool="train",
             node=f"gpu-{node}",
@@ -132,9 +132,9 @@ class Year:
 
     def _hear(self, reply: Reply) -> None:
         hold = reply.hold_id
-        if reply.ruling is Ruling.WAIT or hold not in self._waiting:
+        if reply.ruling is Admission.WAIT or hold not in self._waiting:
             return
-        if reply.ruling is not Ruling.GRANTED:
+        if reply.ruling is not Admission.GRANTED:
             self._give_up(hold)
             return
         self._tally.queued.append(self._now - self._waiting.pop(hold))

@@ -8,10 +8,10 @@ from fleetmend.client.connection import connect
 from fleetmend.config.settings import Config
 from fleetmend.simulator import Fleet
 from fleetmend.workers.embedded.server import embedded_server
+from tests.activities.guest.node import Node
 from tests.cloud_limits import cloud_limits as cloud_limits
 from tests.cluster_fixtures import cluster as cluster
 from tests.drill import SPEEDUP, Drill
-from tests.guest.node import Node
 from tests.slow import pytest_collection_modifyitems as pytest_collection_modifyitems
 from tests.slow import pytest_terminal_summary as pytest_terminal_summary
 from tests.slurm_fixtures import slurm as slurm
@@ -38,7 +38,9 @@ gc.set_threshold(50_000)
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run what tests/slow.py lists")
     parser.addoption("--crowd", type=int, default=30, help="how many runs test_crowd starts at once")
-    parser.addoption("--record-histories", action="store_true", help="record what tests/replay/histories lacks")
+    parser.addoption(
+        "--record-histories", action="store_true", help="record what tests/workflows/replay/histories lacks"
+    )
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.slurm.daemons import NODES, PATH, PROGRAMS, Daemons
+from tests.activities.schedulers.slurm.daemons import NODES, PATH, PROGRAMS, Daemons
 
 
 class Slurm:

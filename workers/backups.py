@@ -9,9 +9,9 @@ from typing import Self
 from temporalio.service import RPCError
 
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.gce.client import ComputeClients
 from fleetmend.activities.guest.access import Guests, seen_through
 from fleetmend.activities.guest.protocol import Guest
+from fleetmend.activities.providers.gce.client import ComputeClients
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.guard import stranded
@@ -20,8 +20,8 @@ from fleetmend.config.policy import pools_for
 from fleetmend.config.settings import Config
 from fleetmend.contracts.backups import BackupSpec, Stored
 from fleetmend.contracts.errors import ConfigError, FleetmendError
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.guard import Owed
-from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.targets import VmName
 

@@ -8,8 +8,8 @@ from datetime import datetime
 
 from fleetmend.activities.ascend.inventory import CONFIG_MAPS
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.kubernetes.client import Json, KubeApi
 from fleetmend.activities.schedulers.clients import Schedulers
+from fleetmend.activities.schedulers.kubernetes.client import Json, KubeApi
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import FleetmendError

@@ -7,11 +7,11 @@ from typing import Any
 from temporalio import workflow
 
 from fleetmend.contracts.errors import ConfigError
-from fleetmend.workflows.base import Runbook
-from fleetmend.workflows.guard import Guard
-from fleetmend.workflows.intake import Intake
-from fleetmend.workflows.notice import Notifier
-from fleetmend.workflows.shadow import ShadowGuard
+from fleetmend.workflows.engine.base import Runbook
+from fleetmend.workflows.system.guard import Guard
+from fleetmend.workflows.system.intake import Intake
+from fleetmend.workflows.system.notice import Notifier
+from fleetmend.workflows.system.shadow import ShadowGuard
 
 
 @cache

@@ -14,23 +14,17 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from fleetmend.activities.ascend.activities import PingmeshActivities
-from fleetmend.activities.gce.activities import GceActivities
-from fleetmend.activities.gce.client import ComputeClients
 from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
 from fleetmend.activities.guard.surroundings import GuardActivities
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.intake import IntakeActivities
 from fleetmend.activities.intake_succession import take_up_intake
 from fleetmend.activities.inventory import InventoryActivities
-from fleetmend.activities.nico.activities import NicoActivities
-from fleetmend.activities.nico.client import NicoClients
-from fleetmend.activities.nico.partitions import PartitionActivities
-from fleetmend.activities.nico.partitions_runs import await_nvlink_runs, find_nvlink_episode
-from fleetmend.activities.nico.release import ReleaseActivities
-from fleetmend.activities.nico.survey import SurveyActivities
 from fleetmend.activities.notify.activities import NotifyActivities
 from fleetmend.activities.other_runs import await_result, find_earlier_backup, find_last_repair, find_unrestored
 from fleetmend.activities.policy import PolicyActivities
+from fleetmend.activities.providers.nico.partitions_runs import await_nvlink_runs, find_nvlink_episode
+from fleetmend.activities.providers.registry import ProviderRegistry
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.workloads import WorkloadActivities
@@ -46,10 +40,10 @@ from fleetmend.workers.registry import runbooks
 from fleetmend.workers.revival import reviving_intakes
 from fleetmend.workers.sandbox import workflow_runner
 from fleetmend.workers.search_attributes import register_search_attributes
-from fleetmend.workflows.guard import Guard
-from fleetmend.workflows.intake import Intake
-from fleetmend.workflows.notice import Notifier
-from fleetmend.workflows.shadow import ShadowGuard
+from fleetmend.workflows.system.guard import Guard
+from fleetmend.workflows.system.intake import Intake
+from fleetmend.workflows.system.notice import Notifier
+from fleetmend.workflows.system.shadow import ShadowGuard
 
 _SHARED: dict[str, Any] = {
     "interceptors": [FleetmendInterceptor()],
@@ -73,19 +67,15 @@ async def running_worker(
     # Google's, Kubernetes' and Apprise's libraries share what this loads, and each is first imported in a thread of
     # its own. If two race to it, Python can leave one with half a module, for good.
     importlib.import_module("google.auth.transport.requests")
-    compute, schedulers = ComputeClients(config), Schedulers(config)
-    nico = NicoClients(config)
+    schedulers = Schedulers(config)
+    providers = ProviderRegistry(config, schedulers)
     activities: list[Callable[..., Any]] = [
         *_methods(
-            GceActivities(compute, schedulers),
-            GuestActivities(config, compute, schedulers),
-            SchedulerActivities(schedulers, compute),
-            InventoryActivities(config, compute, schedulers, nico),
-            WorkloadActivities(config, compute, schedulers),
-            NicoActivities(nico),
-            PartitionActivities(nico),
-            SurveyActivities(nico),
-            ReleaseActivities(nico),
+            *providers.activities(),
+            GuestActivities(config, providers, schedulers),
+            SchedulerActivities(schedulers, providers),
+            InventoryActivities(config, providers.compute, schedulers, providers.nico),
+            WorkloadActivities(config, providers.compute, schedulers),
             PingmeshActivities(config, schedulers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),
@@ -123,9 +113,8 @@ async def running_worker(
         ),
     ]
     async with contextlib.AsyncExitStack() as stack:
-        stack.callback(compute.close)
         stack.push_async_callback(schedulers.close)
-        stack.push_async_callback(nico.close)
+        stack.push_async_callback(providers.close)
         for worker in workers:
             await stack.enter_async_context(worker)
         stack.push_async_callback(_stop_together, workers)

@@ -7,14 +7,14 @@ from fleetmend.contracts.base import Record
 from fleetmend.contracts.guard import Lease, Purpose
 from fleetmend.contracts.requests import Request, VmRequest
 from fleetmend.contracts.results import Outcome, Phase, Result
-from fleetmend.workflows.base import Runbook
-from fleetmend.workflows.ends import NeedsHuman, NothingToDo, Overdue, Refused, Stopped
-from fleetmend.workflows.plans import Plan
-from fleetmend.workflows.steps.calls import call, poll
-from fleetmend.workflows.steps.disruption import disrupt
-from fleetmend.workflows.steps.inspection import inspect_vm
-from fleetmend.workflows.steps.place import Place, locate
-from fleetmend.workflows.steps.service import out_of_service
+from fleetmend.workflows.engine.base import Runbook
+from fleetmend.workflows.engine.calls import call, poll
+from fleetmend.workflows.engine.ends import NeedsHuman, NothingToDo, Overdue, Refused, Stopped
+from fleetmend.workflows.engine.plans import Plan
+from fleetmend.workflows.maintenance.disrupt import disrupt
+from fleetmend.workflows.maintenance.inspection import inspect_vm
+from fleetmend.workflows.maintenance.out_of_service import out_of_service
+from fleetmend.workflows.maintenance.place import Place, locate
 
 __all__ = [
     "Lease",

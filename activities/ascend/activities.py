@@ -26,6 +26,7 @@ from fleetmend.contracts.pingmesh_runs import (
     Aftermath,
     Found,
     Isolating,
+    NpuWatch,
     PingmeshFault,
     Recovering,
     Resetting,
@@ -35,7 +36,6 @@ from fleetmend.contracts.pingmesh_runs import (
     Sweep,
     Trouble,
     Troubles,
-    Watch,
 )
 from fleetmend.diagnosis.pingmesh.acting import (
     lagging,
@@ -47,7 +47,7 @@ from fleetmend.diagnosis.pingmesh.acting import (
     to_tell,
     why_no_effect,
 )
-from fleetmend.diagnosis.pingmesh.book import Book, State
+from fleetmend.diagnosis.pingmesh.book import Book, NpuState
 
 NO_ROOM = "super_pod_full"
 
@@ -104,7 +104,7 @@ class PingmeshActivities:
         return sight
 
     @read
-    async def watch_npus(self, watch: Watch) -> Sight:
+    async def watch_npus(self, watch: NpuWatch) -> Sight:
         sight = await self.look_at_npus(watch.spot)
         if next_move(sight, watch.progress) is watch.move:
             raise NotYet(next((finding.evidence for finding in sight.findings), "not enough clean rounds yet"))
@@ -126,7 +126,7 @@ class PingmeshActivities:
             whose = {"hold_id": order.lease.hold_id, "run_id": activity.info().workflow_id or ""}
             book.open(spot.node, order.npus, now, sender=settings.sender, code=settings.fault_code, **whose)
             book.compare(spot.node, listed)
-            return [episode.npu for episode in book.open_on(spot.node) if episode.state is State.PUBLISHING]
+            return [episode.npu for episode in book.open_on(spot.node) if episode.state is NpuState.PUBLISHING]
 
         if waiting := await faults.change(edit, insist=spot.node):
             raise NotYet(f"waiting for ClusterD to list our fault on {named(waiting)} as SeparateNPU")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fleetmend.activities.ascend.inventory import CONFIG_MAPS, daemons, read_inventory
 from fleetmend.activities.errors import Permanent, Transient
-from fleetmend.activities.kubernetes.client import FIELD_MANAGER, Json, KubeApi
+from fleetmend.activities.schedulers.kubernetes.client import FIELD_MANAGER, Json, KubeApi
 from fleetmend.diagnosis.pingmesh.detection import CONFIG_NAME, GLOBAL, LABELS, Change, Detection, plan_change
 from fleetmend.diagnosis.pingmesh.faults import NAMESPACE
 from fleetmend.diagnosis.pingmesh.hardware import TOPOLOGY_KEY

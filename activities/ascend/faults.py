@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from fleetmend.activities.ascend.inventory import CONFIG_MAPS, DAEMONS_NAMESPACE
 from fleetmend.activities.errors import Permanent, Transient
-from fleetmend.activities.kubernetes.client import Json, KubeApi
+from fleetmend.activities.schedulers.kubernetes.client import Json, KubeApi
 from fleetmend.contracts.guard import Marked
 from fleetmend.contracts.pingmesh_runs import SUPER_POD, SuperPod
 from fleetmend.diagnosis.pingmesh.acting import Isolations
-from fleetmend.diagnosis.pingmesh.book import Book, Episode, State
+from fleetmend.diagnosis.pingmesh.book import Book, FaultSpell, NpuState
 from fleetmend.diagnosis.pingmesh.faults import (
     DEVICES_PREFIX,
     NAMESPACE,
@@ -37,13 +37,13 @@ _MOST_CONFLICTS = 10
 _SEND_AGAIN_AFTER = timedelta(seconds=4)
 
 
-async def open_episodes(api: KubeApi, pool: str) -> list[tuple[SuperPod, Episode]]:
+async def open_episodes(api: KubeApi, pool: str) -> list[tuple[SuperPod, FaultSpell]]:
     """In every SuperPoD, even of nodes that are gone."""
     episodes = []
     async for found in api.each(CONFIG_MAPS, labelSelector=f"{_OWNER_LABEL}=fleetmend"):
         if (name := found["metadata"]["name"]).startswith(_BOOK_PREFIX):
             super_pod = SuperPod(pool=pool, id=name.removeprefix(_BOOK_PREFIX))
-            episodes += [(super_pod, e) for e in _book_in(found).episodes if e.state is not State.ENDED]
+            episodes += [(super_pod, e) for e in _book_in(found).episodes if e.state is not NpuState.ENDED]
     return episodes
 
 

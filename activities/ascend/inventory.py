@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.activities.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.client import KubeApi
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.diagnosis.pingmesh.daemons import Daemon, read_daemon
 from fleetmend.diagnosis.pingmesh.faults import NAMESPACE
@@ -27,7 +27,7 @@ DAEMONS_NAMESPACE = "mindx-dl"
 
 
 @dataclass(frozen=True)
-class Inventory:
+class AscendInventory:
     nodes: dict[str, AscendNode]
     topologies: dict[str, str]
     """The value of each super-pod-<id>, by id."""
@@ -92,7 +92,7 @@ def _unsupported(what: str) -> Permanent:
     return Permanent("unsupported_hardware", f"{what}. Only the {SUPPORTED} is supported.", fix=fix)
 
 
-async def read_inventory(api: KubeApi) -> Inventory:
+async def read_inventory(api: KubeApi) -> AscendInventory:
     nodes = {node["metadata"]["name"]: read_node(node) async for node in api.each("/api/v1/nodes")}
     topologies = {}
     # NodeD sees only those with this label.
@@ -100,7 +100,7 @@ async def read_inventory(api: KubeApi) -> Inventory:
         name = config_map["metadata"]["name"]
         if name == f"super-pod-{super_pod_id(name)}":
             topologies[name.removeprefix("super-pod-")] = (config_map.get("data") or {}).get(TOPOLOGY_KEY, "")
-    return Inventory(nodes, topologies)
+    return AscendInventory(nodes, topologies)
 
 
 async def super_pods(api: KubeApi) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.activities.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.client import KubeApi
 from fleetmend.diagnosis.pingmesh.daemons import Daemon
 
 RESULTS = "/user/mind-cluster/pingmesh"

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fleetmend.activities.ascend.detection import read_detection
-from fleetmend.activities.ascend.inventory import Inventory, daemons, read_inventory
+from fleetmend.activities.ascend.inventory import AscendInventory, daemons, read_inventory
 from fleetmend.activities.ascend.node_logs import tail_log
 from fleetmend.activities.ascend.shared_storage import read_csvs
 from fleetmend.activities.errors import AdapterError, Denied, Permanent
-from fleetmend.activities.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.client import KubeApi
 from fleetmend.config.ascend import AscendSettings
 from fleetmend.contracts.pingmesh import Verdict
 from fleetmend.diagnosis.pingmesh.csv_results import read_csv
@@ -53,7 +53,7 @@ def _interval(detection: Detection, super_pod: str) -> int:
     return entry.interval
 
 
-def _topology(inventory: Inventory, super_pod: str) -> Topology:
+def _topology(inventory: AscendInventory, super_pod: str) -> Topology:
     fix = "Have ClusterD write it, or without ClusterD run `fleetmend pingmesh topology --apply`."
     try:
         topology = parse_topology(

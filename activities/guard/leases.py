@@ -12,7 +12,7 @@ from fleetmend.activities.errors import Permanent, Transient
 from fleetmend.activities.guard.line import line_to
 from fleetmend.activities.kinds import read, write
 from fleetmend.client.guard import inquire
-from fleetmend.contracts.guard import Ask, GuardStatus, Intend, Lease, Letter, Reply
+from fleetmend.contracts.guard import Ask, GuardMessage, GuardStatus, Intend, Lease, Reply
 
 LEASE_LOST = "lease_lost"
 _MOST_LOOKS = 20  # about ten seconds
@@ -32,7 +32,7 @@ def _execution() -> str:
 
 
 @write
-async def tell_guard(letter: Letter) -> None:
+async def tell_guard(letter: GuardMessage) -> None:
     if isinstance(letter.event, Ask):
         letter = letter.model_copy(update={"event": letter.event.model_copy(update={"execution": _execution()})})
     with reaching_the_guard():
@@ -40,7 +40,7 @@ async def tell_guard(letter: Letter) -> None:
 
 
 @read
-async def preview_guard(letter: Letter) -> Reply | None:
+async def preview_guard(letter: GuardMessage) -> Reply | None:
     with reaching_the_guard():
         return await inquire(activity.client(), letter.guard, "preview", Reply, letter.event)
 
@@ -60,12 +60,12 @@ async def confirm(lease: Lease, *, intent_until: datetime | None = None, disrupt
     intent = Intend(lease=lease, execution=_execution(), until=intent_until) if intent_until else None
     with reaching_the_guard():
         if intent is not None:
-            await line.post(Letter(guard=lease.guard, event=intent))
+            await line.post(GuardMessage(guard=lease.guard, event=intent))
         for look in range(_MOST_LOOKS):
             await asyncio.sleep(0.05 * look)
             if (leases := await line.leases()) is None:
                 if not look:
-                    await line.post(Letter(guard=lease.guard))
+                    await line.post(GuardMessage(guard=lease.guard))
                 continue
             if not leases.allow(lease, disrupts=disrupts):
                 message = "The guard has been paused, or no longer holds this machine for the run."

@@ -11,21 +11,21 @@ from functools import cache
 from temporalio.client import Client
 
 from fleetmend.client.guard import describe, inquire, post
-from fleetmend.contracts.guard import Leases, Letter
+from fleetmend.contracts.guard import GuardMessage, Leases
 from fleetmend.contracts.names import LEASES_MEMO
 
 _SECONDS_BETWEEN_CALLS = 0.1
 
 
-class Line:
+class GuardLine:
     def __init__(self, temporal: Client, guard: str) -> None:
         self._temporal, self._guard = temporal, guard
         self._posting, self._reading = asyncio.Lock(), asyncio.Lock()
-        self._unsent: dict[int, Letter] = {}
+        self._unsent: dict[int, GuardMessage] = {}
         self._posted_at = self._read_at = float("-inf")
         self._leases: Leases | None = None
 
-    async def post(self, letter: Letter) -> None:
+    async def post(self, letter: GuardMessage) -> None:
         self._unsent[id(letter)] = letter
         try:
             async with self._posting:
@@ -62,5 +62,5 @@ async def _pause_after(last_call: float) -> None:
 
 
 @cache
-def line_to(temporal: Client, guard: str) -> Line:
-    return Line(temporal, guard)
+def line_to(temporal: Client, guard: str) -> GuardLine:
+    return GuardLine(temporal, guard)

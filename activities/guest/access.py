@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from fleetmend.activities.gce.client import Compute
 from fleetmend.activities.guest.host_keys import HostKeys
 from fleetmend.activities.guest.protocol import Guest
 from fleetmend.activities.guest.ssh import SshGuest
-from fleetmend.activities.kubernetes.job_guest import JobGuest
 from fleetmend.activities.policy import settings_of
+from fleetmend.activities.providers.protocol import PublishesKeys
 from fleetmend.activities.schedulers.clients import Schedulers
+from fleetmend.activities.schedulers.kubernetes.job_guest import JobGuest
 from fleetmend.config.settings import Config
 from fleetmend.config.ssh import PLACEHOLDERS
 from fleetmend.contracts.backups import Progress
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import Machine
 
 T = TypeVar("T")
 
@@ -24,15 +24,15 @@ class Guests:
         self._config, self._schedulers = config, schedulers
         self._host_keys = HostKeys()
 
-    def reach(self, pool: str, compute: Compute, vm: Vm, node: str | None) -> Guest:
+    def reach(self, pool: str, provider: PublishesKeys, vm: Machine, node: str | None) -> Guest:
         if node is not None and settings_of(self._config, pool).uses_jobs:
             return JobGuest(self._schedulers.kube_api(pool), self._schedulers.kube_settings(pool).job, node)
-        return self.over_ssh(pool, compute, vm)
+        return self.over_ssh(pool, provider, vm)
 
-    def over_ssh(self, pool: str, compute: Compute, vm: Vm) -> SshGuest:
+    def over_ssh(self, pool: str, provider: PublishesKeys, vm: Machine) -> SshGuest:
         request = self._config.deadlines.request.total_seconds()
-        names = {name: getattr(vm, name) or "" for name in PLACEHOLDERS}
-        published = self._host_keys.of(compute, vm, request / 2)
+        names = {name: getattr(vm, name, None) or "" for name in PLACEHOLDERS}
+        published = self._host_keys.of(provider, vm, request / 2)
         return SshGuest(settings_of(self._config, pool).backup.ssh, names, 2 * request, published)
 
 

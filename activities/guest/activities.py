@@ -6,13 +6,13 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from fleetmend.activities.errors import NotYet, Permanent, Transient
-from fleetmend.activities.gce.client import ComputeClients
 from fleetmend.activities.guest.access import Guests
 from fleetmend.activities.guest.base import Move
 from fleetmend.activities.guest.protocol import Guest
 from fleetmend.activities.heartbeats import note, noted
 from fleetmend.activities.kinds import write
 from fleetmend.activities.policy import settings_of
+from fleetmend.activities.providers.protocol import Providers
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.config.settings import Config
 from fleetmend.contracts.backups import (
@@ -35,9 +35,9 @@ _WHILE_BOOTING = ("ssh_auth_failed", "ssh_host_key_unknown")
 
 
 class GuestActivities:
-    def __init__(self, config: Config, clients: ComputeClients, schedulers: Schedulers) -> None:
+    def __init__(self, config: Config, providers: Providers, schedulers: Schedulers) -> None:
         self._config = config
-        self._clients = clients
+        self._providers = providers
         self._guests = Guests(config, schedulers)
 
     @write
@@ -102,11 +102,11 @@ class GuestActivities:
 
     async def _guest(self, job: GuestJob | SiteCheck) -> Guest:
         # Otherwise a VM that restarted between two looks would have its wiped disk taken for the source.
-        vm = await self._clients[job.pool].refresh(job.vm)
-        if vm is None or not vm.has_run_since(job.vm):
+        vm = await self._providers[job.pool].refresh(job.vm)
+        if vm is None or not vm.is_same_boot_as(job.vm):
             message = f"{job.vm.name} was stopped, restarted or replaced while its files were being handled."
             raise Permanent("vm_changed", message, fix="Look at the VM's operations.")
-        return self._guests.reach(job.pool, self._clients[job.pool], vm, job.node)
+        return self._guests.reach(job.pool, self._providers[job.pool], vm, job.node)
 
 
 async def _finished(job: GuestJob | SiteCheck, look: Awaitable[T | Progress], *, booting: bool = False) -> T:

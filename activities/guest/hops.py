@@ -34,7 +34,7 @@ class Hop:
 
 
 @dataclass(frozen=True)
-class Route:
+class SshRoute:
     arguments: dict[str, Any]
     """For `asyncssh.connect`."""
     user: str
@@ -44,7 +44,7 @@ class Route:
     proxy_command: str | None
 
 
-def route_to(hop: Hop) -> Route:
+def route_to(hop: Hop) -> SshRoute:
     """Reads files. Raises OSError or ValueError."""
     arguments: dict[str, Any] = {
         "host": hop.host,
@@ -66,7 +66,7 @@ def route_to(hop: Hop) -> Route:
     arguments |= _client_keys(hop, config) | {"known_hosts": _known_hosts(hop, config, key_name, options.port)}
     way = next((key for key in config if key in ("ProxyJump", "ProxyCommand")), "")
     value = str(config.get(way) or "").lstrip("= \t")
-    return Route(
+    return SshRoute(
         arguments=arguments,
         user=options.username,
         key_name=key_name,

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.activities.gce.client import Compute
-from fleetmend.contracts.machines import Vm
+from fleetmend.activities.providers.protocol import PublishesKeys
+from fleetmend.contracts.machines import Machine
 
 _MOST_REMEMBERED = 2000
 
@@ -14,8 +14,8 @@ _MOST_REMEMBERED = 2000
 class PublishedKeys:
     """Any process in the VM can change them, so the first that are read stand."""
 
-    compute: Compute
-    vm: Vm
+    provider: PublishesKeys
+    vm: Machine
     rest: float
     """Seconds between two tries. Google allows ten a minute."""
     keys: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class PublishedKeys:
     @property
     def replace_known(self) -> bool:
         """Only a VM that a group recreates has a reason to show another key than the one that is known for it."""
-        return self.vm.instance_group is not None
+        return self.vm.may_be_recreated
 
     async def fetch(self) -> bool:
         """Whether there are keys now that there were not."""
@@ -33,7 +33,7 @@ class PublishedKeys:
             return False
         self._asked_at, self.why_none = time.monotonic(), "The VM has published none in its guest attributes."
         try:
-            self.keys = await self.compute.host_keys(self.vm)
+            self.keys = await self.provider.host_keys(self.vm)
         except Permanent as error:
             self.why_none = f"Its guest attributes cannot be read: {error.message}"
         return bool(self.keys)
@@ -43,8 +43,8 @@ class PublishedKeys:
 class HostKeys:
     _by_id: dict[str, PublishedKeys] = field(default_factory=dict)
 
-    def of(self, compute: Compute, vm: Vm, rest: float) -> PublishedKeys:
-        self._by_id[vm.id] = self._by_id.pop(vm.id, PublishedKeys(compute, vm, rest))  # the latest last
+    def of(self, provider: PublishesKeys, vm: Machine, rest: float) -> PublishedKeys:
+        self._by_id[vm.id] = self._by_id.pop(vm.id, PublishedKeys(provider, vm, rest))  # the latest last
         if len(self._by_id) > _MOST_REMEMBERED:
             del self._by_id[next(iter(self._by_id))]
         return self._by_id[vm.id]

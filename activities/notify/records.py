@@ -17,11 +17,11 @@ class Parcel(Record):
     notice: Notice
 
 
-class Delivery(Record):
+class SentNotice(Record):
     channel: str
     delivered: bool
     problem: str = ""
 
 
-class Deliveries(Record):
-    channels: tuple[Delivery, ...]
+class SentNotices(Record):
+    channels: tuple[SentNotice, ...]

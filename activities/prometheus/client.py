@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from fleetmend.activities.errors import AdapterError, Denied, Permanent, Transient
-from fleetmend.activities.gce.tokens import GoogleLogin
+from fleetmend.activities.providers.gce.tokens import GoogleLogin
 from fleetmend.activities.secret_files import read_secret
 from fleetmend.activities.web import NoReply, session
 from fleetmend.config.stragglers import PrometheusSettings

@@ -8,14 +8,14 @@ from temporalio import activity
 
 from fleetmend.activities.ascend.faults import fault_marks
 from fleetmend.activities.errors import NotYet, Permanent
-from fleetmend.activities.gce.client import ComputeClients
 from fleetmend.activities.guard.leases import confirm
 from fleetmend.activities.heartbeats import note, noted
 from fleetmend.activities.kinds import read, write
-from fleetmend.activities.kubernetes.events import announce_saved
+from fleetmend.activities.providers.protocol import Providers
 from fleetmend.activities.schedulers.clients import Schedulers
+from fleetmend.activities.schedulers.kubernetes.events import announce_saved
 from fleetmend.contracts.durations import spoken
-from fleetmend.contracts.guard import Machine, Marked, MarksSeen
+from fleetmend.contracts.guard import MachineRef, Marked, MarksSeen
 from fleetmend.contracts.names import QUIET
 from fleetmend.contracts.node_work import Draining, Located, Marking, NodeQuery, NodeWatch, Readiness, SavedVolumes
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
@@ -26,9 +26,9 @@ _LONGEST_GAP_SECONDS = 60
 
 
 class SchedulerActivities:
-    def __init__(self, schedulers: Schedulers, compute: ComputeClients) -> None:
+    def __init__(self, schedulers: Schedulers, providers: Providers) -> None:
         self._schedulers = schedulers
-        self._compute = compute
+        self._providers = providers
 
     @read
     async def locate_node(self, query: NodeQuery) -> Located | None:
@@ -55,7 +55,7 @@ class SchedulerActivities:
         at = datetime.now(UTC)
         marks = [
             Marked(
-                machine=Machine(
+                machine=MachineRef(
                     key=node.vm or node.name,
                     pool=pool,
                     node=node.name,
@@ -166,7 +166,7 @@ class SchedulerActivities:
     async def await_readiness(self, wanted: Readiness) -> None:
         """Returns once every reading has been good for `steady_for`."""
         claim = wanted.claim
-        vm = await self._compute[wanted.pool].refresh(wanted.vm)
+        vm = await self._providers[wanted.pool].refresh(wanted.vm)
         node = await self._schedulers[claim.pool].get_node(claim.node) if claim else None
         if why_not := why_not_ready(wanted, vm, node):
             note(None)

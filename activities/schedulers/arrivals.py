@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from fleetmend.activities.errors import AdapterError, Permanent
 from fleetmend.activities.guard.leases import confirm
-from fleetmend.activities.kubernetes.scheduler import KubernetesScheduler
+from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
 from fleetmend.contracts.node_work import Marking
 from fleetmend.contracts.nodes import Node
 from fleetmend.diagnosis.ownership import why_not_ours

@@ -1,13 +1,13 @@
 """Each pool's scheduler, made on first use."""
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.activities.kubernetes.client import KubeApi
-from fleetmend.activities.kubernetes.scheduler import KubernetesScheduler
 from fleetmend.activities.policy import settings_of
 from fleetmend.activities.schedulers.arrivals import Arrivals
+from fleetmend.activities.schedulers.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
 from fleetmend.activities.schedulers.protocol import ReportsHosts, Scheduler
+from fleetmend.activities.schedulers.slurm.scheduler import SlurmScheduler
 from fleetmend.activities.schedulers.waiters import Waiters
-from fleetmend.activities.slurm.scheduler import SlurmScheduler
 from fleetmend.config.kubernetes import KubernetesSettings
 from fleetmend.config.settings import Config
 from fleetmend.contracts.modes import Mode

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.diagnosis.ownership import why_not_ours
 
 
 class Scheduler(Protocol):
-    async def find_node(self, vm: Vm) -> Node | None: ...
+    async def find_node(self, vm: Machine) -> Node | None: ...
 
     async def get_node(self, name: str) -> Node | None: ...
 

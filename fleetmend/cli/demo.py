@@ -9,7 +9,7 @@ import click
 
 from fleetmend.cli.common import run_to_end, say
 from fleetmend.cli.demos import compute, nico, pingmesh, straggler
-from fleetmend.cli.demos.theatre import Audience
+from fleetmend.cli.demos.theatre import Viewer
 from fleetmend.cli.options import config_option, json_option
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.simulator.cluster import ClusterError
@@ -43,11 +43,11 @@ def demo(scenario: str, list_only: bool, keep: bool, as_json: bool, config_file:
     with tempfile.TemporaryDirectory(prefix="fleetmend-demo-") as root:
         os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
         try:
-            return run_to_end(_play(scenario, Path(root), Audience(as_json, keep)), interrupted=0 if keep else 130)
+            return run_to_end(_play(scenario, Path(root), Viewer(as_json, keep)), interrupted=0 if keep else 130)
         except ClusterError as error:
             raise FleetmendError(str(error)) from None
 
 
-async def _play(name: str, root: Path, audience: Audience) -> int:
+async def _play(name: str, root: Path, audience: Viewer) -> int:
     say(click.style(SCENARIOS[name].story, bold=True))
     return 0 if await SCENARIOS[name].play(root, audience) else 1

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from fleetmend.config.nico import NicoSettings
 from fleetmend.config.pools import GceSettings
 from fleetmend.config.schema import config_schema
-from fleetmend.config.starter import SCHEMA_FILE, Fleet, starter
+from fleetmend.config.starter import SCHEMA_FILE, StarterFleet, starter
 from fleetmend.contracts.errors import ConfigError
 
 
@@ -52,7 +52,7 @@ def init(
     if only_schema:
         click.echo(schema, nl=False)
         return
-    fleet = Fleet(
+    fleet = StarterFleet(
         project=project,
         zones=tuple(zone for given in zones for zone in given.replace(",", " ").split()),
         names=names,
@@ -78,7 +78,7 @@ def init(
     click.echo(_next_steps(fleet, file))
 
 
-def _check(fleet: Fleet, file: Path) -> None:
+def _check(fleet: StarterFleet, file: Path) -> None:
     if file.name == SCHEMA_FILE:
         raise click.UsageError(f"{SCHEMA_FILE} is the schema's name; give the config another.")
     if fleet.kubernetes and fleet.slurm:
@@ -113,7 +113,7 @@ def _create(path: Path, text: str) -> bool:
     return True
 
 
-def _next_steps(fleet: Fleet, file: Path) -> str:
+def _next_steps(fleet: StarterFleet, file: Path) -> str:
     steps = {f"export FLEETMEND_CONFIG={shlex.quote(str(file.absolute()))}": ""}
     if not (fleet.project or fleet.ascend or fleet.nico is not None):
         steps['"${EDITOR:-vi}" "$FLEETMEND_CONFIG"'] = "fill in a pool"

@@ -10,7 +10,7 @@ import click
 
 from fleetmend.activities.errors import AdapterError
 from fleetmend.activities.notify.message import Message
-from fleetmend.activities.notify.records import Deliveries, Delivery
+from fleetmend.activities.notify.records import SentNotice, SentNotices
 from fleetmend.activities.notify.sending import send
 from fleetmend.cli.common import current_config, run_to_end
 from fleetmend.cli.options import config_option, json_option
@@ -40,17 +40,17 @@ def notify(test: bool, config_file: Path | None, as_json: bool) -> int:
     )
     message = Message(f"{NOTICE}.{notice.incident}.{notice.event}", notice)
 
-    async def attempt(name: str, channel: Channel) -> Delivery:
+    async def attempt(name: str, channel: Channel) -> SentNotice:
         try:
             await send(channel, message, config.deadlines.request.total_seconds())
         except AdapterError as error:
-            return Delivery(channel=name, delivered=False, problem=error.message)
-        return Delivery(channel=name, delivered=True)
+            return SentNotice(channel=name, delivered=False, problem=error.message)
+        return SentNotice(channel=name, delivered=True)
 
     async def attempt_all() -> int:
         results = await asyncio.gather(*(attempt(*named) for named in by_name(config.notify).items()))
         if as_json:
-            click.echo(json.dumps(Deliveries(channels=tuple(results)).model_dump()))
+            click.echo(json.dumps(SentNotices(channels=tuple(results)).model_dump()))
         else:
             for result in results:
                 click.echo(f"{result.channel}: {'delivered' if result.delivered else f'failed: {result.problem}'}")

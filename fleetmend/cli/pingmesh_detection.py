@@ -15,7 +15,7 @@ from fleetmend.activities.ascend.detection import generate_topologies, read_dete
 from fleetmend.activities.ascend.inventory import read_inventory
 from fleetmend.activities.ascend.prerequisites import check_prerequisites
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.client import KubeApi
 from fleetmend.cli.common import chosen_config_file, current_config, run_to_end, say
 from fleetmend.cli.options import config_option, json_option
 from fleetmend.config.ascend import AscendSettings

@@ -15,7 +15,7 @@ from fleetmend.contracts.text import some
 from fleetmend.diagnosis.pingmesh.advice import npus
 from fleetmend.diagnosis.pingmesh.grid import finding_lines, grid
 from fleetmend.diagnosis.pingmesh.judging import judge
-from fleetmend.diagnosis.pingmesh.sorting import SuperPod, sort_results
+from fleetmend.diagnosis.pingmesh.sorting import SuperPodLogs, sort_results
 from fleetmend.diagnosis.pingmesh.topology import UnreadableResults
 
 _MOST_SKIPPED = 10
@@ -45,13 +45,13 @@ def diagnose(directory: Path, rounds: int, as_json: bool) -> None:
     click.echo(json.dumps(_document(folder, judged), indent=2) if as_json else "\n".join(_lines(folder, judged)))
 
 
-def _judge(pod: SuperPod, rounds: int) -> Verdict:
+def _judge(pod: SuperPodLogs, rounds: int) -> Verdict:
     verdict = judge(pod.results, pod.topology, rounds=rounds)
     findings = tuple(finding.model_copy(update={"super_pod": pod.id}) for finding in verdict.findings)
     return verdict.model_copy(update={"findings": findings})
 
 
-def _why_nothing(directory: Path, folder: Folder, pods: list[SuperPod]) -> str:
+def _why_nothing(directory: Path, folder: Folder, pods: list[SuperPodLogs]) -> str:
     lines = [f"Nothing in {directory} could be judged."]
     if begun := [node for pod in pods for node in pod.results]:
         lines.append(f"The results of {some(begun)} hold no complete round. Is pingmesh on in pingmesh-config?")
@@ -73,7 +73,7 @@ def _is_fault(finding: PingFinding, verdict: Verdict) -> bool:
     return finding.confirmed or finding.rounds >= max(held or [node.judged for node in verdict.nodes.values()])
 
 
-def _document(folder: Folder, judged: list[tuple[SuperPod, Verdict]]) -> dict[str, Any]:
+def _document(folder: Folder, judged: list[tuple[SuperPodLogs, Verdict]]) -> dict[str, Any]:
     findings = [(each, _is_fault(each, verdict)) for _, verdict in judged for each in verdict.findings]
     return {
         "findings": [each.model_dump(mode="json") for each, is_fault in findings if is_fault],
@@ -97,7 +97,7 @@ def _document(folder: Folder, judged: list[tuple[SuperPod, Verdict]]) -> dict[st
     }
 
 
-def _lines(folder: Folder, judged: list[tuple[SuperPod, Verdict]]) -> Iterator[str]:
+def _lines(folder: Folder, judged: list[tuple[SuperPodLogs, Verdict]]) -> Iterator[str]:
     for index, (pod, verdict) in enumerate(judged):
         if index:
             yield ""
@@ -115,7 +115,7 @@ def _section(title: str, lines: list[str]) -> list[str]:
     return ["", title, *(f"   {line}" for line in lines)] if lines else []
 
 
-def _without_results(folder: Folder, judged: list[tuple[SuperPod, Verdict]]) -> list[str]:
+def _without_results(folder: Folder, judged: list[tuple[SuperPodLogs, Verdict]]) -> list[str]:
     idle = folder.topologies.keys() - {pod.id for pod, _ in judged}
     return [f"SuperPoD {key}: its topology is here, but no results of its nodes." for key in sorted(idle)]
 

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import click
 
-from fleetmend.contracts.alerts import AlertRecord, Fate
+from fleetmend.contracts.alerts import AlertRecord, Disposition
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.guard import GuardStatus, Holder, Owed, Pause
 from fleetmend.contracts.intake import ShadowStatus
@@ -15,7 +15,7 @@ from fleetmend.contracts.results import RunStatus
 from fleetmend.contracts.sizes import spoken_size
 from fleetmend.contracts.text import counted, one_line
 from fleetmend.contracts.waiting import Backlog, WaitingFault
-from fleetmend.diagnosis.report import failing
+from fleetmend.diagnosis.gce.report import failing
 
 MOST_ALIKE = 5
 """More rows than this that say the same are folded into one."""
@@ -118,7 +118,7 @@ def waiting_faults(faults: Sequence[WaitingFault]) -> str:
         (
             one_line((fault.target or next(iter(fault.tried.values()), "")).rpartition("/")[2]),
             *(fault.pool or "", fault.cause, _ago(fault.seen_at)),
-            f"a person ({'the guard' if fault.fate is Fate.WAITING else fault.fate})"
+            f"a person ({'the guard' if fault.fate is Disposition.WAITING else fault.fate})"
             if fault.needs_a_person
             else fault.why,
         )
@@ -129,7 +129,7 @@ def waiting_faults(faults: Sequence[WaitingFault]) -> str:
     return f"{table}\n\nIn all: {totals}." + (f"\n{_TO_DECIDE}" if any(f.needs_a_person for f in faults) else "")
 
 
-def alerts(records: Sequence[AlertRecord], counts: Mapping[Fate, int]) -> str:
+def alerts(records: Sequence[AlertRecord], counts: Mapping[Disposition, int]) -> str:
     rows = [("WHEN", "ALERT", "COUNT", "FATE", "LABELS TRIED", "RUN OR REASON")]
     for _, group in groupby(records, lambda record: (record.at, record.name, record.fate, record.why, record.run_id)):
         alike = list(group)

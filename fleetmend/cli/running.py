@@ -10,7 +10,7 @@ import click
 from temporalio.exceptions import TemporalError
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.activities.nico.endpoint import find_endpoint
+from fleetmend.activities.providers.nico.endpoint import find_endpoint
 from fleetmend.cli.common import say, temporal, warn_of_speedup
 from fleetmend.cli.following import follow_aloud
 from fleetmend.client.asynchronous import Client
@@ -25,7 +25,7 @@ from fleetmend.contracts.nico_requests import NicoRequest
 from fleetmend.contracts.pingmesh_runs import PingmeshFault
 from fleetmend.contracts.requests import MayReport, Request
 from fleetmend.contracts.results import Hosting, Outcome, RunStatus
-from fleetmend.diagnosis.report import report
+from fleetmend.diagnosis.gce.report import report
 from fleetmend.workers.embedded.presence import worker_is_present
 from fleetmend.workers.worker import running_worker
 

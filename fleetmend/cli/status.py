@@ -12,10 +12,10 @@ from fleetmend.cli.options import config_option, json_option
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.guard import stranded
 from fleetmend.config.settings import Config
-from fleetmend.contracts.alerts import Fate
+from fleetmend.contracts.alerts import Disposition
 from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.waiting import WaitingFault
-from fleetmend.diagnosis.report import report
+from fleetmend.diagnosis.gce.report import report
 
 
 @click.command()
@@ -43,7 +43,7 @@ async def _alerts(config: Config, as_json: bool) -> int:
             say(str(error))
     records = [record.model_copy(update={"pool": pool}) for pool, log in logs.items() for record in log.recent]
     records.sort(key=lambda record: record.at, reverse=True)
-    counts = sum((Counter(log.counts) for log in logs.values()), Counter[Fate]())
+    counts = sum((Counter(log.counts) for log in logs.values()), Counter[Disposition]())
     if as_json:
         shown = {(record.pool, record.name, record.fate, *record.tried.items()) for record in records}
         more = [each for each in waiting if (each.pool, each.name, each.fate, *each.tried.items()) not in shown]

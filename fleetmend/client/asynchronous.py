@@ -25,9 +25,9 @@ from fleetmend.client.open_runs import id_to_use
 from fleetmend.client.reading import how_to_serve, open_details, status_of, stored_result
 from fleetmend.contracts import names
 from fleetmend.contracts.alerts import AlertLog, Batch
-from fleetmend.contracts.answers import Rejection
+from fleetmend.contracts.answers import RejectDecision
 from fleetmend.contracts.errors import NotAccepted, RunNotFound, TemporalUnavailable
-from fleetmend.contracts.guard import Event, GuardStatus, Letter, Pause, Resume
+from fleetmend.contracts.guard import Event, GuardMessage, GuardStatus, Pause, Resume
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.requests import Decision, ReleaseRequest, Request
 from fleetmend.contracts.results import Answer, Hosting, Phase, Result, RunStatus
@@ -197,7 +197,7 @@ class Client:
         keep_out: bool = False,
     ) -> Answer:
         """Says no. The node goes back into service, unless `keep_out`."""
-        rejection = Rejection(by=by or getpass.getuser(), note=note, gate=gate, keep_out=keep_out)
+        rejection = RejectDecision(by=by or getpass.getuser(), note=note, gate=gate, keep_out=keep_out)
         return await self._decide("reject", run_id, rejection)
 
     async def cancel(
@@ -324,7 +324,7 @@ class Client:
 
     async def _post(self, event: Event | None) -> None:
         with self.connection.explaining_errors():
-            await post(self._temporal, self._guard, [Letter(guard=self._guard, event=event)])
+            await post(self._temporal, self._guard, [GuardMessage(guard=self._guard, event=event)])
 
     async def has_worker(self, run_id: str) -> bool:
         """Whether a live worker answers for this run."""

@@ -10,7 +10,7 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowQuer
 from temporalio.service import RPCError, RPCStatusCode
 
 from fleetmend.client.connection import TIMEOUT
-from fleetmend.contracts.guard import GuardStatus, Holder, Letter
+from fleetmend.contracts.guard import GuardMessage, GuardStatus, Holder
 from fleetmend.contracts.names import GUARD, STATUS_MEMO, quoted
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ T = TypeVar("T")
 _FEW = 10
 
 
-async def post(temporal: Client, guard: str, letters: list[Letter]) -> None:
+async def post(temporal: Client, guard: str, letters: list[GuardMessage]) -> None:
     """Starts the guard if it is not running."""
     stamp = {"sent_at": datetime.now(UTC)}
     await temporal.start_workflow(

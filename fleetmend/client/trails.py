@@ -6,14 +6,14 @@ from temporalio.client import Client, WorkflowExecution
 
 from fleetmend.client.guard import post
 from fleetmend.contracts import names
-from fleetmend.contracts.acts import Trail
-from fleetmend.contracts.guard import GuardStatus, Holder, Letter, Owe, Owed
+from fleetmend.contracts.acts import Checkpoint
+from fleetmend.contracts.guard import GuardMessage, GuardStatus, Holder, Owe, Owed
 
 
-async def executions_that_acted(temporal: Client, run_id: str) -> AsyncIterator[tuple[WorkflowExecution, Trail]]:
+async def executions_that_acted(temporal: Client, run_id: str) -> AsyncIterator[tuple[WorkflowExecution, Checkpoint]]:
     """The ended ones under this id, newest first."""
     async for execution in temporal.list_workflows(f"WorkflowId = {names.quoted(run_id)}", limit=50):
-        trail = await execution.memo_value(names.TRAIL_MEMO, None, type_hint=Trail)
+        trail = await execution.memo_value(names.CHECKPOINT_MEMO, None, type_hint=Checkpoint)
         if trail and trail.intents and execution.close_time:
             yield execution, trail
 
@@ -36,4 +36,4 @@ async def note_unrestored(temporal: Client, guard_id: str, guard: GuardStatus) -
     for holder in guard.holders:
         known = any(owed.machine.is_same_as(holder.as_machine) for owed in guard.owed)
         if holder.is_left_behind and not known and (owed := await unrestored(temporal, holder)):
-            await post(temporal, guard_id, [Letter(guard=guard_id, event=Owe(owed=owed))])
+            await post(temporal, guard_id, [GuardMessage(guard=guard_id, event=Owe(owed=owed))])

@@ -12,7 +12,7 @@ SCHEMA_FILE = "fleetmend.schema.json"
 
 
 @dataclass(frozen=True)
-class Fleet:
+class StarterFleet:
     """What is known of the fleet. Each of `project`, `nico` and `ascend` makes a pool."""
 
     project: str | None = None
@@ -28,7 +28,7 @@ class Fleet:
     temporal: str | None = None
 
 
-def starter(fleet: Fleet) -> str:
+def starter(fleet: StarterFleet) -> str:
     pools = [
         *([_vm_pool(fleet)] if fleet.project else []),
         *([_nico_pool(fleet.nico)] if fleet.nico is not None else []),
@@ -67,7 +67,7 @@ temporal:
 """
 
 
-def _vm_pool(fleet: Fleet) -> str:
+def _vm_pool(fleet: StarterFleet) -> str:
     if fleet.kubernetes:
         scheduler, reach = _kubernetes(fleet), "  ## Without ssh, a Kubernetes Job on the node makes the copy.\n"
     elif fleet.slurm:
@@ -96,7 +96,7 @@ backup:
     return "train:\n" + indent(keys, "  ")
 
 
-def _kubernetes(fleet: Fleet) -> str:
+def _kubernetes(fleet: StarterFleet) -> str:
     return f"""\
 ## With no keys: the pod's service account, or else kubectl's current context. See docs/kubernetes.md.
 kubernetes:
@@ -116,11 +116,11 @@ def _nico_pool(address: str) -> str:
     return "nico:\n  nico:\n" + indent(keys, "    ")
 
 
-def _ascend_pool(fleet: Fleet) -> str:
+def _ascend_pool(fleet: StarterFleet) -> str:
     return "ascend:\n" + indent(_kubernetes(fleet) + _ASCEND, "  ")
 
 
-def _schedules(fleet: Fleet) -> str:
+def _schedules(fleet: StarterFleet) -> str:
     entries = _NICO_SCHEDULES * (fleet.nico is not None) + _ASCEND_SCHEDULE * fleet.ascend
     return entries and f"\n## Runs that start by the clock. See docs/schedules.md.\nschedules:\n{entries}"
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from fleetmend.contracts.backups import Backup
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.guard import Lease
-from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.machines import Action, AnyMachine, Operation
 from fleetmend.contracts.nodes import Claim
 from fleetmend.contracts.requests import FaultReason
 
@@ -14,7 +14,7 @@ from fleetmend.contracts.requests import FaultReason
 class Act(Record):
     pool: str
     action: Action
-    vm: Vm
+    vm: AnyMachine
     """The VM as it was assessed. The call is made only to a VM that still matches."""
     evidence_at: datetime
     run_started_at: datetime
@@ -30,6 +30,11 @@ class Act(Record):
     """Whether this starts the repair that a report has only scheduled, so that the report is no sign of it."""
     in_doubt: bool = False
     """Whether this run may have sent it already."""
+
+    @property
+    def may_be_resent(self) -> bool:
+        """A label has no request id by which a second one could be told from the first."""
+        return self.vm.actions[self.action].has_request_id and self.gke is None
 
 
 class Send(Record):
@@ -49,10 +54,10 @@ class Intent(Record):
     operation: Operation | None = None
 
 
-class Trail(Record):
+class Checkpoint(Record):
     """What an execution has done to a VM, for the one that follows it after a Reset or a termination."""
 
-    vm: Vm
+    vm: AnyMachine
     run_started_at: datetime
     """The same before and after a Reset."""
     intents: tuple[Intent, ...] = ()
@@ -65,10 +70,10 @@ class Trail(Record):
 
 
 class Inspection(Record):
-    vm: Vm
+    vm: AnyMachine
     reservation_mode: str | None = None
     operations: tuple[Operation, ...] = ()
-    trails: tuple[Trail, ...] = ()
+    trails: tuple[Checkpoint, ...] = ()
 
 
 class Trace(StrEnum):
@@ -85,9 +90,9 @@ class Trace(StrEnum):
     """An earlier execution may have made it, too long ago to tell."""
 
 
-class Sighting(Record):
+class Observation(Record):
     trace: Trace
-    vm: Vm | None = None
+    vm: AnyMachine | None = None
     operation: Operation | None = None
     watch_until: datetime | None = None
     before_a_reset: bool = False

@@ -22,7 +22,7 @@ class Source(StrEnum):
     NVSENTINEL = "nvsentinel"
 
 
-class Fate(StrEnum):
+class Disposition(StrEnum):
     """docs/alerts.md says what each means. Those down to `truncated` are decided by the gateway."""
 
     RESOLVED = "resolved"
@@ -59,7 +59,7 @@ class Alert(Record):
     started_at: datetime | None = None
     vouched_at: datetime | None = None
     """When it was last known to hold, if that was before its delivery: a queue or a backfill delivers old news."""
-    fate: Fate | None = None
+    fate: Disposition | None = None
     """Set if the alert itself says that it must start nothing."""
     why: str = ""
 
@@ -128,7 +128,7 @@ class AlertRecord(Record):
     at: datetime
     source: Source
     name: str
-    fate: Fate
+    fate: Disposition
     why: str = ""
     count: int = 1
     tried: dict[str, str] = Field(default_factory=dict)
@@ -155,7 +155,7 @@ class Batch(Record):
 class AlertLog(Record):
     recent: tuple[AlertRecord, ...] = ()
     """Newest first."""
-    counts: dict[Fate, int] = Field(default_factory=dict)
+    counts: dict[Disposition, int] = Field(default_factory=dict)
     """Of every alert so far whose fate is settled."""
     matched: dict[str, datetime] = Field(default_factory=dict)
     """By a route's key: when it last took an alert."""

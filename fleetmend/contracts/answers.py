@@ -3,7 +3,7 @@
 from fleetmend.contracts.requests import Decision
 
 
-class Rejection(Decision):
+class RejectDecision(Decision):
     """The argument of the `reject` update."""
 
     keep_out: bool = False

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.durations import spoken
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import AnyMachine
 from fleetmend.contracts.sizes import spoken_size
 
 
@@ -125,7 +125,7 @@ class CheckResult(Record):
 
 class GuestJob(Record):
     pool: str
-    vm: Vm
+    vm: AnyMachine
     node: str | None
     spec: BackupSpec
     patience: timedelta
@@ -140,7 +140,7 @@ class GuestJob(Record):
 
 class SiteCheck(Record):
     pool: str
-    vm: Vm
+    vm: AnyMachine
     node: str | None
     check_id: str
     patience: timedelta

@@ -11,13 +11,13 @@ from pydantic import Field
 from fleetmend.contracts import memos
 from fleetmend.contracts.backups import Backup
 from fleetmend.contracts.base import Record
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import Machine
 
 BREAKER = "breaker"
 """Who a pause is by, if it is the breaker's."""
 
 
-class Machine(Record):
+class MachineRef(Record):
     key: str
     """The one name that every way of naming it comes to: for a VM, its full path."""
     pool: str
@@ -30,12 +30,12 @@ class Machine(Record):
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
-    def is_same_as(self, other: "Machine") -> bool:
+    def is_same_as(self, other: "MachineRef") -> bool:
         """A VM that its group recreates in another zone keeps its name, and a mark in Slurm gives no more."""
         return self.key == other.key or (self.pool, self.node or self.name) == (other.pool, other.node or other.name)
 
 
-def boot_of(vm: Vm) -> str:
+def boot_of(vm: Machine) -> str:
     """The same for as long as what is on its Local SSD lasts."""
     started = vm.last_start and vm.last_start.timestamp()
     return hashlib.sha256(f"{vm.id} {started} {(vm.host or '').rpartition('/')[2]}".encode()).hexdigest()[:12]
@@ -44,7 +44,7 @@ def boot_of(vm: Vm) -> str:
 class Owed(Record):
     """A backup that belongs on a machine, and is not known to be there."""
 
-    machine: Machine
+    machine: MachineRef
     vm: str
     location: str
     manifest_sha256: str
@@ -56,9 +56,9 @@ class Owed(Record):
     erased: bool = False
 
     @classmethod
-    def of(cls, backup: Backup, machine: Machine, vm: Vm, run_id: str, since: datetime) -> Self:
+    def of(cls, backup: Backup, machine: MachineRef, vm: Machine, run_id: str, since: datetime) -> Self:
         return cls(
-            machine=Machine(key=machine.key, pool=machine.pool, node=machine.node),
+            machine=MachineRef(key=machine.key, pool=machine.pool, node=machine.node),
             vm=vm.path,
             location=backup.spec.location,
             manifest_sha256=backup.manifest_sha256,
@@ -82,7 +82,7 @@ class Ask(Record):
     kind: Literal["ask"] = "ask"
     hold_id: str
     run_id: str
-    machines: tuple[Machine, ...]
+    machines: tuple[MachineRef, ...]
     at: datetime
     """Orders one run's messages, and comes back in the answer."""
     evidence_at: datetime
@@ -170,7 +170,7 @@ class RunSeen(Record):
 
 
 class Marked(Record):
-    machine: Machine
+    machine: MachineRef
     hold_id: str
     run_id: str
     since: datetime | None = None
@@ -188,14 +188,14 @@ Event = Annotated[
 ]
 
 
-class Letter(Record):
+class GuardMessage(Record):
     guard: str
     event: Event | None = None
     """None only wakes the guard."""
     sent_at: datetime | None = None
 
 
-class Ruling(StrEnum):
+class Admission(StrEnum):
     GRANTED = "granted"
     WAIT = "wait"
     REFUSED = "refused"
@@ -206,7 +206,7 @@ class Reply(Record):
     run_id: str
     hold_id: str
     at: datetime
-    ruling: Ruling
+    ruling: Admission
     reason: str = ""
     summary: str = ""
     next_step: str = ""
@@ -272,8 +272,8 @@ class Holder(Record):
     reason: str
 
     @property
-    def as_machine(self) -> Machine:
-        return Machine(key=self.machine, pool=self.pool, node=self.node)
+    def as_machine(self) -> MachineRef:
+        return MachineRef(key=self.machine, pool=self.pool, node=self.node)
 
     @property
     def is_left_behind(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from fleetmend.contracts import memos
-from fleetmend.contracts.alerts import Fate, Fault, Naming
+from fleetmend.contracts.alerts import Disposition, Fault, Naming
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.guard import Allowance, Limits
 from fleetmend.contracts.modes import Mode
@@ -48,7 +48,7 @@ class Confirmed(Record):
 
 
 class Unconfirmed(Record):
-    fate: Fate
+    fate: Disposition
     why: str
 
 
@@ -77,9 +77,9 @@ class Alerted(Record):
         return fault.inputs | {"target": self.machine, "mode": fault.mode, "evidence_at": fault.evidence_at.isoformat()}
 
 
-class IncidentRuling(Record):
+class IncidentDecision(Record):
     incident: str
-    fate: Fate
+    fate: Disposition
     """`started` lets the run go on. Any other ends it."""
     summary: str = ""
     next_step: str = ""

@@ -1,16 +1,25 @@
-"""Digests of Compute Engine's resources. None always means unknown, never "no"."""
+"""A machine of any provider, and what can be done to it. None always means unknown, never "no"."""
 
-import re
+import pkgutil
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BeforeValidator, SerializeAsAny
 
 from fleetmend.contracts.base import Record
 
 OPT_OUT_LABEL = "fleetmend-opt-out"
 
+KINDS = {"gce": "fleetmend.contracts.gce:Vm"}
+"""Each provider's subclass of Machine."""
+
 
 class Action(StrEnum):
-    """A call that cannot be undone, named as Google names its operation."""
+    """A call that cannot be undone. The values are stored, and are Google's names for its operations."""
 
     REPORT = "reportHostAsFaulty"
     START_REPAIR = "performMaintenance"
@@ -18,71 +27,101 @@ class Action(StrEnum):
     STOP = "stop"
 
 
-class Maintenance(Record):
-    status: str
-    reasons: tuple[str, ...] = ()
-    can_reschedule: bool = False
-    window_start: datetime | None = None
-    window_end: datetime | None = None
+@dataclass(frozen=True)
+class ActionRule:
+    """What an action means on one provider. The question, the backup, a resend and the proof all follow from it."""
+
+    verb: str
+    """Stands before the machine's name."""
+    erases_local_ssd: bool = False
+    has_request_id: bool = False
+    """Without one, a call whose reply was lost is never sent again."""
+    proved_by_new_boot: bool = False
+    """Beside the provider's word, the node must show one."""
+    deadline: str = "repair"
+    """The key under `deadlines` that limits the wait for it."""
 
 
-class Vm(Record):
-    project: str
-    zone: str
+class Machine(Record):
+    provider_name: ClassVar[str]
+    actions: ClassVar[Mapping[Action, ActionRule]]
+
+    provider: str = "gce"
     name: str
     id: str
+    """Changes if another machine takes the name."""
     status: str
+    """In the provider's words."""
     machine_type: str
     host: str | None = None
     last_start: datetime | None = None
-    provisioning_model: str | None = None
-    reservation: str | None = None
     local_ssds: int = 0
-    automatic_restart: bool = True
-    maintenance: Maintenance | None = None
-    instance_group: str | None = None
     scheduler: str | None = None
-    """`GKE` or `Slurm`, where the VM's labels or metadata say so."""
+    """`GKE` or `Slurm`, where its labels or metadata say so."""
     opted_out: bool = False
     internal_ip: str | None = None
     external_ip: str | None = None
 
+    @classmethod
+    def of(cls, machine: "Machine") -> Self:
+        """For code that only one provider's machines reach."""
+        assert isinstance(machine, cls)
+        return machine
+
     @property
+    @abstractmethod
     def path(self) -> str:
-        return f"projects/{self.project}/zones/{self.zone}/instances/{self.name}"
+        """The one name that every way of naming it comes to."""
 
     @property
-    def running(self) -> bool:
-        return self.status == "RUNNING"
+    @abstractmethod
+    def running(self) -> bool: ...
 
     @property
-    def stopped(self) -> bool:
-        return self.status in ("TERMINATED", "STOPPED")
+    @abstractmethod
+    def stopped(self) -> bool: ...
 
-    def is_on_another_host_than(self, other: "Vm") -> bool:
-        """False if either host is unknown. Google may show more of a host's path at one time than at another."""
-        ours, theirs = (reversed([part for part in (vm.host or "").split("/") if part]) for vm in (self, other))
-        return any(a != b for a, b in zip(ours, theirs, strict=False))
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """For whoever approves an action on it."""
 
-    def has_run_since(self, earlier: "Vm") -> bool:
-        """Whether this is the same VM, in the same state and the same boot, on whichever host."""
-        return (self.id, self.status, self.last_start) == (earlier.id, earlier.status, earlier.last_start)
+    @property
+    @abstractmethod
+    def where_to_look(self) -> str:
+        """A sentence that tells a person how to see which calls it has had."""
 
     @property
     def domain(self) -> str | None:
-        """The sub-block: all of the physical host but its last part."""
-        parts = [part for part in (self.host or "").split("/") if part]
-        return "/".join(parts[:-1]) or None
+        """What fails together with it."""
+        return None
 
     @property
     def accelerators(self) -> int | None:
-        """Where the machine type says."""
-        in_name = re.search(r"-(\d+)g(-|$)", self.machine_type)
-        return int(in_name[1]) if in_name else None
+        return None
 
     @property
-    def identity(self) -> str:
-        return f"{self.path}, instance id {self.id}, physical host {self.host or 'not shown'}"
+    def may_be_recreated(self) -> bool:
+        return False
+
+    def is_on_another_host_than(self, other: "Machine") -> bool:
+        """False if either host is unknown. A provider may show more of a host's path at one time than at another."""
+        ours, theirs = (reversed([part for part in (vm.host or "").split("/") if part]) for vm in (self, other))
+        return any(a != b for a, b in zip(ours, theirs, strict=False))
+
+    def is_same_boot_as(self, earlier: "Machine") -> bool:
+        """Whether this is the same machine, in the same state and the same boot, on whichever host."""
+        return (self.id, self.status, self.last_start) == (earlier.id, earlier.status, earlier.last_start)
+
+
+def _of_its_kind(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return pkgutil.resolve_name(KINDS[value.get("provider", "gce")]).model_validate(value)
+
+
+AnyMachine = Annotated[SerializeAsAny[Machine], BeforeValidator(_of_its_kind)]
+"""The type of a stored field, which keeps what is particular to the provider."""
 
 
 class Operation(Record):
@@ -90,7 +129,7 @@ class Operation(Record):
     type: str
     """Without the prefix `compute.instances.`, which Google gives to some."""
     status: str
-    """PENDING, RUNNING or DONE; or EXPIRED, if Google dropped the record before we saw how it ended."""
+    """PENDING, RUNNING or DONE; or EXPIRED, if the provider dropped the record before we saw how it ended."""
     inserted_at: datetime | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -119,7 +158,7 @@ class Operation(Record):
 
 class OperationQuery(Record):
     pool: str
-    vm: Vm
+    vm: AnyMachine
     operation: Operation
 
 

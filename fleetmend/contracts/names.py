@@ -19,7 +19,7 @@ SEARCH_ATTRIBUTES = (RUNBOOK, TARGET, POOL, PHASE, OUTCOME)
 
 # Memos can be read without a worker, and come with every row of a list.
 STATUS_MEMO = "status"
-TRAIL_MEMO = "trail"
+CHECKPOINT_MEMO = "trail"
 FIXES_MEMO = "fixes"
 RELEASE_MEMO = "release"
 HOLD_MEMO = "hold"
@@ -29,6 +29,7 @@ LEASES_MEMO = "leases"
 ALERTS_MEMO = "alerts"
 ALERTED_MEMO = "alerted"
 BACKLOG_MEMO = "backlog"
+RETRY_MEMO = "retry"
 
 VERIFIED_UPDATE = "gateway-"
 """Begins the id of an update whose `by` the gateway has authenticated."""

@@ -4,13 +4,13 @@ from datetime import timedelta
 
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.guard import Lease
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import AnyMachine
 from fleetmend.contracts.nodes import Claim, DrainOrder, Node, NodePhase, Workload, Workloads
 
 
 class NodeQuery(Record):
     pool: str
-    vm: Vm | None = None
+    vm: AnyMachine | None = None
     name: str | None = None
     with_holds: bool = False
 
@@ -49,7 +49,7 @@ class SavedVolumes(Record):
 
 class Readiness(Record):
     pool: str
-    vm: Vm
+    vm: AnyMachine
     claim: Claim | None
     old_boot_id: str | None
     accelerators: int | None

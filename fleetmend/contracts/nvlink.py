@@ -42,7 +42,7 @@ class Partition(Record):
     hosts: tuple[str, ...] = ()
 
 
-class Blindness(Record):
+class UnknownHealth(Record):
     """Why a domain's partitions could not be read."""
 
     reason: str
@@ -56,10 +56,10 @@ class Domain(Record):
     hosts: tuple[str, ...]
 
 
-class Reading(Record):
+class DomainReading(Record):
     domain: str
     partitions: tuple[Partition, ...] = ()
-    blind: Blindness | None = None
+    blind: UnknownHealth | None = None
     ailing: tuple[Gpu, ...] = ()
     """The GPUs that are known to be less than healthy."""
     sound: tuple[str, ...] = ()
@@ -74,7 +74,7 @@ class Reading(Record):
     """The hosts that a person keeps out."""
 
 
-class Watch(Record):
+class DomainState(Record):
     needed: int
     """How many readings in a row are believed."""
     interval: timedelta
@@ -93,14 +93,14 @@ class Watch(Record):
     was_down: bool = False
 
 
-class Look(Record):
-    watch: Watch
-    reading: Reading
+class DomainLook(Record):
+    watch: DomainState
+    reading: DomainReading
 
 
 class WatchOrder(Record):
     domain: Domain
-    watch: Watch
+    watch: DomainState
     first_row: bool = False
     """Look only until there is one row of readings."""
     at_once: bool = False
@@ -114,7 +114,7 @@ class HoldOrder(Record):
     lease: Lease
 
 
-class Episode(Record):
+class DomainIncident(Record):
     """One spell of trouble in a domain. It is kept in a memo, since it can outlast a run."""
 
     guard: str
@@ -125,7 +125,7 @@ class Episode(Record):
     over: bool = False
 
 
-class EpisodeQuery(Record):
+class IncidentQuery(Record):
     pool: str
     domain: str
     guard: str
@@ -144,7 +144,7 @@ class SurveyOrder(Record):
     """What the guard counts as out of service with no run."""
 
 
-class Survey(Record):
+class SiteSurvey(Record):
     domains: int
     unread: int
     partitions: tuple[Partition, ...]

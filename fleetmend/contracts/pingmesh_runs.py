@@ -8,7 +8,7 @@ from typing import ClassVar
 from pydantic import Field, field_validator
 
 from fleetmend.contracts.base import Record
-from fleetmend.contracts.guard import Lease, Machine
+from fleetmend.contracts.guard import Lease, MachineRef
 from fleetmend.contracts.nodes import Claim
 from fleetmend.contracts.pingmesh import PingFinding
 from fleetmend.contracts.requests import PoolKind, Request
@@ -48,9 +48,9 @@ class SuperPod(Record):
     def name(self) -> str:
         return f"{SUPER_POD}{self.id}"
 
-    def machine(self, node: str, accelerators: int | None = None) -> Machine:
+    def machine(self, node: str, accelerators: int | None = None) -> MachineRef:
         key, domain = f"{self.pool}/{node}", f"{self.pool}/{self.name}"
-        return Machine(key=key, pool=self.pool, node=node, domain=domain, accelerators=accelerators or 0)
+        return MachineRef(key=key, pool=self.pool, node=node, domain=domain, accelerators=accelerators or 0)
 
 
 class Found(Record):
@@ -101,7 +101,7 @@ class Sight(Record):
     """False if ClusterD shows Volcano no devices of this node."""
 
 
-class Progress(Record):
+class NodeProgress(Record):
     """What a run has taken on, and done."""
 
     npus: tuple[int, ...] = ()
@@ -125,9 +125,9 @@ class Move(StrEnum):
     LIFTED = "lifted"
 
 
-class Watch(Record):
+class NpuWatch(Record):
     spot: Spot
-    progress: Progress
+    progress: NodeProgress
     move: Move
     """The look ends once something else is called for."""
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fleetmend.contracts.backups import BackupSpec
 from fleetmend.contracts.base import Record
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.modes import Mode, Word
 from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.requests import PoolKind
@@ -59,7 +59,7 @@ class BackupPolicy(Record):
     exclude: tuple[str, ...] = ()
     waivable: bool = True
 
-    def spec_for(self, vm: Vm, folder: str) -> BackupSpec:
+    def spec_for(self, vm: Machine, folder: str) -> BackupSpec:
         """Of the VM's Local SSD, in this folder under its own at the destination."""
         assert self.destination is not None
         return BackupSpec(

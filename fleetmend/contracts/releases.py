@@ -51,7 +51,7 @@ class ReleaseNote(Record):
     clean: bool = False
 
 
-class Look(Record):
+class ReleaseLook(Record):
     standing: Standing
     step: str = ""
     state: str = ""
@@ -88,7 +88,7 @@ class Look(Record):
 
 class Following(Record):
     release: Release
-    last: Look
+    last: ReleaseLook
 
 
 class FixIntent(Record):

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from fleetmend.contracts.base import Record
-from fleetmend.contracts.machines import Action, Operation, Vm
+from fleetmend.contracts.gce import Vm
+from fleetmend.contracts.machines import Action, Operation
 
 SOON = timedelta(minutes=15)
 """A window that opens within this is that of a repair which follows its report at once."""

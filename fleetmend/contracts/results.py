@@ -120,3 +120,13 @@ class RunStatus(_RunFields):
 
     def result(self) -> Result:
         return Result.model_validate(self.model_dump())
+
+
+class Retry(Record):
+    """In the memo of a run that takes an ended one up."""
+
+    execution: str
+    """Temporal's run id of the one that is taken up."""
+    first_started_at: datetime
+    """Of the first run in the line, whatever has been retried since."""
+    by: str = ""

@@ -27,7 +27,7 @@ class WorkloadQuery(Record):
     target: str
 
 
-class Workload(Record):
+class SlowJob(Record):
     project: str
     machine_type: str = ""
     members: tuple[Member, ...] = ()

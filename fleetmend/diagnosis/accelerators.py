@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Node
 
 _MIG = re.compile(r"nvidia\.com/mig-(?:(?P<part>[1-7])c\.)?(?P<slices>[1-7])g\.(?P<gb>\d+)gb")
@@ -14,7 +14,7 @@ _GB_OF_A_GPU = {"a2-ultra": 80, "a2-": 40, "a3-ultra": 141, "a3-": 80, "a4-": 18
 """By the start of the machine type. The first that fits."""
 
 
-def why_short(node: Node, vm: Vm, wanted: int | None, before: Mapping[str, int] | None) -> str | None:
+def why_short(node: Node, vm: Machine, wanted: int | None, before: Mapping[str, int] | None) -> str | None:
     """`before` has each resource as it was when the node was taken out."""
     has, due = _counted(node, vm, wanted) if wanted else (0, 0)
     if has < due:
@@ -25,7 +25,7 @@ def why_short(node: Node, vm: Vm, wanted: int | None, before: Mapping[str, int] 
     return None
 
 
-def _counted(node: Node, vm: Vm, wanted: int) -> tuple[int, int]:
+def _counted(node: Node, vm: Machine, wanted: int) -> tuple[int, int]:
     """What it has and what it should have, in one unit."""
     if not node.devices:
         return node.accelerators or 0, wanted
@@ -40,7 +40,7 @@ def _counted(node: Node, vm: Vm, wanted: int) -> tuple[int, int]:
     return whole, wanted * max(node.replicas or 1, math.ceil(whole / wanted))
 
 
-def _alike(devices: Mapping[str, int], vm: Vm) -> int:
+def _alike(devices: Mapping[str, int], vm: Machine) -> int:
     """The fewest GPUs that could offer these MIG devices, were each divided in the same way."""
     counts = {profile: count for resource, count in devices.items() if count and (profile := _MIG.match(resource))}
     slices = sum(count * int(profile["part"] or profile["slices"]) for profile, count in counts.items())
@@ -50,13 +50,13 @@ def _alike(devices: Mapping[str, int], vm: Vm) -> int:
     return next(fitting, sum(counts.values()))
 
 
-def _eighths(profile: re.Match[str], vm: Vm) -> int:
+def _eighths(profile: re.Match[str], vm: Machine) -> int:
     """Names round the memory, which comes in eighths."""
     memory = next((gb for family, gb in _GB_OF_A_GPU.items() if vm.machine_type.startswith(family)), None)
     return min(round(8 * int(profile["gb"]) / memory), 8) if memory else 0
 
 
-def _share(resource: str, vm: Vm) -> Fraction:
+def _share(resource: str, vm: Machine) -> Fraction:
     """How much of a GPU one MIG device uses up, by compute or by memory: 3g fits twice, 4g once."""
     if (profile := _MIG.match(resource)) is None:
         return Fraction(0)

@@ -77,7 +77,7 @@ class Requirement:
 
 
 @dataclass(frozen=True)
-class Budget:
+class DisruptionBudget:
     namespace: str
     name: str
     selector: tuple[Requirement, ...] | None
@@ -104,7 +104,7 @@ class Budget:
         return not self.allowed
 
 
-def workloads_of(pods: Iterable[Pod], kubelet_dir: str, budgets: Sequence[Budget] = ()) -> Workloads:
+def workloads_of(pods: Iterable[Pod], kubelet_dir: str, budgets: Sequence[DisruptionBudget] = ()) -> Workloads:
     def workload(pod: Pod) -> Workload:
         if pod.leaving:  # nothing of it is ours to lose, or can still be saved
             return Workload(name=str(pod), uid=pod.uid)
@@ -156,7 +156,7 @@ def is_replacement(pod: Pod, evicted: Mapping[str, Sequence[str]]) -> bool:
     return pod.owner in evicted and pod.uid not in evicted[pod.owner] and not pod.leaving
 
 
-def under_several(pod: Pod, budgets: Iterable[Budget]) -> Obstacle | None:
+def under_several(pod: Pod, budgets: Iterable[DisruptionBudget]) -> Obstacle | None:
     covering = [str(budget) for budget in budgets if budget.covers(pod)]
     if len(covering) < 2 or pod.phase == "Pending":  # budgets are not asked about a Pending pod
         return None
@@ -165,7 +165,7 @@ def under_several(pod: Pod, budgets: Iterable[Budget]) -> Obstacle | None:
     return Obstacle(reason="disruption_budget", summary=summary, fix=fix, hopeless=True)
 
 
-def held_by_budget(pod: Pod, budgets: Sequence[Budget]) -> Obstacle:
+def held_by_budget(pod: Pod, budgets: Sequence[DisruptionBudget]) -> Obstacle:
     """For a pod whose eviction was refused in a budget's name."""
     if several := under_several(pod, budgets):
         return several

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import Readiness
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.text import some
@@ -22,7 +22,9 @@ _TAINTS_OF_TROUBLE = (
 """How their keys start. Any other that a node had before, like nvidia.com/gpu, only says who may use it."""
 
 
-def expected_accelerators(configured: int | None, vm: Vm, before: Node | None, *, trusted: bool = True) -> int | None:
+def expected_accelerators(
+    configured: int | None, vm: Machine, before: Node | None, *, trusted: bool = True
+) -> int | None:
     """From the machine type where it says, since a faulty node may have shown one too few.
 
     A `trusted` node that showed none at all is taken to be in a cluster that does not count them.
@@ -41,7 +43,7 @@ def is_another_boot(old: str | None, new: str | None) -> bool:
     return old != new
 
 
-def why_not_ready(wanted: Readiness, vm: Vm | None, node: Node | None) -> str | None:
+def why_not_ready(wanted: Readiness, vm: Machine | None, node: Node | None) -> str | None:
     claim = wanted.claim
     if vm is None or vm.id != wanted.vm.id or not vm.running:
         return f"the VM is {vm.status if vm and vm.id == wanted.vm.id else 'gone'}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.workloads import LogFindings, Member, StragglerPolicy, Workload
+from fleetmend.contracts.workloads import LogFindings, Member, SlowJob, StragglerPolicy
 
 DETECTION_TAKES = timedelta(minutes=10)
 _MOST_NAMED = 10
@@ -32,7 +32,7 @@ def named(members: Sequence[Member], log: LogFindings | None = None) -> str:
     return ", ".join(f"{m.name} ({ms[m.id]:g} ms)" if m.id in ms else m.name for m in members[:_MOST_NAMED]) + more
 
 
-def suspects_in(workload: Workload, log: LogFindings) -> list[Member]:
+def suspects_in(workload: SlowJob, log: LogFindings) -> list[Member]:
     """The slowest first. An entry from before a VM's last start may be about a host that it has left."""
     suspects = [
         member
@@ -42,7 +42,7 @@ def suspects_in(workload: Workload, log: LogFindings) -> list[Member]:
     return sorted(suspects, key=lambda member: -log.latency_ms.get(member.id, -1))
 
 
-def why_unsupported(workload: Workload) -> Branch | None:
+def why_unsupported(workload: SlowJob) -> Branch | None:
     if not (uncovered := [member for member in workload.members if member.unsupported]):
         return None
     summary = (
@@ -52,7 +52,7 @@ def why_unsupported(workload: Workload) -> Branch | None:
     return Branch("detection_unsupported", summary)
 
 
-def still_warming_up(workload: Workload, now: datetime) -> timedelta:
+def still_warming_up(workload: SlowJob, now: datetime) -> timedelta:
     """How long until the VMs have run for as long as detection takes."""
     oldest = min((member.last_start for member in workload.members if member.last_start), default=None)
     return max(oldest + DETECTION_TAKES - now, timedelta(0)) if oldest else timedelta(0)
@@ -63,7 +63,7 @@ def are_too_many(count: int, members: int, policy: StragglerPolicy) -> bool:
 
 
 def branch_for(
-    workload: Workload,
+    workload: SlowJob,
     log: LogFindings,
     policy: StragglerPolicy,
     since: datetime,
@@ -111,7 +111,7 @@ def _what_they_share(suspects: Sequence[Member]) -> str:
     return f"They share the block {blocks.pop()}." if len(blocks) == 1 else "They share no block or sub-block."
 
 
-def other_options(workload: Workload, first: Sequence[str], *, on_kubernetes: bool) -> str:
+def other_options(workload: SlowJob, first: Sequence[str], *, on_kubernetes: bool) -> str:
     """`first` are the names most worth a scan."""
     if workload.machine_type not in _SCANNABLE:
         return f"The cluster health scanner does not take {workload.machine_type}. See {_PAGES}."

@@ -81,7 +81,7 @@ _UNKNOWN = XidRule(first=_PERSON, meaning="not a code that fleetmend knows")
 
 
 @dataclass(frozen=True)
-class Finding:
+class XidFinding:
     xid: int
     remedy: Remedy
     known: bool
@@ -145,9 +145,9 @@ def judge(
     *,
     reported: bool = False,
     table: Mapping[int, XidRule] = XIDS,
-) -> Finding:
+) -> XidFinding:
     """The gravest of the codes. `reported` says that someone has asked for the host to be reported as well."""
-    findings, causes = list[Finding](), list[Finding]()
+    findings, causes = list[XidFinding](), list[XidFinding]()
     for fault in faults:
         for xid in fault.xid:
             rule = rule_for(xid, overrides, fault.recovery, table)
@@ -161,10 +161,10 @@ def judge(
     return replace(gravest, remedy=Remedy.REPORT) if reported else gravest
 
 
-def _judge(xid: int, rule: XidRule, restarted_at: datetime | None) -> Finding:
+def _judge(xid: int, rule: XidRule, restarted_at: datetime | None) -> XidFinding:
     summary, known = f"{code_name(xid)} ({rule.meaning})", rule is not _UNKNOWN
     if rule.first is Remedy.RESTART and restarted_at is not None:
-        return Finding(
+        return XidFinding(
             xid, rule.again or Remedy.REPORT, known, True, f"{summary}, again after a restart at {moment(restarted_at)}"
         )
-    return Finding(xid, rule.first, known, False, summary)
+    return XidFinding(xid, rule.first, known, False, summary)

@@ -20,9 +20,9 @@ PRELOADED = [
 
 
 def _sees_no_trace(act, vm, *_):
-    from fleetmend.contracts.acts import Sighting, Trace
+    from fleetmend.contracts.acts import Observation, Trace
 
-    return Sighting(trace=Trace.NONE, vm=vm)
+    return Observation(trace=Trace.NONE, vm=vm)
 
 
 def _no_caps(config, now):
@@ -43,10 +43,10 @@ async def _checks_nothing(*_, **__):
 
 
 SAFEGUARDS = {
-    "look-before-resend": ("fleetmend.activities.gce.activities.find_trace", _sees_no_trace),
-    "backup": ("fleetmend.workflows.steps.local_ssd.LocalSsd.secure", _saves_nothing),
-    "cordon-owner": ("fleetmend.activities.kubernetes.marks.foreign_cordon", lambda node: None),
-    "validation": ("fleetmend.workflows.steps.service.validate", _checks_nothing),
+    "look-before-resend": ("fleetmend.activities.providers.gce.provider.find_trace", _sees_no_trace),
+    "backup": ("fleetmend.workflows.maintenance.local_ssd.LocalSsd.secure", _saves_nothing),
+    "cordon-owner": ("fleetmend.activities.schedulers.kubernetes.marks.foreign_cordon", lambda node: None),
+    "validation": ("fleetmend.workflows.maintenance.out_of_service.validate", _checks_nothing),
     "budget": ("fleetmend.activities.guard.surroundings.limits_at", _no_caps),
 }
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import httpx
 
-from tests.alerts.conftest import ROUTES, alert, delivery
 from tests.cli.conftest import wait_until
+from tests.workflows.system.intake.conftest import ROUTES, alert, delivery
 
 
 def test_renamed_pool_is_refused_while_a_run_is_open_and_followed_by_a_release(shell, fleet):

@@ -21,7 +21,7 @@ import httpx
 
 from fleetmend.workers.embedded.binary import find_temporal
 from tests.cli.conftest import wait_until
-from tests.sources.monitoring import program
+from tests.diagnosis.alerts.monitoring import program
 
 ROOT = Path(__file__).parents[2]
 # No two services use the same number, so a number alone says whose port it is.

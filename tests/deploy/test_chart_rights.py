@@ -4,17 +4,17 @@ import pytest
 
 from fleetmend import ReleaseRequest
 from fleetmend.activities.errors import Denied
-from fleetmend.activities.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.client import KubeApi
 from fleetmend.config.kubernetes import KubernetesSettings
 from fleetmend.config.settings import Config
 from fleetmend.workers.doctor.examination import examine
 from tests.deploy.chart import release as release
 from tests.drill import FILES, config_keys, ending, eventually, written
-from tests.live_cluster.conftest import our_marks
-from tests.live_cluster.conftest import vm as vm
-from tests.pingmesh.conftest import site as site
-from tests.pingmesh.runs import inbox as inbox
-from tests.pingmesh.runs import ward as ward
+from tests.workflows.maintenance.nodes.conftest import our_marks
+from tests.workflows.maintenance.nodes.conftest import vm as vm
+from tests.workflows.runbooks.pingmesh.conftest import site as site
+from tests.workflows.runbooks.pingmesh.runs import inbox as inbox
+from tests.workflows.runbooks.pingmesh.runs import ward as ward
 
 BY_API = {"kubernetes": {"report_via": "api"}}
 

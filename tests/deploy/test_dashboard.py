@@ -8,11 +8,11 @@ import time
 import pytest
 
 from tests.deploy.test_rules import RULES
+from tests.diagnosis.alerts.conftest import monitoring as monitoring
+from tests.diagnosis.alerts.support import DEPLOY
 from tests.drill import eventually
-from tests.gateway.conftest import open_gateway as open_gateway
-from tests.gateway.support import ALERTS, group
-from tests.sources.conftest import monitoring as monitoring
-from tests.sources.support import DEPLOY
+from tests.workers.gateway.conftest import open_gateway as open_gateway
+from tests.workers.gateway.support import ALERTS, group
 
 PANELS = {p["title"]: p for p in json.loads((DEPLOY.parent / "grafana/fleetmend.json").read_text())["panels"]}
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from fleetmend.activities.gce.client import Compute
-from fleetmend.activities.gce.logging import StragglerLog
-from fleetmend.activities.gce.tokens import GoogleLogin
 from fleetmend.activities.prometheus.client import Prometheus
+from fleetmend.activities.providers.gce.client import Compute
+from fleetmend.activities.providers.gce.logging import StragglerLog
+from fleetmend.activities.providers.gce.tokens import GoogleLogin
 from fleetmend.config.pools import GceSettings
 from fleetmend.config.stragglers import PrometheusSettings
 from fleetmend.contracts.machines import Action

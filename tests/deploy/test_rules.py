@@ -1,4 +1,4 @@
-"""The alert rules, under promtool. tests/sources/test_examples.py has those of GpuXidError."""
+"""The alert rules, under promtool. tests/diagnosis/alerts/test_examples.py has those of GpuXidError."""
 
 import re
 import subprocess
@@ -6,8 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.sources.monitoring import program
-from tests.sources.support import DEPLOY
+from tests.diagnosis.alerts.monitoring import program
+from tests.diagnosis.alerts.support import DEPLOY
 
 FILES = [DEPLOY / "rules.yml", DEPLOY / "fleetmend-rules.yml"]
 RULES = {

@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetmend.contracts.acts import Act, Intent, Trail
-from fleetmend.contracts.machines import Action, Operation, Vm
-from fleetmend.diagnosis.google_errors import is_per_minute_quota
-from fleetmend.diagnosis.sending import find_trace, request_id
+from fleetmend.contracts.acts import Act, Checkpoint, Intent
+from fleetmend.contracts.gce import Vm
+from fleetmend.contracts.machines import Action, Operation
+from fleetmend.diagnosis.actions import request_id
+from fleetmend.diagnosis.gce.google_errors import is_per_minute_quota
+from fleetmend.diagnosis.gce.sending import find_trace
 
 T0 = datetime(2026, 1, 1, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
@@ -54,7 +56,7 @@ def test_unconfirmed_intent_is_watched_then_cleared_unless_the_look_is_too_late(
     intent = Intent(action=Action.REPORT, request_id=OURS, at=T0, watch_until=T0 + 5 * MINUTE)
 
     assert (
-        find_trace(ACT, VM, [], [Trail(vm=VM, run_started_at=T0, intents=(intent,))], T0 + minutes * MINUTE).trace
+        find_trace(ACT, VM, [], [Checkpoint(vm=VM, run_started_at=T0, intents=(intent,))], T0 + minutes * MINUTE).trace
         == trace
     )
 

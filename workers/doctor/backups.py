@@ -7,7 +7,7 @@ from fleetmend.activities.errors import AdapterError
 from fleetmend.activities.guest.access import Guests, seen_through
 from fleetmend.config.policy import policy_for
 from fleetmend.contracts.backups import BackupSpec, Survey
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.names import TASK_QUEUE
 from fleetmend.contracts.policy import BackupNeed, EmptyDirs
 from fleetmend.contracts.sizes import spoken_files

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from fleetmend.activities.errors import AdapterError
 from fleetmend.config.kubernetes import ReportVia
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.text import counted, some
-from fleetmend.diagnosis.repair_verdict import repairs_in_place
+from fleetmend.diagnosis.gce.repair_verdict import repairs_in_place
 from fleetmend.workers.doctor.checks import Check, Checks, failed, failure, ok, unchecked, warning
 from fleetmend.workers.doctor.permissions import FOLLOW, ON_A_VM, needed_on_a_vm
 from fleetmend.workers.doctor.pool import Pool

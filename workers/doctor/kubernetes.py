@@ -3,8 +3,8 @@
 import asyncio
 
 from fleetmend.activities.errors import AdapterError, Denied
-from fleetmend.activities.kubernetes.client import KubeApi
-from fleetmend.activities.kubernetes.job_runner import POD_SECURITY
+from fleetmend.activities.schedulers.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.job_runner import POD_SECURITY
 from fleetmend.contracts.text import counted
 from fleetmend.workers.doctor.checks import Check, Checks, failed, failure, ok, unchecked, warning
 from fleetmend.workers.doctor.nodes import mapping

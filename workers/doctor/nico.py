@@ -3,10 +3,10 @@
 import contextlib
 
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.nico.client import Nico
-from fleetmend.activities.nico.metrics import read_metrics
-from fleetmend.activities.nico.nmxm import Nmxm
-from fleetmend.activities.nico.rest import probe
+from fleetmend.activities.providers.nico.client import Nico
+from fleetmend.activities.providers.nico.metrics import read_metrics
+from fleetmend.activities.providers.nico.nmxm import Nmxm
+from fleetmend.activities.providers.nico.rest import probe
 from fleetmend.config.nico import NicoSettings
 from fleetmend.contracts.text import counted
 from fleetmend.workers.doctor.checks import Checks, failure, ok, unchecked

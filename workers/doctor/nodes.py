@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.text import counted, some
 from fleetmend.workers.doctor.checks import Check, failed, ok, unchecked, warning
 from fleetmend.workers.doctor.pool import Pool

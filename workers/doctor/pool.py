@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import TypeVar
 
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.gce.client import Compute
-from fleetmend.activities.gce.tokens import GoogleLogin
+from fleetmend.activities.providers.gce.client import Compute
+from fleetmend.activities.providers.gce.tokens import GoogleLogin
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.config.settings import Config
-from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.policy import BackupNeed, EmptyDirs

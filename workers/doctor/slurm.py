@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.slurm.client import SlurmClient
-from fleetmend.activities.slurm.site import Site, read_site, spared_nodes
+from fleetmend.activities.schedulers.slurm.client import SlurmClient
+from fleetmend.activities.schedulers.slurm.site import Site, read_site, spared_nodes
 from fleetmend.contracts.text import counted
 from fleetmend.workers.doctor.checks import Check, Checks, Status, failed, failure, ok, unchecked, warning
 from fleetmend.workers.doctor.nodes import mapping

@@ -5,9 +5,9 @@ from collections.abc import Awaitable
 from datetime import UTC, datetime, timedelta
 
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.gce.logging import StragglerLog
 from fleetmend.activities.prometheus import readings
 from fleetmend.activities.prometheus.client import Prometheus
+from fleetmend.activities.providers.gce.logging import StragglerLog
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.workloads import LogSearch, SpeedQuery
 from fleetmend.workers.doctor.checks import Check, Checks, failed, failure, ok, unchecked, warning

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from fastapi import APIRouter, Depends, Request
 
 from fleetmend.config.gateway import GatewaySettings, Role
-from fleetmend.contracts.alerts import AlertRecord, Batch, Fate, Source
+from fleetmend.contracts.alerts import AlertRecord, Batch, Disposition, Source
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.text import inert
 from fleetmend.diagnosis.alerts.reading import BadDelivery
@@ -40,14 +40,14 @@ class Receipt(Record):
     """How many the delivery held."""
     faults: int
     """What those that a route took came to: one for each machine and cause."""
-    dropped: dict[Fate, int]
+    dropped: dict[Disposition, int]
     """Those that start nothing."""
 
 
 class RecentAlerts(Record):
     alerts: list[AlertRecord]
     """Newest first."""
-    counts: dict[Fate, int]
+    counts: dict[Disposition, int]
     """Of every alert so far whose fate is settled."""
 
 
@@ -65,7 +65,7 @@ class _Receiver:
             alerts, batches = await self._read(request, source)
             async with self._link.client() as client:
                 await client.deliver(batches)
-            dropped = Counter[Fate]()
+            dropped = Counter[Disposition]()
             for record in (record for batch in batches for record in batch.dropped):
                 dropped[record.fate] += record.count
             receipt = Receipt(alerts=alerts, faults=sum(len(batch.faults) for batch in batches), dropped=dropped)
@@ -104,7 +104,7 @@ class _Receiver:
             # A new one, whose traceback does not keep all that was parsed alive.
             raise BadDelivery(why)
         # Pub/Sub would push a refused message for days, and slow the whole subscription meanwhile.
-        record = AlertRecord(at=now, source=source, name="", fate=Fate.MALFORMED, why=inert(why, 300))
+        record = AlertRecord(at=now, source=source, name="", fate=Disposition.MALFORMED, why=inert(why, 300))
         return 1, [Batch(pool=None, dropped=(record,))]
 
 

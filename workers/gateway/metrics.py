@@ -16,7 +16,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from fleetmend.client.connection import LONGEST_SILENCE
 from fleetmend.client.reading import status_of
 from fleetmend.config.settings import Config
-from fleetmend.contracts.alerts import Fate, Source
+from fleetmend.contracts.alerts import Disposition, Source
 from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus
 from fleetmend.contracts.names import site_queue
@@ -70,7 +70,7 @@ class Metrics:
             self._runs.labels(*labels)
         self._closed_since = datetime.now(UTC)
         self._counted: dict[str, datetime] = {}
-        self._fates: dict[str | None, dict[Fate, int]] = {}
+        self._fates: dict[str | None, dict[Disposition, int]] = {}
         self._readings: dict[Reading, asyncio.Task[list[Metric] | None]] = {}
 
     def count_delivery(self, source: Source, status: int) -> None:
@@ -147,7 +147,7 @@ class Metrics:
         # An intake that is continuing as new can be missing from the list, which must not look like a reset.
         self._fates |= {pool: log.counts for pool, log in (await client.alerts()).items() if log.counts}
         counts = _tally(
-            product(["", *self._pools], (fate for fate in Fate if fate is not Fate.WAITING)),
+            product(["", *self._pools], (fate for fate in Disposition if fate is not Disposition.WAITING)),
             (((self._pool(pool), fate), n) for pool, fates in self._fates.items() for fate, n in fates.items()),
         )
         return [_counter("alerts", "Alerts whose fate is settled.", ["pool", "fate"], counts)]

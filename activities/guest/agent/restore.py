@@ -18,7 +18,7 @@ from fleetmend.activities.guest.agent.manifest import Manifest, entry_in, row_of
 from fleetmend.activities.guest.agent.spec import Spec, is_within
 from fleetmend.activities.guest.agent.store import Store, open_manifest, require_same_paths
 from fleetmend.activities.guest.agent.tree import STAGING, Entry, entry_of, xattrs_of
-from fleetmend.activities.guest.agent.unpacking import CLASH, REFUSED, Troubles, Unpacking
+from fleetmend.activities.guest.agent.unpacking import CLASH, REFUSED, RestoreErrors, Unpacking
 from fleetmend.activities.guest.agent.work import Work
 
 _TABLES = """
@@ -57,7 +57,7 @@ class _Restore:
         tops = {*spec.paths, *manifest.header.get("tops", mounts)}
         self._tops = sorted((top for top in tops if any(is_within(top, p) for p in spec.paths)), key=len, reverse=True)
         self._exclusions = Exclusions(spec.exclude, disks)
-        self._troubles = Troubles(lambda path: self._exclusions.covers(path, self._top_of(path)))
+        self._troubles = RestoreErrors(lambda path: self._exclusions.covers(path, self._top_of(path)))
         self._blocked: set[str] = set()
         """Directories in whose place stands something else."""
         self._files = self._bytes = 0

@@ -28,7 +28,7 @@ _UNPACKED_FILES = 256
 _UNPACKED_BYTES = 256 << 20
 
 
-class Troubles:
+class RestoreErrors:
     def __init__(self, is_left_out: Callable[[str], bool]) -> None:
         self._is_left_out = is_left_out
         self._paths: dict[str, set[str]] = {reason: set() for reason in _GRAVEST_FIRST}
@@ -50,7 +50,7 @@ class Troubles:
             raise Failure(reason, f"All else was restored, but {'; '.join(causes)}.", denied=reason == REFUSED)
 
 
-class _Part(NamedTuple):
+class _RestoredPart(NamedTuple):
     entry: Entry
     number: int
     resumed: bool
@@ -62,7 +62,7 @@ class _Done(NamedTuple):
 
 
 class Unpacking:
-    def __init__(self, store: Store, work: Work, staging: str, troubles: Troubles, *, packed: bool) -> None:
+    def __init__(self, store: Store, work: Work, staging: str, troubles: RestoreErrors, *, packed: bool) -> None:
         """Unless `packed`, each file is a piece by itself."""
         self._store, self._work, self._staging = store, work, staging
         self._troubles, self._packed = troubles, packed
@@ -97,7 +97,7 @@ class Unpacking:
                 room -= left.stat(follow_symlinks=False).st_blocks * 512
         files.require_space(os.path.dirname(self._staging), room, "restore_full")
 
-    def _tasks(self, entries: Iterable[Entry]) -> Iterator[list[Entry] | _Part]:
+    def _tasks(self, entries: Iterable[Entry]) -> Iterator[list[Entry] | _RestoredPart]:
         batch: list[Entry] = []
         size = 0
         for entry in entries:
@@ -109,7 +109,7 @@ class Unpacking:
                 with files.opened(self._staged(entry), os.O_WRONLY | os.O_CREAT) as descriptor:
                     os.ftruncate(descriptor, entry.size)
                 self._parts_left[entry.path] = len(entry.parts)
-                yield from (_Part(entry, number, resumed) for number in range(len(entry.parts)))
+                yield from (_RestoredPart(entry, number, resumed) for number in range(len(entry.parts)))
             else:
                 batch.append(entry)
                 size += entry.size
@@ -124,8 +124,8 @@ class Unpacking:
         name = hashlib.sha256(repr((entry.path, entry.parts)).encode()).hexdigest()
         return f"{self._staging}/{name}"
 
-    def _bring(self, task: list[Entry] | _Part) -> _Done:
-        if isinstance(task, _Part):
+    def _bring(self, task: list[Entry] | _RestoredPart) -> _Done:
+        if isinstance(task, _RestoredPart):
             return _Done([] if self._bring_part(task) else [(CORRUPT, task.entry.path)], task.entry)
         troubles, absent = [], []
         for entry in task:
@@ -173,7 +173,7 @@ class Unpacking:
             self._work.got_further(os.path.basename(entries[0].piece) if self._packed else "files")
         return damaged
 
-    def _bring_part(self, task: _Part) -> bool:
+    def _bring_part(self, task: _RestoredPart) -> bool:
         entry, staged = task.entry, self._staged(task.entry)
         start, length = archive.spans(entry)[task.number]
 

@@ -7,7 +7,7 @@ import httpx
 
 from fleetmend.cli.common import say
 from fleetmend.client.asynchronous import Client
-from fleetmend.contracts.alerts import AlertLog, Fate
+from fleetmend.contracts.alerts import AlertLog, Disposition
 
 GPUS = 8
 
@@ -24,7 +24,7 @@ class Alarm:
         await asyncio.gather(self._post(), self._post())
         return next(record.run_id for record in (await self._settled()).recent if record.run_id)
 
-    async def repeat(self) -> dict[Fate, int]:
+    async def repeat(self) -> dict[Disposition, int]:
         """What became of all the alerts."""
         say("\nAlertmanager repeats the alert after the repair.")
         await self._post()

@@ -13,7 +13,7 @@ from fleetmend.simulator.cluster import Cluster
 _SECONDS_TO_READ = 3
 
 
-class Stage:
+class DemoCluster:
     def __init__(self, cluster: Cluster, vm: Vm) -> None:
         self._cluster = cluster
         self._node = cluster.add_node(vm=vm)

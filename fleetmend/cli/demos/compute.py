@@ -9,8 +9,8 @@ import click
 
 from fleetmend.cli.common import say, temporal
 from fleetmend.cli.demos.alerts import Alarm
-from fleetmend.cli.demos.cluster import Stage
-from fleetmend.cli.demos.theatre import Audience, Workers, running_workers
+from fleetmend.cli.demos.cluster import DemoCluster
+from fleetmend.cli.demos.theatre import Viewer, Workers, running_workers
 from fleetmend.cli.simulate import write_config
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
@@ -33,7 +33,7 @@ class Scenario:
     by_alert: bool = False
     expected: Outcome = Outcome.REPAIRED
 
-    async def play(self, root: Path, audience: Audience) -> bool:
+    async def play(self, root: Path, audience: Viewer) -> bool:
         return await _play(self, root, audience)
 
 
@@ -66,7 +66,7 @@ SCENARIOS = {
 }
 
 
-async def _play(scenario: Scenario, root: Path, audience: Audience) -> bool:
+async def _play(scenario: Scenario, root: Path, audience: Viewer) -> bool:
     say(f"Compute Engine is simulated, {scenario.speedup:g} times faster than life. The rest is real.\n")
     disks = (SAMPLE_FILES, SECOND_DISK)
     with Fleet(root, speedup=scenario.speedup) as fleet, contextlib.ExitStack() as stack:
@@ -78,7 +78,9 @@ async def _play(scenario: Scenario, root: Path, audience: Audience) -> bool:
             repair=Repair(**scenario.repair),
             **scenario.vm,
         )
-        stage = Stage(stack.enter_context(Cluster(root / "cluster", say=say)), vm) if scenario.kubernetes else None
+        stage = (
+            DemoCluster(stack.enter_context(Cluster(root / "cluster", say=say)), vm) if scenario.kubernetes else None
+        )
         keys = stage.config_keys() if stage else {"mode": "auto"}
         old_host, config = vm.host, write_config(fleet, **keys, gateway={"listen": "127.0.0.1:0"})
         async with (

@@ -10,7 +10,7 @@ import click
 import yaml
 
 from fleetmend.cli.common import say, temporal
-from fleetmend.cli.demos.theatre import Audience, Workers, running_workers
+from fleetmend.cli.demos.theatre import Viewer, Workers, running_workers
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
 from fleetmend.contracts.nico_requests import NicoRelease, NvlinkCheck
@@ -25,9 +25,9 @@ _HEALTHY, _DEGRADED, _UNHEALTHY = 1, 3, 4
 @dataclass(frozen=True)
 class Scenario:
     story: str
-    script: Callable[[NicoSite, Client, Workers, Audience], Awaitable[bool]]
+    script: Callable[[NicoSite, Client, Workers, Viewer], Awaitable[bool]]
 
-    async def play(self, root: Path, audience: Audience) -> bool:
+    async def play(self, root: Path, audience: Viewer) -> bool:
         say(f"NICo is simulated, {_SPEEDUP} times faster than life. The rest is real.\n")
         with NicoSite(root / "nico", speedup=_SPEEDUP) as site:
             async with _connected(site, root) as (client, workers):
@@ -50,7 +50,7 @@ async def _connected(site: NicoSite, root: Path) -> AsyncIterator[tuple[Client, 
             yield Client(connection), workers
 
 
-async def _release(site: NicoSite, client: Client, workers: Workers, audience: Audience) -> bool:
+async def _release(site: NicoSite, client: Client, workers: Workers, audience: Viewer) -> bool:
     host = site.add_domain(hosts=1).hosts[0]
     instance, owners = site.assign(host), list[str]()
     site.block("ufm", keys="unknown")
@@ -79,7 +79,7 @@ async def _release(site: NicoSite, client: Client, workers: Workers, audience: A
     return status.outcome is Outcome.REPAIRED and owners == ["ufm"] and host.allocatable and not host.pkeys
 
 
-async def _partition(site: NicoSite, client: Client, workers: Workers, audience: Audience) -> bool:
+async def _partition(site: NicoSite, client: Client, workers: Workers, audience: Viewer) -> bool:
     domain = site.add_domain(hosts=4)
     site.assign(domain.hosts[0])
     partition, free = domain.add_partition(domain.hosts, health=_DEGRADED), domain.hosts[1:]

@@ -8,7 +8,7 @@ import click
 import yaml
 
 from fleetmend.cli.common import say, temporal
-from fleetmend.cli.demos.theatre import Audience, running_workers
+from fleetmend.cli.demos.theatre import Viewer, running_workers
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
 from fleetmend.contracts.pingmesh_runs import PingmeshFault
@@ -24,7 +24,7 @@ _SPEEDUP, _ROUND_SECONDS, _SECONDS_TO_READ = 60, 0.5, 3
 class Scenario:
     story: str = "One Ascend NPU answers no probe, and nothing isolates it. Find it, isolate it, reset it, recover it."
 
-    async def play(self, root: Path, audience: Audience) -> bool:
+    async def play(self, root: Path, audience: Viewer) -> bool:
         say("NodeD, ClusterD and the NPUs are simulated. The rest is real.\n")
         with Cluster(root / "cluster", say=say) as cluster, AscendSite(cluster, root / "site", _ROUND_SECONDS) as site:
             site.add_super_pod("0", ["cedar-01", "cedar-02", _NODE])

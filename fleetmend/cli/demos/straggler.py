@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleetmend.cli.common import say, temporal
-from fleetmend.cli.demos.theatre import Audience, running_workers
+from fleetmend.cli.demos.theatre import Viewer, running_workers
 from fleetmend.cli.simulate import write_config
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
@@ -20,7 +20,7 @@ _SPEEDUP = 300
 class Scenario:
     story: str = "A training job runs at the pace of one slow host. Prove which, by moving off it, and report that one."
 
-    async def play(self, root: Path, audience: Audience) -> bool:
+    async def play(self, root: Path, audience: Viewer) -> bool:
         say(f"Google and the job are simulated, {_SPEEDUP} times faster than life. The rest is real.\n")
         with Fleet(root, speedup=_SPEEDUP) as fleet, Cluster(root / "cluster", say=say) as cluster:
             vms = [fleet.add_vm(f"gpu-{number}", local_ssds=0) for number in range(1, 10)]

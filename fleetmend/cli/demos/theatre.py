@@ -17,7 +17,7 @@ from fleetmend.cli.following import follow_aloud
 from fleetmend.client.asynchronous import Client
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.contracts.results import RunStatus
-from fleetmend.diagnosis.report import report
+from fleetmend.diagnosis.gce.report import report
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def running_workers(config: Path) -> Iterator[Workers]:
 
 
 @dataclass(frozen=True)
-class Audience:
+class Viewer:
     as_json: bool
     keep: bool
 

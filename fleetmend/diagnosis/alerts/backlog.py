@@ -8,7 +8,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from fleetmend.contracts import memos
-from fleetmend.contracts.alerts import Fate, Fault
+from fleetmend.contracts.alerts import Disposition, Fault
 from fleetmend.contracts.waiting import MOST_STARTED, Backlog, Choice, Chosen, TypedNames, WaitingFault
 from fleetmend.diagnosis.alerts.logbook import record_of
 
@@ -16,7 +16,7 @@ from fleetmend.diagnosis.alerts.logbook import record_of
 class StoppedFault(BaseModel):
     fault: Fault
     machine: str
-    fate: Fate
+    fate: Disposition
     why: str
     since: datetime
     started_by: str | None = None
@@ -28,7 +28,7 @@ class StoppedFault(BaseModel):
 
     def is_repeated_by(self, fault: Fault) -> bool:
         """One that only the guard held up may try again."""
-        return self.fate is not Fate.WAITING and fault.started_at in (None, self.fault.started_at)
+        return self.fate is not Disposition.WAITING and fault.started_at in (None, self.fault.started_at)
 
     @property
     def causes(self) -> set[str]:
@@ -36,7 +36,9 @@ class StoppedFault(BaseModel):
         return {_plain(cause) for cause in (self.fault.cause, self.fault.cause.partition("[")[0], self.fault.name)}
 
 
-def waiting(fault: Fault, fate: Fate, why: str, since: datetime, machine: str | None, *, stopped: bool) -> WaitingFault:
+def waiting(
+    fault: Fault, fate: Disposition, why: str, since: datetime, machine: str | None, *, stopped: bool
+) -> WaitingFault:
     record = dict(record_of(fault, fate, why, since, machine)) | {"count": max(fault.count, 1)}
     return WaitingFault(**record, cause=fault.cause, seen_at=fault.evidence_at, needs_a_person=stopped)
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from fleetmend.contracts.alerts import AlertRecord, Batch, Fate, Fault, Source
+from fleetmend.contracts.alerts import AlertRecord, Batch, Disposition, Fault, Source
 from fleetmend.contracts.text import inert
-from fleetmend.diagnosis.alerts.labels import Machine
+from fleetmend.diagnosis.alerts.labels import NamedMachine
 from fleetmend.diagnosis.alerts.routes import CheckedRoute
 
 LONGEST_NAME = 100
@@ -22,17 +22,17 @@ _MOST_GPUS = 32
 
 class Drop(NamedTuple):
     name: str
-    fate: Fate
+    fate: Disposition
     why: str
     tried: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass
-class Sighting:
+class AlertGroup:
     """The alerts so far of one machine and cause."""
 
     route: CheckedRoute
-    machine: Machine
+    machine: NamedMachine
     name: str
     xid: int | None
     inputs: dict[str, Any]
@@ -53,11 +53,11 @@ class Sighting:
 class PoolShare:
     def __init__(self, pool: str | None, source: Source, now: datetime) -> None:
         self._pool, self._source, self._now = pool, source, now
-        self.sightings: dict[Hashable, Sighting] = {}
+        self.sightings: dict[Hashable, AlertGroup] = {}
         self.unseen_machines = 0
         self.routes: set[str] = set()
-        self._drops: dict[Fate, Counter[Drop]] = {}
-        self._unlisted = Counter[Fate]()
+        self._drops: dict[Disposition, Counter[Drop]] = {}
+        self._unlisted = Counter[Disposition]()
 
     @property
     def machines(self) -> int:
@@ -83,7 +83,7 @@ class PoolShare:
             )
 
     def _records(self) -> Iterator[AlertRecord]:
-        for fate in sorted(self._drops, key=lambda fate: fate is not Fate.TRUNCATED):
+        for fate in sorted(self._drops, key=lambda fate: fate is not Disposition.TRUNCATED):
             yield from (self._record(drop, count) for drop, count in self._drops[fate].items())
             if count := self._unlisted[fate]:
                 yield self._record(Drop("others", fate, "more of the same delivery, too many to list"), count)
@@ -100,7 +100,7 @@ class PoolShare:
             pool=self._pool,
         )
 
-    def _fault(self, seen: Sighting) -> Fault:
+    def _fault(self, seen: AlertGroup) -> Fault:
         return Fault(
             source=self._source,
             name=inert(seen.name, LONGEST_NAME),

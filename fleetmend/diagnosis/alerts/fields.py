@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from fleetmend.contracts.alerts import Alert, Fate, Source
+from fleetmend.contracts.alerts import Alert, Disposition, Source
 
 UNNAMED = "unnamed"
 
@@ -23,7 +23,7 @@ class Malformed(Exception):
     """One alert cannot be read. The message becomes its `why`."""
 
 
-def inactive(source: Source, labels: Mapping[str, str], fate: Fate, why: object) -> Alert:
+def inactive(source: Source, labels: Mapping[str, str], fate: Disposition, why: object) -> Alert:
     return Alert(source=source, labels={"alertname": UNNAMED, **labels}, fate=fate, why=str(why))
 
 

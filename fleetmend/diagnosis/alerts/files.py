@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 
 from fleetmend.contracts.alerts import AlertLog, Batch
 from fleetmend.contracts.intake import RunEnded
-from fleetmend.diagnosis.alerts.desk import Papers
+from fleetmend.diagnosis.alerts.tracker import TrackerState
 from fleetmend.diagnosis.alerts.unheard import Unheard
 
 
-class Blindness(BaseModel):
+class InventoryOutage(BaseModel):
     """An inventory that does not answer."""
 
     since: datetime
@@ -21,15 +21,15 @@ class Blindness(BaseModel):
     retry_at: datetime
 
 
-class Files(BaseModel):
+class IntakeState(BaseModel):
     """What was only observed counts as new once the mode is raised."""
 
     batches: list[Batch] = Field(default_factory=list)
     endings: list[RunEnded] = Field(default_factory=list)
-    acting: Papers = Field(default_factory=Papers)
-    observing: Papers = Field(default_factory=Papers)
+    acting: TrackerState = Field(default_factory=TrackerState)
+    observing: TrackerState = Field(default_factory=TrackerState)
     log: AlertLog = AlertLog()
-    blind: Blindness | None = None
+    blind: InventoryOutage | None = None
     unheard: Unheard = Field(default_factory=Unheard)
     packed: str = ""
     """All of the above, compressed, since the faults of one storm would fill a payload."""

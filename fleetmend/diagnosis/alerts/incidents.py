@@ -4,13 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from fleetmend.contracts.alerts import Fate, Fault
-from fleetmend.contracts.intake import Confirmed, IncidentRuling
+from fleetmend.contracts.alerts import Disposition, Fault
+from fleetmend.contracts.intake import Confirmed, IncidentDecision
 
 _MOST_NAMED = 20
 
 
-class Member(BaseModel):
+class IncidentMember(BaseModel):
     found: Confirmed
     faults: list[Fault]
     has_had_a_run: bool = False
@@ -31,25 +31,25 @@ class Incident(BaseModel):
     id: str
     closes_at: datetime
     """Counted from the first alert; later ones never move it."""
-    members: dict[str, Member] = Field(default_factory=dict)
+    members: dict[str, IncidentMember] = Field(default_factory=dict)
 
-    def rule(self, many: int) -> dict[str, IncidentRuling]:
+    def rule(self, many: int) -> dict[str, IncidentDecision]:
         members = list(self.members.values())
-        go_on = IncidentRuling(incident=self.id, fate=Fate.STARTED)
+        go_on = IncidentDecision(incident=self.id, fate=Disposition.STARTED)
         if len(members) < many:
             return dict.fromkeys(self.members, go_on)
         suspects = [member for member in members if member.is_suspect]
         together = f"{len(members)} machines of one failure domain alerted together"
         if len(suspects) == 1:
             summary = f"{together}, and the origin is {suspects[0]}. The others show only its knock-on errors."
-            bystander = IncidentRuling(incident=self.id, fate=Fate.BYSTANDER, summary=summary)
+            bystander = IncidentDecision(incident=self.id, fate=Disposition.BYSTANDER, summary=summary)
             origin = go_on.model_copy(update={"summary": summary})
             return dict.fromkeys(self.members, bystander) | {suspects[0].found.machine: origin}
         more = f" and {len(members) - _MOST_NAMED} more" if len(members) > _MOST_NAMED else ""
         named = ", ".join(map(str, members[:_MOST_NAMED])) + more
-        shared = IncidentRuling(
+        shared = IncidentDecision(
             incident=self.id,
-            fate=Fate.SHARED_FAULT,
+            fate=Disposition.SHARED_FAULT,
             summary=f"{together}, with no single origin, so none was drained or reported: {named}.",
             next_step="Look at what they share, such as a switch, power or cooling. Repair any that is at fault with "
             "`fleetmend run`.",

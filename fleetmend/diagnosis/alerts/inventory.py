@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from fleetmend.contracts.alerts import Fate, Naming
+from fleetmend.contracts.alerts import Disposition, Naming
+from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.intake import Confirmed, Unconfirmed
-from fleetmend.contracts.machines import Vm
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.pingmesh_runs import SUPER_POD
 from fleetmend.contracts.targets import VmName
@@ -31,10 +31,10 @@ def confirm_in_nico(pool: str, naming: Naming, known: Mapping[str, str]) -> Conf
     names = list(naming.names.values())
     if unknown := [name for name in names if name not in known]:
         return Unconfirmed(
-            fate=Fate.UNKNOWN_TARGET, why=f"Pool {pool} has no machine, instance or domain {unknown[0]}."
+            fate=Disposition.UNKNOWN_TARGET, why=f"Pool {pool} has no machine, instance or domain {unknown[0]}."
         )
     if len({known[name] for name in names}) > 1:
-        return Unconfirmed(fate=Fate.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(names[:3])}.")
+        return Unconfirmed(fate=Disposition.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(names[:3])}.")
     return Confirmed(machine=known[names[0]] if names else "")
 
 
@@ -46,9 +46,13 @@ def confirm_in_super_pods(pool: str, naming: Naming, members: Mapping[str, Itera
     # A host name counts without its domain, but an address is no SuperPoD's number.
     found = {meant for name in names if (meant := known.get(name) or nodes.get(name.partition(".")[0]))}
     if not found:
-        return Unconfirmed(fate=Fate.UNKNOWN_TARGET, why=f"Pool {pool} has no node or SuperPoD {' or '.join(names)}.")
+        return Unconfirmed(
+            fate=Disposition.UNKNOWN_TARGET, why=f"Pool {pool} has no node or SuperPoD {' or '.join(names)}."
+        )
     if len(found) > 1:
-        return Unconfirmed(fate=Fate.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(sorted(found)[:3])}.")
+        return Unconfirmed(
+            fate=Disposition.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(sorted(found)[:3])}."
+        )
     return Confirmed(machine=found.pop(), in_pool=True)
 
 
@@ -73,10 +77,10 @@ class Inventory:
         gone = [label for label, vms in meant.items() if not vms and naming.names[label].isdigit()]
         if not found or gone:
             names = " or ".join(dict.fromkeys(naming.names[label] for label in gone or meant))
-            return Unconfirmed(fate=Fate.UNKNOWN_TARGET, why=f"Pool {self._pool} has no VM or node {names}.")
+            return Unconfirmed(fate=Disposition.UNKNOWN_TARGET, why=f"Pool {self._pool} has no VM or node {names}.")
         if len(found) > 1:
             return Unconfirmed(
-                fate=Fate.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(list(found)[:3])}."
+                fate=Disposition.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(list(found)[:3])}."
             )
         (vm,) = found.values()
         domain = self._domains.get(vm.path) or vm.domain

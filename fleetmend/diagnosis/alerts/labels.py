@@ -22,7 +22,7 @@ _LONGEST_NAME = 300
 _MOST_NAMES = 8
 
 
-class Machine(NamedTuple):
+class NamedMachine(NamedTuple):
     """Still the sender's text, so that the many alerts of one machine are cleaned only once."""
 
     names: tuple[tuple[str, str], ...]
@@ -79,7 +79,7 @@ class Labels:
     def xid(self) -> int | None:
         return _xid_in((self.get("xid") or self.get("err_code"))[:100])
 
-    def machine(self, target_label: str | None) -> Machine:
+    def machine(self, target_label: str | None) -> NamedMachine:
         spellings, names = self._spellings, []
         for label in spellings.of.get(target_label.lower(), []) if target_label else spellings.of_machine:
             name = self._sent[label].strip()[:LONGEST_LINE].lower()
@@ -87,7 +87,7 @@ class Labels:
             if (name := _PORT.sub("", name) if target_label else name) not in _NOBODY:
                 names.append((label, name))
         place = self._place() if target_label is None or target_label.lower() in _RESOURCE_LABELS else ("", "")
-        return Machine(tuple(names[:_MOST_NAMES]), *place)
+        return NamedMachine(tuple(names[:_MOST_NAMES]), *place)
 
     def _place(self) -> tuple[str, str]:
         """Other resources' projects are where the metric is kept, and a cluster's `location` is not its node's zone."""

@@ -7,14 +7,14 @@ from datetime import datetime
 from pydantic_core import to_json
 
 from fleetmend.contracts import memos
-from fleetmend.contracts.alerts import AlertLog, AlertRecord, Fate, Fault
+from fleetmend.contracts.alerts import AlertLog, AlertRecord, Disposition, Fault
 
 MOST_RECORDS = 100
 _MOST_ROUTES = 500
 
 
 def record_of(
-    fault: Fault, fate: Fate, why: str, at: datetime, machine: str | None = None, run_id: str | None = None
+    fault: Fault, fate: Disposition, why: str, at: datetime, machine: str | None = None, run_id: str | None = None
 ) -> AlertRecord:
     name = fault.name if fault.xid is None else f"{fault.name}, {fault.cause}"
     return AlertRecord(
@@ -34,9 +34,9 @@ def with_records(log: AlertLog, records: list[AlertRecord]) -> AlertLog:
     counts = dict(log.counts)
     kept = {_likeness(record, record.fate): record for record in reversed(log.recent)}
     for record in records:
-        if record.fate is not Fate.DUPLICATE:
-            kept.pop(_likeness(record, Fate.WAITING), None)
-        if record.fate is not Fate.WAITING:
+        if record.fate is not Disposition.DUPLICATE:
+            kept.pop(_likeness(record, Disposition.WAITING), None)
+        if record.fate is not Disposition.WAITING:
             counts[record.fate] = counts.get(record.fate, 0) + record.count
         earlier = kept.pop(_likeness(record, record.fate), None)
         total = max(record.count + (earlier.count if earlier else 0), 1)
@@ -60,13 +60,13 @@ def for_a_memo(log: AlertLog) -> AlertLog:
     return AlertLog(recent=recent, counts=log.counts, matched=matched)
 
 
-def _likeness(record: AlertRecord, fate: Fate) -> tuple[object, ...]:
+def _likeness(record: AlertRecord, fate: Disposition) -> tuple[object, ...]:
     return fate, record.name, *record.tried.items()
 
 
 def _newest_of_each_fate(records: list[AlertRecord], most: int = MOST_RECORDS) -> tuple[AlertRecord, ...]:
     """A flood of one fate does not push out the one alert that started a run."""
-    seen: dict[Fate, int] = defaultdict(int)
+    seen: dict[Disposition, int] = defaultdict(int)
     ranked = []
     for age, record in enumerate(reversed(records)):
         seen[record.fate] += 1

@@ -6,26 +6,26 @@ from datetime import UTC, datetime
 
 from fleetmend.config.policy import intake_rules, shadow_rules
 from fleetmend.config.settings import Config
-from fleetmend.contracts.alerts import AlertRecord, Batch, Fate, Naming
+from fleetmend.contracts.alerts import AlertRecord, Batch, Disposition, Naming
 from fleetmend.contracts.base import Record
-from fleetmend.contracts.guard import BREAKER, Ask, Machine, Pause, Reply, Ruling
+from fleetmend.contracts.guard import BREAKER, Admission, Ask, MachineRef, Pause, Reply
 from fleetmend.contracts.intake import Alerted, Confirmed, RunEnded, ShadowStatus, Unconfirmed
 from fleetmend.contracts.names import TASK_QUEUE
 from fleetmend.contracts.requests import GpuFault, Request
 from fleetmend.contracts.results import RESTARTED, Outcome
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.xids import Remedy
-from fleetmend.diagnosis.alerts.desk import Desk, Papers
 from fleetmend.diagnosis.alerts.inventory import as_vm
 from fleetmend.diagnosis.alerts.recordings import Recording
 from fleetmend.diagnosis.alerts.routing import Router
+from fleetmend.diagnosis.alerts.tracker import AlertTracker, TrackerState
 from fleetmend.diagnosis.ledger.shadow import Books, Shadow
-from fleetmend.diagnosis.xids import Finding, judge
+from fleetmend.diagnosis.xids import XidFinding, judge
 
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
-class Step(Record):
+class RehearsalStep(Record):
     at: datetime
     what: str
     """`ignored`, `queued`, `started`, `repaired`, `stopped_by_breaker` or `needs_human`."""
@@ -35,7 +35,7 @@ class Step(Record):
 
 
 class Rehearsed(Record):
-    steps: tuple[Step, ...]
+    steps: tuple[RehearsalStep, ...]
     totals: dict[str, int]
     """Of alerts for `ignored`, and of machines for the rest."""
     budget: ShadowStatus
@@ -57,13 +57,13 @@ def rehearse(config: Config, models: Mapping[str, type[Request]], recordings: Se
 class _Stage:
     def __init__(self, config: Config, now: datetime) -> None:
         self._config, self._now = config, now
-        self._papers = {pool: Papers() for pool in config.pools}
-        self._runs: dict[str, tuple[str, Alerted, Finding | None]] = {}
+        self._papers = {pool: TrackerState() for pool in config.pools}
+        self._runs: dict[str, tuple[str, Alerted, XidFinding | None]] = {}
         self._restarts: dict[str, dict[int, datetime]] = {}
         self._queued: set[str] = set()
         books = Books(totals=ShadowStatus(since=now), now=now)
         self.shadow = Shadow(books, lambda at: shadow_rules(config, at).limits, shadow_rules(config, now).assumed)
-        self.steps: list[Step] = []
+        self.steps: list[RehearsalStep] = []
 
     def play_until(self, end: datetime) -> None:
         while True:
@@ -92,8 +92,8 @@ class _Stage:
         desk.admit([(f, self._at_face_value(batch.pool, f.naming)) for f in desk.papers.unconfirmed.values()])
         self._carry_out(batch.pool, desk)
 
-    def _desk(self, pool: str) -> Desk:
-        return Desk(self._papers[pool], intake_rules(self._config, pool, TASK_QUEUE), self._now)
+    def _desk(self, pool: str) -> AlertTracker:
+        return AlertTracker(self._papers[pool], intake_rules(self._config, pool, TASK_QUEUE), self._now)
 
     def _at_face_value(self, pool: str, naming: Naming) -> Confirmed | Unconfirmed:
         if self._config.pools[pool].kind is not None or naming.is_workload:
@@ -102,10 +102,10 @@ class _Stage:
             vm for name in naming.names.values() if (vm := as_vm(name)) and self._config.pools[pool].gce.may_hold(vm)
         ]
         if not vms:
-            return Unconfirmed(fate=Fate.UNKNOWN_TARGET, why=f"No VM of pool {pool} can have that name.")
+            return Unconfirmed(fate=Disposition.UNKNOWN_TARGET, why=f"No VM of pool {pool} can have that name.")
         return Confirmed(machine=f"{pool}/{min(vms, key=lambda vm: vm.name.isdigit()).name}")
 
-    def _carry_out(self, pool: str, desk: Desk) -> None:
+    def _carry_out(self, pool: str, desk: AlertTracker) -> None:
         self._note_records(desk.records)
         if desk.trip:
             self.shadow.apply(Pause(reason=desk.trip, by=BREAKER, at=self._now), self._now)
@@ -117,12 +117,12 @@ class _Stage:
                 )
                 alerted = first.model_copy(update={"faults": first.faults + order.alerted.faults})
                 self._runs[order.run_id] = (pool, alerted, self._judge(pool, alerted))
-            if order.ruling is not None and order.ruling.fate is not Fate.STARTED:
+            if order.ruling is not None and order.ruling.fate is not Disposition.STARTED:
                 self._end(order.run_id, Outcome.REFUSED, order.ruling.fate)
             elif order.ruling is not None or (order.mode and order.alerted and not order.alerted.awaits_ruling):
                 self._begin(order.run_id)
 
-    def _judge(self, pool: str, alerted: Alerted) -> Finding | None:
+    def _judge(self, pool: str, alerted: Alerted) -> XidFinding | None:
         """None if the table has no say."""
         if any(fault.runbook != GpuFault.runbook for fault in alerted.faults):
             return None
@@ -142,7 +142,7 @@ class _Stage:
             # What it would do depends on what it would find.
             self._note("started", alerted.machine, f"{alerted.faults[0].runbook}, for {alerted.faults[0].cause}.")
             return self._end(run_id, Outcome.DIAGNOSED, "")
-        machines, evidence_at = (Machine(key=alerted.machine, pool=pool),), alerted.faults[0].evidence_at
+        machines, evidence_at = (MachineRef(key=alerted.machine, pool=pool),), alerted.faults[0].evidence_at
         ask = Ask(hold_id=alerted.incident, run_id=run_id, machines=machines, at=self._now, evidence_at=evidence_at)
         self.shadow.apply(ask, self._now)
         return self._hear_the_shadow()
@@ -160,13 +160,13 @@ class _Stage:
         doing = f"{'A restart' if restart else 'A repair of its host'}, for {cause}."
         if reply.reason == "breaker_tripped":
             self._note("stopped_by_breaker", alerted.machine, reply.summary)
-            self._end(run_id, Outcome.REFUSED, Fate.STORM)
+            self._end(run_id, Outcome.REFUSED, Disposition.STORM)
         elif reply.repeat_offence or reply.reason == "expired":
             self._note("needs_human", alerted.machine, reply.repeat_offence or "It waited until deadlines.queue.")
             self._end(run_id, Outcome.NEEDS_HUMAN, reply.reason)
-        elif reply.ruling is Ruling.GRANTED:
+        elif reply.ruling is Admission.GRANTED:
             self._note("started", alerted.machine, f"{doing} {alerted.caveat}".strip())
-        elif reply.ruling is Ruling.WAIT:
+        elif reply.ruling is Admission.WAIT:
             self._note("queued", alerted.machine, reply.summary, count=int(reply.hold_id not in self._queued))
             self._queued.add(reply.hold_id)
         elif reply.reason == "repaired":
@@ -195,11 +195,11 @@ class _Stage:
     def _note_records(self, records: Sequence[AlertRecord]) -> None:
         for record in records:
             target = record.target or " ".join(f"{label}={value}" for label, value in record.tried.items())
-            if record.fate is Fate.STORM:
+            if record.fate is Disposition.STORM:
                 self._note("stopped_by_breaker", target, record.why)
-            elif record.fate not in (Fate.STARTED, Fate.WAITING):
+            elif record.fate not in (Disposition.STARTED, Disposition.WAITING):
                 why = f"{record.name} ({record.fate}). {record.why}".strip()
                 self._note("ignored", target, why, count=record.count)
 
     def _note(self, what: str, target: str, why: str, *, count: int = 1) -> None:
-        self.steps.append(Step(at=self._now, what=what, target=target, why=why, count=count))
+        self.steps.append(RehearsalStep(at=self._now, what=what, target=target, why=why, count=count))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel, Field
 
-from fleetmend.contracts.alerts import Fate, Fault, digest
+from fleetmend.contracts.alerts import Disposition, Fault, digest
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.intake import Confirmed, RunEnded, Unconfirmed
 from fleetmend.contracts.results import Outcome
@@ -16,7 +16,7 @@ _MOST_MACHINES = 600
 _MOST_OF_ONE_MACHINE = 12
 
 
-class _Past(BaseModel):
+class _PastFault(BaseModel):
     """What the last run that alerts started on a machine was about, and how it ended."""
 
     at: float = 0
@@ -47,10 +47,10 @@ def _boot(found: Confirmed) -> str:
     return _short(f"{found.last_start} {_host(found)}")
 
 
-class Repeats(BaseModel):
+class RepeatFilter(BaseModel):
     heard: dict[str, tuple[float, int, bool]] = Field(default_factory=dict)
     """By fault: when it started, until when it is a repeat, and whether each repeat renews that."""
-    machines: dict[str, _Past] = Field(default_factory=dict)
+    machines: dict[str, _PastFault] = Field(default_factory=dict)
 
     def is_new(self, fault: Fault, now: datetime) -> bool:
         key, seconds = fault.key, now.timestamp()
@@ -69,31 +69,31 @@ class Repeats(BaseModel):
                 self.heard[key] = (self.heard[key][0], int(at.timestamp()), False)
 
     def why_old(self, fault: Fault, found: Confirmed, now: datetime, cooldown: timedelta) -> Unconfirmed | None:
-        past = self.machines.get(digest(found.machine), _Past())
+        past = self.machines.get(digest(found.machine), _PastFault())
         told_before = _short(fault.cause) in past.causes
         if found.last_start and fault.evidence_at < found.last_start:
             why = f"It began at {moment(fault.evidence_at)}, before the VM's start at {moment(found.last_start)}."
-            return Unconfirmed(fate=Fate.STALE, why=why)
+            return Unconfirmed(fate=Disposition.STALE, why=why)
         if fault.evidence_at.timestamp() < past.settled:
-            return Unconfirmed(fate=Fate.STALE, why="It began before the machine was last put back in service.")
+            return Unconfirmed(fate=Disposition.STALE, why="It began before the machine was last put back in service.")
         hosts = {past.gpus.get(_short(gpu), "") for gpu in fault.gpus}
         if hosts and found.host and not hosts & {"", _host(found)}:
-            return Unconfirmed(fate=Fate.STALE, why="It names a GPU of a host that the VM has left.")
+            return Unconfirmed(fate=Disposition.STALE, why="It names a GPU of a host that the VM has left.")
         if told_before and past.outcome is Outcome.PLANNED and past.boot == _boot(found):
-            return Unconfirmed(fate=Fate.DUPLICATE, why="Its repair has been planned already.")
+            return Unconfirmed(fate=Disposition.DUPLICATE, why="Its repair has been planned already.")
         if told_before and past.outcome is Outcome.STOPPED and now.timestamp() - past.at < cooldown.total_seconds():
-            return Unconfirmed(fate=Fate.DUPLICATE, why=f"Its run was stopped less than {spoken(cooldown)} ago.")
+            return Unconfirmed(fate=Disposition.DUPLICATE, why=f"Its run was stopped less than {spoken(cooldown)} ago.")
         return None
 
     def told_before(self, faults: Iterable[Fault], machine: str) -> tuple[str, ...]:
         """The causes that could be echoes: a sender's start time can change on its own."""
-        past = self.machines.get(digest(machine), _Past())
+        past = self.machines.get(digest(machine), _PastFault())
         known = [fault for fault in faults if all(_short(gpu) in past.gpus for gpu in fault.gpus)]
         return tuple(fault.cause for fault in known if _short(fault.cause) in past.ever)
 
     def note_handling(self, faults: Sequence[Fault], found: Confirmed, now: datetime, cooldown: timedelta) -> None:
         key = digest(found.machine)
-        past = self.machines[key] = self.machines.pop(key, _Past())
+        past = self.machines[key] = self.machines.pop(key, _PastFault())
         if past.outcome is not None:
             past.faults = []
             past.causes = past.causes if (past.outcome, past.boot) == (Outcome.PLANNED, _boot(found)) else []
@@ -112,7 +112,7 @@ class Repeats(BaseModel):
         past.at, past.outcome = now.timestamp(), ended.outcome
         past.settled = max(past.settled, ended.settled_at.timestamp() if ended.settled_at else 0)
         if ended.outcome is Outcome.REFUSED:
-            self.listen_again(past.faults, now if ended.reason == Fate.STORM else now + cooldown)
+            self.listen_again(past.faults, now if ended.reason == Disposition.STORM else now + cooldown)
         else:
             self.hear_no_more(past.faults, now)
 

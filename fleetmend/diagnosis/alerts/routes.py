@@ -16,7 +16,7 @@ from fleetmend.contracts.mistakes import explain, suggest
 from fleetmend.contracts.requests import PoolKind, Request, VmRequest
 from fleetmend.contracts.workload_requests import SlowWorkload, is_scheduled
 from fleetmend.contracts.xids import Recovery
-from fleetmend.diagnosis.alerts.labels import Labels, Machine
+from fleetmend.diagnosis.alerts.labels import Labels, NamedMachine
 from fleetmend.diagnosis.alerts.overlap import route_key
 from fleetmend.diagnosis.xids import rule_for
 
@@ -79,7 +79,7 @@ class CheckedRoute:
     def matches(self, labels: Labels) -> bool:
         return all((value := labels.get(label)) and fits.match(value) for label, fits in self._patterns.items())
 
-    def workload_in(self, labels: Labels) -> Machine:
+    def workload_in(self, labels: Labels) -> NamedMachine:
         """With no names if a label is missing, or holds what no job's name could."""
         assert self.workload is not None
         values = {label: labels.get(label) for label in self.workload.get_identifiers()}
@@ -88,7 +88,7 @@ class CheckedRoute:
             plain = all(re.fullmatch(r"[\w.+-]+", value) for value in values.values()) and SlowWorkload(target=target)
         except ValidationError:
             plain = False
-        return Machine((("workload", target),) if plain else (), "", "", is_workload=True)
+        return NamedMachine((("workload", target),) if plain else (), "", "", is_workload=True)
 
     def fixed_input(self, field: str) -> object:
         return self._inputs.get(field)

@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 
 from fleetmend.config.settings import Config
-from fleetmend.contracts.alerts import Alert, Batch, Delivery, Fate
+from fleetmend.contracts.alerts import Alert, Batch, Delivery, Disposition
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.requests import GpuFault, Request
 from fleetmend.contracts.text import inert
 from fleetmend.contracts.xids import RECOVERY_LABEL, SXIDS, Recovery, Remedy, code_name
-from fleetmend.diagnosis.alerts.batching import LONGEST_NAME, Drop, PoolShare, Sighting
+from fleetmend.diagnosis.alerts.batching import LONGEST_NAME, AlertGroup, Drop, PoolShare
 from fleetmend.diagnosis.alerts.labels import CODE_LABELS, MACHINE_LABELS, Labels, Spellings
 from fleetmend.diagnosis.alerts.routes import BadInputs, CheckedRoute
 from fleetmend.diagnosis.xids import rule_for, takes_a_recovery
@@ -59,30 +59,34 @@ class Router:
             return Drop(name, alert.fate, alert.why, machine.names)
         if alert.vouched_at and now - alert.vouched_at > self._max_age:
             why = f"it dates from {moment(alert.vouched_at)}, and alerts.max_age is {spoken(self._max_age)}"
-            return Drop(name, Fate.TOO_OLD, why, machine.names)
+            return Drop(name, Disposition.TOO_OLD, why, machine.names)
         if route is None:
             why = "no route matches" if self._routes else "the config has no routes"
-            return Drop(name, Fate.UNMATCHED, why, labels.tried(self._matched_labels))
+            return Drop(name, Disposition.UNMATCHED, why, labels.tried(self._matched_labels))
         if not (machine.names or route.takes_the_site):
             wanted = route.workload.get_identifiers() if route.workload else filter(None, [route.target_label])
             tried = labels.tried(tuple(wanted) or MACHINE_LABELS)
-            return Drop(name, Fate.NO_TARGET, "no label names a machine; a route's target_label can say which", tried)
+            return Drop(
+                name, Disposition.NO_TARGET, "no label names a machine; a route's target_label can say which", tried
+            )
         xid = labels.xid
         recovery = _recovery(xid, str(route.fixed_input("recovery") or labels.get(RECOVERY_LABEL)))
         key = (route.effect, machine.identity, name.lower() if xid is None else xid, recovery)
         if (sighting := share.sightings.get(key)) is None:
             if why_ignored := self._why_ignored(route, xid, recovery):
-                return Drop(name, Fate.IGNORED, why_ignored, machine.names)
+                return Drop(name, Disposition.IGNORED, why_ignored, machine.names)
             if len(share.sightings) >= _MOST_FAULTS:
-                return Drop("others", Fate.TRUNCATED, f"one delivery may hold {_MOST_FAULTS:,} faults for a pool")
+                return Drop(
+                    "others", Disposition.TRUNCATED, f"one delivery may hold {_MOST_FAULTS:,} faults for a pool"
+                )
             try:
                 inputs = route.inputs_for(inert(name, LONGEST_NAME), xid)
             except BadInputs as error:
                 why = f"{route.runbook} cannot take it: {error}"
-                return Drop(name, Fate.BAD_INPUTS, why, labels.tried(CODE_LABELS) + machine.names)
+                return Drop(name, Disposition.BAD_INPUTS, why, labels.tried(CODE_LABELS) + machine.names)
             if recovery and route.runbook in self._triages:
                 inputs = {"recovery": recovery.value} | inputs
-            sighting = share.sightings[key] = Sighting(route, machine, name, xid, inputs)
+            sighting = share.sightings[key] = AlertGroup(route, machine, name, xid, inputs)
         sighting.add(alert.summary, _believable(alert.started_at, now), labels.gpu)
         return None
 
@@ -119,5 +123,5 @@ def _share_out_truncated(
         left, weight = left - count, weight - alerts
         if count:
             share, why = shares[pool], "the sender left them out and will not send them; set its max_alerts to 0"
-            share.drop(Drop("others", Fate.TRUNCATED, why), count)
+            share.drop(Drop("others", Disposition.TRUNCATED, why), count)
             share.unseen_machines = math.ceil(delivery.truncated * share.machines / max(len(delivery.alerts), 1))

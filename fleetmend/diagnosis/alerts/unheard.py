@@ -5,18 +5,18 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel, Field
 
-from fleetmend.contracts.alerts import AlertRecord, Fate, digest
+from fleetmend.contracts.alerts import AlertRecord, Disposition, digest
 from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.contracts.text import counted, inert
 
 _MEANINGS = {
-    Fate.UNMATCHED: "no route takes",
-    Fate.NO_TARGET: "no label names a machine in",
-    Fate.BAD_INPUTS: "the runbook lacks an input in",
-    Fate.MALFORMED: "nothing could be read of",
-    Fate.UNKNOWN_TARGET: "the inventory lacks the machine of",
-    Fate.CONFLICTING_LABELS: "the labels name several machines in",
-    Fate.TOO_OLD: "alerts.max_age had passed for",
+    Disposition.UNMATCHED: "no route takes",
+    Disposition.NO_TARGET: "no label names a machine in",
+    Disposition.BAD_INPUTS: "the runbook lacks an input in",
+    Disposition.MALFORMED: "nothing could be read of",
+    Disposition.UNKNOWN_TARGET: "the inventory lacks the machine of",
+    Disposition.CONFLICTING_LABELS: "the labels name several machines in",
+    Disposition.TOO_OLD: "alerts.max_age had passed for",
 }
 _LONGEST_GATHERING = timedelta(minutes=1)
 _BETWEEN_DIGESTS = timedelta(minutes=15)
@@ -26,8 +26,8 @@ _MOST_EXAMPLES = 3
 
 
 class Unheard(BaseModel):
-    counts: dict[Fate, int] = Field(default_factory=dict)
-    examples: dict[Fate, list[str]] = Field(default_factory=dict)
+    counts: dict[Disposition, int] = Field(default_factory=dict)
+    examples: dict[Disposition, list[str]] = Field(default_factory=dict)
     due_at: datetime | None = None
     sent_at: datetime | None = None
     told: dict[str, int] = Field(default_factory=dict)

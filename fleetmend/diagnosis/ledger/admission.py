@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from fleetmend.contracts.durations import moment, spoken
-from fleetmend.contracts.guard import BREAKER, Ask, Limits, Pause, Purpose, Reply, Ruling
+from fleetmend.contracts.guard import BREAKER, Admission, Ask, Limits, Pause, Purpose, Reply
 from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.ledger import Ledger
 from fleetmend.diagnosis.ledger.usage import FLEET, Usage
@@ -75,20 +75,20 @@ class Round:
             if rival.has_run and rival.seen_alive_at is not None and rival.seen_alive_at >= hold.since:
                 first = rival.ask.run_id
                 summary = f"Run {first} is already handling {rival.ask.machines[0].name}."
-                reply = hold.reply(Ruling.NEEDLESS, "already_running", summary, f"`fleetmend status {first}`")
+                reply = hold.reply(Admission.NEEDLESS, "already_running", summary, f"`fleetmend status {first}`")
                 return reply.model_copy(update={"details": {"first_run_id": first}})
             if rival.has_run:
                 self.to_check.add(rival.ask.hold_id)
         if not rivals and self._machines + len(ask.machines) > MOST_MACHINES:
             return hold.reply(
-                Ruling.REFUSED, "queue_full", f"{MOST_MACHINES} machines are held or waiting.", _SEE_STATUS
+                Admission.REFUSED, "queue_full", f"{MOST_MACHINES} machines are held or waiting.", _SEE_STATUS
             )
         if ask.purpose is not Purpose.DISRUPT or any(rival.has_run for rival in rivals):
             return None
         if ask.by_alert and rivals:
             summary = f"{ask.machines[0].name} is out of service already, and waits for a person ({rivals[0].reason})."
             return hold.reply(
-                Ruling.NEEDLESS, "held_for_a_person", summary, f"`fleetmend status {rivals[0].ask.run_id}`"
+                Admission.NEEDLESS, "held_for_a_person", summary, f"`fleetmend status {rivals[0].ask.run_id}`"
             )
         return self._ledger.memory.why_needless(hold, self._now) or self._why_too_large(hold)
 
@@ -101,7 +101,7 @@ class Round:
         if limit is None:
             return None
         summary = f"{limit} This request is for {len(machines)}, so it could never be granted."
-        return hold.reply(Ruling.REFUSED, "over_budget", summary, "Ask for fewer machines, or raise `budget`.")
+        return hold.reply(Admission.REFUSED, "over_budget", summary, "Ask for fewer machines, or raise `budget`.")
 
     def _count_for_breaker(self, hold: Hold) -> None:
         ledger, breaker = self._ledger, self._limits.breaker
@@ -168,7 +168,7 @@ class Round:
                 offence = self._ledger.memory.repeat_offence(hold.ask, self._limits.repeats, self._now)
                 remembered = {"repeat_offence": offence, "repaired_at": self._ledger.memory.repaired_at(hold.ask)}
                 owed = {"owed": self._ledger.owed_to(hold.ask)}
-                self.replies.append(hold.reply(Ruling.GRANTED).model_copy(update=remembered | owed))
+                self.replies.append(hold.reply(Admission.GRANTED).model_copy(update=remembered | owed))
 
     def _waits_for_turn(self, hold: Hold, usage: Usage) -> bool:
         machines = hold.ask.machines
@@ -200,7 +200,7 @@ class Round:
         # Told again only when the cause changes, so that a long queue costs no signals.
         if hold.owed_reply or hold.reason != reason:
             hold.owed_reply, hold.reason = False, reason
-            self.replies.append(hold.reply(Ruling.WAIT, reason, summary, next_step))
+            self.replies.append(hold.reply(Admission.WAIT, reason, summary, next_step))
 
 
 def preview(ledger: Ledger, ask: Ask, limits: Limits, now: datetime) -> Reply | None:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from pydantic import BaseModel
 
-from fleetmend.contracts.guard import Ask, Holder, Machine, Reply, Ruling
+from fleetmend.contracts.guard import Admission, Ask, Holder, MachineRef, Reply
 
 
 class State(StrEnum):
@@ -39,7 +39,7 @@ class Hold(BaseModel):
     def intent_is_open(self, now: datetime) -> bool:
         return self.intent_until is not None and now < self.intent_until
 
-    def reply(self, ruling: Ruling, reason: str = "", summary: str = "", next_step: str = "") -> Reply:
+    def reply(self, ruling: Admission, reason: str = "", summary: str = "", next_step: str = "") -> Reply:
         ask = self.ask
         return Reply(
             run_id=ask.run_id,
@@ -68,6 +68,6 @@ class Hold(BaseModel):
         ]
 
 
-def locks(machine: Machine) -> set[str]:
+def locks(machine: MachineRef) -> set[str]:
     """A mark that is found in Slurm gives only the node's name, so that locks the machine too."""
     return {machine.key} | ({f"{machine.pool} {machine.node}"} if machine.node else set())

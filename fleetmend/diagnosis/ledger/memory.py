@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pydantic import BaseModel, Field
 
 from fleetmend.contracts.durations import moment, spoken
-from fleetmend.contracts.guard import Allowance, Ask, Machine, Reply, Ruling
+from fleetmend.contracts.guard import Admission, Allowance, Ask, MachineRef, Reply
 from fleetmend.contracts.results import RESTARTED
 from fleetmend.diagnosis.ledger.holds import Hold
 
@@ -66,7 +66,9 @@ class Memory(BaseModel):
                 summary = (
                     f"{machine.name} was repaired or put back in service at {moment(when)}, after this fault was seen."
                 )
-                return hold.reply(Ruling.NEEDLESS, "stale_evidence", summary, "Start a new run if the fault is back.")
+                return hold.reply(
+                    Admission.NEEDLESS, "stale_evidence", summary, "Start a new run if the fault is back."
+                )
             if ask.by_hand and past.run and now - when < _AGAIN_WITHIN:
                 ending = f"ended as {past.end}" if past.end else "was cut short"
                 summary = (
@@ -74,7 +76,7 @@ class Memory(BaseModel):
                     "A new run would act on the host that it has now."
                 )
                 reply = hold.reply(
-                    Ruling.NEEDLESS, "recently_repaired", summary, "If that host is faulty too, add --again."
+                    Admission.NEEDLESS, "recently_repaired", summary, "If that host is faulty too, add --again."
                 )
                 return reply.model_copy(update={"details": {"previous_run_id": past.run, "previous_reason": past.end}})
         return None
@@ -110,7 +112,7 @@ class Memory(BaseModel):
                 break
             del self.hosts[key]
 
-    def _past(self, machine: Machine) -> _Past:
+    def _past(self, machine: MachineRef) -> _Past:
         key = _digest(machine.key)
         self.machines[key] = self.machines.pop(key, _Past())
         return self.machines[key]

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel, Field
 
-from fleetmend.contracts.guard import Ask, Event, Finish, GiveBackTurn, Limits, Reply, Resume, Ruling
+from fleetmend.contracts.guard import Admission, Ask, Event, Finish, GiveBackTurn, Limits, Reply, Resume
 from fleetmend.contracts.intake import Assumptions, ShadowStatus
 from fleetmend.diagnosis.ledger.admission import Round
 from fleetmend.diagnosis.ledger.holds import Hold, State
@@ -84,7 +84,7 @@ class Shadow:
                 ledger.apply(GiveBackTurn(hold_id=hold_id, at=now, acted=True), now)
             else:
                 reason = "repaired" if hold.acted else "expired"
-                self.happenings.append(Happening(now, hold.reply(Ruling.NEEDLESS, reason)))
+                self.happenings.append(Happening(now, hold.reply(Admission.NEEDLESS, reason)))
                 self._finish(hold_id, reason, settled_at=now if hold.acted else None)
 
     def _decide(self) -> None:
@@ -96,10 +96,10 @@ class Shadow:
             if reply.reason == "breaker_tripped" or reply.repeat_offence:
                 self._count(stopped_by_breaker=reply.reason == "breaker_tripped")
                 self._finish(reply.hold_id, reply.reason)
-            elif reply.ruling is Ruling.GRANTED and reply.hold_id not in books.began:
+            elif reply.ruling is Admission.GRANTED and reply.hold_id not in books.began:
                 books.began[reply.hold_id] = now
                 self._count(admitted=True)
-            elif reply.ruling is Ruling.WAIT and reply.hold_id not in books.queued:
+            elif reply.ruling is Admission.WAIT and reply.hold_id not in books.queued:
                 books.queued.append(reply.hold_id)
                 self._count(queued=True)
         books.queued = [hold_id for hold_id in books.queued if hold_id in ledger.holds and hold_id not in books.began]

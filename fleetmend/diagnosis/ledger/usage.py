@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from fleetmend.contracts.guard import Limits, Machine
+from fleetmend.contracts.guard import Limits, MachineRef
 
 Measure = Literal["out_of_service", "disrupting"]
 Scope = tuple[str, str]
@@ -14,17 +14,17 @@ _MOST_NAMED = 10
 
 
 class Usage:
-    def __init__(self, measure: Measure, limits: Limits, machines: Iterable[Machine] = ()) -> None:
+    def __init__(self, measure: Measure, limits: Limits, machines: Iterable[MachineRef] = ()) -> None:
         self._measure, self._limits = measure, limits
         self._users: dict[Scope, list[str]] = defaultdict(list)
         self.add(machines)
 
-    def add(self, machines: Iterable[Machine]) -> None:
+    def add(self, machines: Iterable[MachineRef]) -> None:
         for machine in machines:
             for scope in _scopes(machine):
                 self._users[scope].append(machine.name)
 
-    def full_scope(self, machines: Sequence[Machine]) -> Scope | None:
+    def full_scope(self, machines: Sequence[MachineRef]) -> Scope | None:
         """The first scope in which these machines do not fit."""
         wanted = Counter(scope for machine in machines for scope in _scopes(machine))
         return next(
@@ -46,5 +46,5 @@ class Usage:
         return cap
 
 
-def _scopes(machine: Machine) -> list[Scope]:
+def _scopes(machine: MachineRef) -> list[Scope]:
     return [FLEET, ("pool", machine.pool), *([("failure domain", machine.domain)] if machine.domain else [])]

@@ -7,28 +7,28 @@ from fleetmend.contracts.diagnoses import Allocation, Capacity, GpuCounts, TypeC
 from fleetmend.contracts.nico import PREVENT_ALLOCATIONS, Host
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.text import counted
-from fleetmend.diagnosis.nico.causes import Cause, clipped
+from fleetmend.diagnosis.nico.causes import NicoCause, clipped
 from fleetmend.diagnosis.nico.facts import Facts
 from fleetmend.diagnosis.nico.grouping import Gravity, Lead
-from fleetmend.diagnosis.nico.steps import Stage, step_of
+from fleetmend.diagnosis.nico.steps import ReleaseStage, step_of
 
 MOST_LISTED = 50
 _MOST_REASONS = 15
 _USABLE, _IN_USE = "usable", "in use"
 
-_NONE_USABLE = Cause(
+_NONE_USABLE = NicoCause(
     "no_usable_gpu_hosts",
     Owner.CAPACITY,
     "Mend what keeps the free hosts out, which the other findings name. If all are in use, release or add some.",
     "managed-host show --all",
 )
-_SHORT = Cause(
+_SHORT = NicoCause(
     "allocation_unfillable",
     Owner.CAPACITY,
     "Return hosts of that type to the pool, or lower the allocation.",
     "compute-allocation show --id {allocation}",
 )
-_EXCEEDED = Cause(
+_EXCEEDED = NicoCause(
     "allocation_exceeded",
     Owner.CAPACITY,
     "By default NICo only warns of this. Raise the allocation, or have the tenant release hosts.",
@@ -41,8 +41,8 @@ def standing(host: Host, facts: Facts) -> str:
     step = step_of(host.state)
     if facts.instance_on(host) or host.state.lower().startswith("assigned/"):
         return _IN_USE
-    if step.stage is not Stage.READY:
-        return clipped(host.state, 60) if step.stage is Stage.FAILED else f"in {step.name}"
+    if step.stage is not ReleaseStage.READY:
+        return clipped(host.state, 60) if step.stage is ReleaseStage.FAILED else f"in {step.name}"
     if host.alerts is None:
         return "health unknown"
     barring = next((alert for alert in host.alerts if PREVENT_ALLOCATIONS in alert.classifications), None)

@@ -17,7 +17,7 @@ SHOW_VALIDATION = "machine-validation results show --machine {host}"
 
 
 @dataclass(frozen=True)
-class Cause:
+class NicoCause:
     kind: str
     owner: Owner
     fix: str

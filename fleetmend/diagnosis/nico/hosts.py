@@ -11,29 +11,29 @@ from fleetmend.contracts.nico import Finding, HealthAlert, HealthReport, Host, I
 from fleetmend.contracts.owners import Owner
 from fleetmend.diagnosis.nico import wait_causes
 from fleetmend.diagnosis.nico.alerts import PREVENT_DELETION, VALIDATION_FAILED, alert_finding, describe
-from fleetmend.diagnosis.nico.causes import SHOW_HEALTH, SHOW_MACHINE, Cause, clipped
+from fleetmend.diagnosis.nico.causes import SHOW_HEALTH, SHOW_MACHINE, NicoCause, clipped
 from fleetmend.diagnosis.nico.grouping import Gravity, Lead
-from fleetmend.diagnosis.nico.waits import Stage, is_stuck, reason_of, step_of, waiting_for
+from fleetmend.diagnosis.nico.waits import ReleaseStage, is_stuck, reason_of, step_of, waiting_for
 
 ROUTINE = ("host_update", "dpu_settling")
 _NO_FAULT = (*ROUTINE, "maintenance")
 _IDS = re.compile(r"\S*\d\S*")
 
-_RELEASE_BLOCKED = Cause(
+_RELEASE_BLOCKED = NicoCause(
     "release_blocked",
     Owner.UNKNOWN,
     "Search the controller's log for this machine's id, and mend the dependency that it names. Do not force-delete.",
     SHOW_MACHINE,
 )
-_RELEASE_REFUSED = Cause(
+_RELEASE_REFUSED = NicoCause(
     "release_blocked", Owner.OPERATOR, "Ask whoever set that alert to finish their work and lift it.", SHOW_HEALTH
 )
-_IN_PROVISIONING = Cause("release_stuck_in_provisioning", Owner.UNKNOWN, "Mend what provisioning waits for.")
-_HEALTH_UNKNOWN = Cause("health_unknown", Owner.UNKNOWN, "Check NICo's health service.", SHOW_HEALTH)
-_HEALTH_MASKED = Cause(
+_IN_PROVISIONING = NicoCause("release_stuck_in_provisioning", Owner.UNKNOWN, "Mend what provisioning waits for.")
+_HEALTH_UNKNOWN = NicoCause("health_unknown", Owner.UNKNOWN, "Check NICo's health service.", SHOW_HEALTH)
+_HEALTH_MASKED = NicoCause(
     "health_masked", Owner.OPERATOR, "Ask whoever set that report to remove it, or to use Merge.", SHOW_HEALTH
 )
-_INSTANCE_FAILED = Cause("instance_failed", Owner.UNKNOWN, wait_causes.UNKNOWN_WAIT.fix, "instance show {host}")
+_INSTANCE_FAILED = NicoCause("instance_failed", Owner.UNKNOWN, wait_causes.UNKNOWN_WAIT.fix, "instance show {host}")
 
 
 def lateness(host: Host, now: datetime) -> str:
@@ -60,7 +60,11 @@ def state_leads(host: Host, instance: Instance | None, now: datetime) -> Iterato
         if instance is not None and instance.state in ("FAILED", "INVALID"):
             yield Lead(_INSTANCE_FAILED.on(host, f"Instance {instance.id} is {instance.state}."))
         return
-    if stuck and wait.kind == wait_causes.UNKNOWN_WAIT.kind and step.stage in (Stage.RELEASING, Stage.CLEANING):
+    if (
+        stuck
+        and wait.kind == wait_causes.UNKNOWN_WAIT.kind
+        and step.stage in (ReleaseStage.RELEASING, ReleaseStage.CLEANING)
+    ):
         wait = _RELEASE_BLOCKED.on(host, wait.evidence)
     # With no SLA for it, nothing would ever call an unknown state late.
     unknown = wait.kind == wait_causes.UNKNOWN_STATE.kind
@@ -68,7 +72,7 @@ def state_leads(host: Host, instance: Instance | None, now: datetime) -> Iterato
     timing = f"{'Stuck' if stuck else 'In this state'} {lateness(host, now)}"
     variant = f"{step.name} {_IDS.sub('', reason_of(host)[:200])}" if wait.owner is Owner.UNKNOWN else ""
     yield Lead(_saying(wait, f"{timing}: {wait.evidence}"), gravity, variant)
-    if releasing and step.stage is Stage.PROVISIONING:
+    if releasing and step.stage is ReleaseStage.PROVISIONING:
         evidence = (
             f"Its release was asked for, but NICo acts on that only once {clipped(host.state, 200)} has finished."
         )

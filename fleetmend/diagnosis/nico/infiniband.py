@@ -7,33 +7,35 @@ from fleetmend.contracts.nico import Host, IbPort
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.nico.alerts import IB_EXTRA_PORT, IB_PORT_DOWN, cause_of, ufm_outage
-from fleetmend.diagnosis.nico.causes import SHOW_MACHINE, Cause, clipped
+from fleetmend.diagnosis.nico.causes import SHOW_MACHINE, NicoCause, clipped
 from fleetmend.diagnosis.nico.facts import Facts
 from fleetmend.diagnosis.nico.grouping import Gravity, Lead
-from fleetmend.diagnosis.nico.steps import Stage, step_of
+from fleetmend.diagnosis.nico.steps import ReleaseStage, step_of
 
 _FEWEST_FOR_AN_OUTAGE = 3
 
-_MISSING = Cause(
+_MISSING = NicoCause(
     "pkey_missing",
     Owner.UFM,
     "NICo binds the key within minutes. If it does not, look for failed changes in UFM and the IB monitor's log.",
     SHOW_MACHINE,
 )
-_UNEXPECTED = Cause(
+_UNEXPECTED = NicoCause(
     "pkey_unexpected",
     Owner.UFM,
     "The port can reach a partition that it should not. NICo unbinds keys in its own ranges; remove any other in UFM.",
     SHOW_MACHINE,
 )
-_UNSEEN = Cause("pkeys_unknown", Owner.UFM, "Check that UFM lists those ports and all its partitions.", SHOW_MACHINE)
-_UFM_ERROR = Cause(
+_UNSEEN = NicoCause(
+    "pkeys_unknown", Owner.UFM, "Check that UFM lists those ports and all its partitions.", SHOW_MACHINE
+)
+_UFM_ERROR = NicoCause(
     "ufm_api_error", Owner.UFM, "Check UFM's log, and NICo's credentials for it.", "ib-partition show {partition}"
 )
-_STILL_USED = Cause(
+_STILL_USED = NicoCause(
     "ib_partition_in_use", Owner.TENANT, "It is deleted once its instances are released.", _UFM_ERROR.shown_by
 )
-_STUCK = Cause(
+_STUCK = NicoCause(
     "ib_partition_stuck",
     Owner.UFM,
     "Read the partition's state_reason, then its controller's log.",
@@ -66,9 +68,9 @@ def pkey_leads(host: Host, facts: Facts) -> Iterator[Lead]:
 def _wanted(host: Host, facts: Facts) -> dict[str, str] | None:
     """The key that each port should hold. None while keys are changing, or if the records do not say."""
     stage, instance = step_of(host.state).stage, facts.instance_on(host)
-    if stage in (Stage.READY, Stage.CLEANING) or host.state.lower().startswith("failed/"):
+    if stage in (ReleaseStage.READY, ReleaseStage.CLEANING) or host.state.lower().startswith("failed/"):
         return {}
-    if stage is not Stage.ASSIGNED or instance is None:
+    if stage is not ReleaseStage.ASSIGNED or instance is None:
         return None
     if not all(partition in facts.pkeys for partition in instance.ib_partitions.values()):
         return None

@@ -10,49 +10,49 @@ from fleetmend.contracts.nvlink import Condition, Partition
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.nico.alerts import describe
-from fleetmend.diagnosis.nico.causes import Cause, clipped
+from fleetmend.diagnosis.nico.causes import NicoCause, clipped
 from fleetmend.diagnosis.nico.facts import DomainFacts, Facts
 from fleetmend.diagnosis.nico.grouping import Gravity, Lead
 from fleetmend.diagnosis.nico.partitions import AILING, join_partitions, judge
-from fleetmend.diagnosis.nico.steps import Stage, step_of
+from fleetmend.diagnosis.nico.steps import ReleaseStage, step_of
 from fleetmend.diagnosis.nico.wait_causes import NVLINK_PLACEMENT
 
 _RACK_SCALE = ("GB200", "GB300")
 _TWO_MONITOR_PASSES = timedelta(minutes=2)
 _SHOW_INFO = "machine nvlink-info show {host}"
 
-NMX_UNREACHABLE = Cause(
+NMX_UNREACHABLE = NicoCause(
     "nmx_connect_error",
     Owner.NMX,
     "Check the controller's endpoint, TLS, credentials and network path. Until it answers, NICo's record of "
     "NVLink may be stale, even where it says Synced.",
     "nvlink-nmxc-endpoints show",
 )
-_NO_INFO = Cause(
+_NO_INFO = NicoCause(
     "nvlink_info_missing",
     Owner.NMX,
     "A newer site fills it in once NMX-C answers. On an older one, run "
     "`nico-admin-cli machine nvlink-info populate --update-db {host}`.",
     _SHOW_INFO,
 )
-_INFO_MISMATCH = Cause(
+_INFO_MISMATCH = NicoCause(
     "nvlink_info_mismatch", Owner.NMX, "Check whether its GPUs were replaced, or its tray was moved.", _SHOW_INFO
 )
-_STALE_BINDING = Cause(
+_STALE_BINDING = NicoCause(
     "gpus_in_tenant_partition",
     Owner.NMX,
     "A release does not wait for this. Keep new tenants off the host, and check NICo's partition monitor and "
     "NMX-C. Never edit the partition by hand.",
     "nvl-partition show",
 )
-_DOMAIN_ALERT = Cause(
+_DOMAIN_ALERT = NicoCause(
     "nvlink_domain_unhealthy",
     Owner.NMX,
     "Check NMX-C's log and the rack's switch trays.",
     "nvl-domain health-report show {domain}",
 )
-_GPU_AILING = Cause("nvlink_gpus_ailing", Owner.NMX, "Have those GPUs' links checked.", _SHOW_INFO)
-_LOGICAL_FAILED = Cause(
+_GPU_AILING = NicoCause("nvlink_gpus_ailing", Owner.NMX, "Have those GPUs' links checked.", _SHOW_INFO)
+_LOGICAL_FAILED = NicoCause(
     "nvlink_logical_partition_failed",
     Owner.NMX,
     "Read the log of NICo's partition monitor.",
@@ -112,17 +112,17 @@ def _domain_leads(domain: DomainFacts) -> Iterator[Lead]:
             parked = ", ".join(f"{gpu.guid} ({gpu.host or 'another host'})" for gpu in partition.parked[:4])
             evidence = f"partition {partition.number} is {partition.health} in one reading. {verdict.meaning}"
             evidence += f" Parked: {parked}." if parked else ""
-            cause = Cause(verdict.kind, Owner.NMX, verdict.fix, "nvl-partition show")
+            cause = NicoCause(verdict.kind, Owner.NMX, verdict.fix, "nvl-partition show")
             gravity = Gravity.NOTE if verdict.condition is Condition.UNKNOWN else Gravity.FAULT
             yield _about(partition.hosts, cause, domain, evidence, gravity)
 
 
-def _cause_of(alert: HealthAlert) -> Cause:
+def _cause_of(alert: HealthAlert) -> NicoCause:
     return NMX_UNREACHABLE if alert.id.lower() == "nmxcunreachable" else _DOMAIN_ALERT
 
 
 def _about(
-    hosts: Sequence[str], cause: Cause, domain: DomainFacts, text: str, gravity: Gravity = Gravity.FAULT
+    hosts: Sequence[str], cause: NicoCause, domain: DomainFacts, text: str, gravity: Gravity = Gravity.FAULT
 ) -> Lead:
     finding = cause.found(f"Domain {clipped(domain.id, 40)}: {text}", domain=domain.id)
     return Lead(finding.model_copy(update={"machines": tuple(hosts)}), gravity)
@@ -145,12 +145,14 @@ def _binding_leads(
     tenants = {record.number: record.logical_partition for record in records if record.number}
     bound = [gpu for gpu in own if gpu.partition in tenants]
     if instance is None:
-        just_released = stage is Stage.CLEANING and facts.now - (host.entered_at or facts.now) < _TWO_MONITOR_PASSES
+        just_released = (
+            stage is ReleaseStage.CLEANING and facts.now - (host.entered_at or facts.now) < _TWO_MONITOR_PASSES
+        )
         # Its record may have gone between our reads.
         was_assigned = host.state.lower().startswith("assigned/")
         if bound and not (just_released or was_assigned):
             yield _stale_binding(host, bound, "although it has no instance")
-    elif stage is Stage.ASSIGNED:
+    elif stage is ReleaseStage.ASSIGNED:
         if others := [gpu for gpu in bound if tenants[gpu.partition or 0] not in instance.logical_partitions]:
             yield _stale_binding(host, others, "which is not its instance's")
         elif instance.logical_partitions and own and not bound:

@@ -17,7 +17,7 @@ OPERATIONAL = (Condition.HEALTHY, Condition.DEGRADED)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PartitionVerdict:
     condition: Condition
     kind: str
     meaning: str
@@ -28,14 +28,14 @@ class Verdict:
         return None if self.condition is Condition.UNKNOWN else self.condition in OPERATIONAL
 
 
-_HEALTHY = Verdict(Condition.HEALTHY, "nvlink_partition_healthy", "It has all its GPUs and all its bandwidth.")
-_GPUS_PARKED = Verdict(
+_HEALTHY = PartitionVerdict(Condition.HEALTHY, "nvlink_partition_healthy", "It has all its GPUs and all its bandwidth.")
+_GPUS_PARKED = PartitionVerdict(
     Condition.DEGRADED,
     "nvlink_gpus_parked",
     "It is operational: some GPUs may be parked, and the rest have full bandwidth.",
     "Keep multi-GPU jobs off the parked GPUs, and have their links and the trunk links checked.",
 )
-_SLOWER = Verdict(
+_SLOWER = PartitionVerdict(
     Condition.DEGRADED,
     "nvlink_bandwidth_degraded",
     "It is operational: trunk links are missing, and all GPUs communicate more slowly.",
@@ -46,13 +46,13 @@ _AWAITS_A_PERSON = replace(
     kind="nvlink_user_action_required",
     fix="In this mode the controller waits for a person: have the trunk links repaired, or ask for fewer GPUs in NICo.",
 )
-_DOWN = Verdict(
+_DOWN = PartitionVerdict(
     Condition.UNHEALTHY,
     "nvlink_partition_unhealthy",
     "It is not operational: a switch is lost, or the fabric has failed internally.",
     "Check the domain's switch trays and NMX-C's log. Change partitions only through NICo, which undoes other edits.",
 )
-_UNKNOWN = Verdict(
+_UNKNOWN = PartitionVerdict(
     Condition.UNKNOWN,
     "nvlink_health_unknown",
     "That is neither healthy nor faulty.",
@@ -74,7 +74,7 @@ PAGE = {
 _IN_ANY_MODE = {"HEALTHY": _HEALTHY, "DEGRADED": _GPUS_PARKED, "DEGRADED_BANDWIDTH": _SLOWER, "UNHEALTHY": _DOWN}
 
 
-def judge(mode: str | None, health: str) -> Verdict:
+def judge(mode: str | None, health: str) -> PartitionVerdict:
     # The page's BANDWIDTH is in neither API, and is described in the same words.
     health = "DEGRADED_BANDWIDTH" if health == "BANDWIDTH" else health
     if listed := PAGE.get((mode or "", health)):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleetmend.contracts.nico import NVLINK_SOURCE, Finding
-from fleetmend.contracts.nvlink import Condition, Partition, Reading
+from fleetmend.contracts.nvlink import Condition, DomainReading, Partition
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.nico.partitions import condition_of, judge
@@ -28,7 +28,7 @@ def describe(partition: Partition) -> str:
     return f"Partition {partition.number} of domain {partition.domain} is {partition.health}{mode}{parked}."
 
 
-def sum_up(reading: Reading) -> str:
+def sum_up(reading: DomainReading) -> str:
     if reading.blind:
         return f"The partition health of domain {reading.domain} is unknown. {reading.blind.summary}"
     troubled = sorted((p for p in reading.partitions if condition_of(p) is not Condition.HEALTHY), key=gravity)
@@ -40,7 +40,7 @@ def sum_up(reading: Reading) -> str:
     return f"{describe(troubled[0])} {meaning}{more}"
 
 
-def findings_of(readings: Iterable[Reading]) -> tuple[Finding, ...]:
+def findings_of(readings: Iterable[DomainReading]) -> tuple[Finding, ...]:
     """One for each cause, the gravest first."""
     by_kind: dict[str, list[Finding]] = defaultdict(list)
     ranked = [ranked for reading in readings for ranked in _findings(reading)]
@@ -70,7 +70,7 @@ def stray_holds(hosts: Sequence[str]) -> Finding:
     )
 
 
-def _findings(reading: Reading) -> Iterator[tuple[int, Finding]]:
+def _findings(reading: DomainReading) -> Iterator[tuple[int, Finding]]:
     def finding(kind: str, evidence: str, fix: str, hosts: Iterable[str | None]) -> Finding:
         machines = tuple(sorted(set(filter(None, hosts))))
         command = (

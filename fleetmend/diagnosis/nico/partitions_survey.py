@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleetmend.contracts.nvlink import Condition, Domain, Reading, Survey, SurveyOrder, Troubled
+from fleetmend.contracts.nvlink import Condition, Domain, DomainReading, SiteSurvey, SurveyOrder, Troubled
 from fleetmend.diagnosis.nico.partitions import condition_of
 from fleetmend.diagnosis.nico.partitions_findings import findings_of, listed, stray_holds
 
@@ -10,8 +10,8 @@ MOST_TROUBLED = 150
 
 
 def survey_of(
-    order: SurveyOrder, readings: Sequence[Reading], hosts: Mapping[str, tuple[str, ...]], strays: Sequence[str]
-) -> Survey:
+    order: SurveyOrder, readings: Sequence[DomainReading], hosts: Mapping[str, tuple[str, ...]], strays: Sequence[str]
+) -> SiteSurvey:
     urgent = [(urgency, r) for r in readings if (urgency := _urgency(r, r.domain in order.counted)) is not None]
     troubled = [
         Troubled(
@@ -20,7 +20,7 @@ def survey_of(
         for _, r in sorted(urgent, key=lambda pair: pair[0])[:MOST_TROUBLED]
     ]
     partitions = [partition for reading in readings for partition in reading.partitions]
-    return Survey(
+    return SiteSurvey(
         domains=len(readings),
         unread=sum(reading.blind is not None for reading in readings),
         partitions=listed(partitions),
@@ -31,7 +31,7 @@ def survey_of(
     )
 
 
-def _urgency(reading: Reading, counted: bool) -> int | None:
+def _urgency(reading: DomainReading, counted: bool) -> int | None:
     """Lower comes first. None if the domain needs no run of its own."""
     conditions = set(map(condition_of, reading.partitions))
     if reading.held or counted:

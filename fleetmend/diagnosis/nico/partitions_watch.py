@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleetmend.contracts.nvlink import ByHost, Condition, Episode, Reading, Watch
+from fleetmend.contracts.nvlink import ByHost, Condition, DomainIncident, DomainReading, DomainState
 from fleetmend.diagnosis.nico.partitions import OPERATIONAL, condition_of
 
 OLDER_SITE = "older_site"
@@ -11,14 +11,14 @@ _SHORTEST_GAP_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Move:
+class DomainMove:
     tell: Condition | None
     hold: ByHost
     lift: ByHost
     done: bool
 
 
-def advance(watch: Watch, reading: Reading, now: float) -> Watch:
+def advance(watch: DomainState, reading: DomainReading, now: float) -> DomainState:
     # Two readings say nothing of an outage between them.
     unbroken = now - watch.read_at <= max(5 * watch.interval.total_seconds(), _SHORTEST_GAP_SECONDS)
     held = watch.held if reading.held is None else reading.held
@@ -62,13 +62,13 @@ def _believed(row: tuple[Condition, ...], needed: int, before: Condition | None)
     return before or (Condition.UNKNOWN if row[-1] in _TROUBLED else None)
 
 
-def inherit(watch: Watch, episode: Episode) -> Watch:
+def inherit(watch: DomainState, episode: DomainIncident) -> DomainState:
     """A hold that an earlier run placed, and that is gone, was removed by a person."""
     return watch.model_copy(update={"waived": _without(watch.waived | episode.waived | episode.held, watch.held)})
 
 
-def next_move(watch: Watch, reading: Reading) -> Move:
-    return Move(
+def next_move(watch: DomainState, reading: DomainReading) -> DomainMove:
+    return DomainMove(
         tell=_news(watch),
         hold={
             host: number
@@ -80,16 +80,16 @@ def next_move(watch: Watch, reading: Reading) -> Move:
     )
 
 
-def worst(watch: Watch) -> Condition | None:
+def worst(watch: DomainState) -> Condition | None:
     ranked = (Condition.UNHEALTHY, Condition.DEGRADED, Condition.UNKNOWN)
     return next((condition for condition in ranked if condition in watch.troubles.values()), None)
 
 
-def is_clear(reading: Reading) -> bool:
+def is_clear(reading: DomainReading) -> bool:
     return reading.blind is None and all(partition.operational is not None for partition in reading.partitions)
 
 
-def _news(watch: Watch) -> Condition | None:
+def _news(watch: DomainState) -> Condition | None:
     belief = worst(watch)
     if belief not in _TROUBLED or belief in watch.told or (watch.was_down and belief is Condition.DEGRADED):
         return None
@@ -97,14 +97,14 @@ def _news(watch: Watch) -> Condition | None:
     return belief if any(watch.rows[n][-1] is belief is b for n, b in watch.troubles.items()) else None
 
 
-def _at_rest(watch: Watch, reading: Reading) -> bool:
+def _at_rest(watch: DomainState, reading: DomainReading) -> bool:
     if watch.was_down:
         return all(_always(watch, number, *OPERATIONAL) for number in watch.troubles)
     for_good = reading.blind is not None and reading.blind.reason == OLDER_SITE
     return not watch.troubles and (is_clear(reading) or for_good or watch.taken >= watch.needed)
 
 
-def _recovered(watch: Watch, reading: Reading, host: str, number: int | None) -> bool:
+def _recovered(watch: DomainState, reading: DomainReading, host: str, number: int | None) -> bool:
     now_in = [partition.number for partition in reading.partitions if host in partition.hosts]
     if not all(_always(watch, other, *OPERATIONAL) for other in now_in):
         return False
@@ -115,7 +115,7 @@ def _recovered(watch: Watch, reading: Reading, host: str, number: int | None) ->
     return gone and (bool(now_in) or host in reading.sound)
 
 
-def _always(watch: Watch, number: int | None, *conditions: Condition) -> bool:
+def _always(watch: DomainState, number: int | None, *conditions: Condition) -> bool:
     row = () if number is None else watch.rows.get(number, ())
     return len(row) == watch.needed and set(row) <= set(conditions)
 

@@ -17,11 +17,11 @@ from fleetmend.contracts.nico import (
     NvlinkPartition,
 )
 from fleetmend.contracts.owners import Owner
-from fleetmend.contracts.releases import Fix, Look, Release, Standing
+from fleetmend.contracts.releases import Fix, Release, ReleaseLook, Standing
 from fleetmend.diagnosis.nico.alerts import describe
-from fleetmend.diagnosis.nico.causes import SHOW_HEALTH, Cause
+from fleetmend.diagnosis.nico.causes import SHOW_HEALTH, NicoCause
 from fleetmend.diagnosis.nico.release_bars import why_barred
-from fleetmend.diagnosis.nico.waits import Stage, alert_finding, is_stuck, step_of, ufm_outage, waiting_for
+from fleetmend.diagnosis.nico.waits import ReleaseStage, alert_finding, is_stuck, step_of, ufm_outage, waiting_for
 
 IN_PROVISIONING = "release_stuck_in_provisioning"
 UFM_DOWN = "ufm_unreachable"
@@ -30,7 +30,7 @@ _DEFAULT_PARTITIONS = (None, 0, 32766)
 _DEFAULT_PKEY = "0x7fff"
 FIXES = {"dpus_not_up": Fix.POWER_CYCLE, "dpu_network_config": Fix.POWER_CYCLE, "validation_failed": Fix.VALIDATION}
 _FOR_REPAIR = ("TenantReportedIssue", "RequestRepair")
-_QUARANTINED = Cause(
+_QUARANTINED = NicoCause(
     "released_for_repair",
     Owner.OPERATOR,
     "Have it repaired. NICo pages nobody for this, and validation does not lift it: a repair tenant's release does, "
@@ -56,7 +56,7 @@ def is_terminating(instance: Instance) -> bool:
 
 
 def is_free(host: Host, instance: Instance | None) -> bool:
-    return instance is None and step_of(host.state).stage is Stage.READY
+    return instance is None and step_of(host.state).stage is ReleaseStage.READY
 
 
 def look(
@@ -66,9 +66,9 @@ def look(
     reports: Sequence[HealthReport],
     fabrics: Fabrics,
     now: datetime,
-) -> Look:
+) -> ReleaseLook:
     step = step_of(host.state)
-    seen = Look(
+    seen = ReleaseLook(
         standing=Standing.UNDER_WAY,
         step=step.name,
         state=host.state,
@@ -83,18 +83,18 @@ def look(
     if instance is not None and not is_terminating(instance):
         remark = "It is still provisioning, and NICo acts on a release only after that."
         return seen.model_copy(
-            update={"standing": Standing.IN_USE, "remark": remark * (step.stage is Stage.PROVISIONING)}
+            update={"standing": Standing.IN_USE, "remark": remark * (step.stage is ReleaseStage.PROVISIONING)}
         )
     if is_free(host, instance):
         return seen.model_copy(update=_when_ready(release, host, reports, fabrics))
     blocker = waiting_for(host)
     fix = FIXES.get(blocker.kind) if blocker else None
-    fix = fix if step.stage is (Stage.RELEASING if fix is Fix.POWER_CYCLE else Stage.FAILED) else None
+    fix = fix if step.stage is (ReleaseStage.RELEASING if fix is Fix.POWER_CYCLE else ReleaseStage.FAILED) else None
     barred = why_barred(host, reports) if fix else None
     if blocker is not None and blocker.owner is Owner.UFM and fabrics.ufm_problems:
         outage = ufm_outage(fabrics.ufm_problems)
         blocker = outage.model_copy(update={"evidence": f"{outage.evidence} {blocker.evidence}"})
-    if instance is not None and step.stage is Stage.PROVISIONING:
+    if instance is not None and step.stage is ReleaseStage.PROVISIONING:
         blocker = _in_provisioning(host, blocker)
     return seen.model_copy(update={"blocker": blocker, "stuck": is_stuck(host, now), "fix": fix, "barred": barred})
 

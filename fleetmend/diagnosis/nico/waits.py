@@ -14,10 +14,10 @@ from fleetmend.diagnosis.nico.alerts import (
     describe,
     ufm_outage,
 )
-from fleetmend.diagnosis.nico.causes import Cause, clipped
-from fleetmend.diagnosis.nico.steps import Stage, Step, by_state, step_of
+from fleetmend.diagnosis.nico.causes import NicoCause, clipped
+from fleetmend.diagnosis.nico.steps import ReleaseStage, Step, by_state, step_of
 
-__all__ = ["Stage", "Step", "alert_finding", "is_stuck", "reason_of", "step_of", "ufm_outage", "waiting_for"]
+__all__ = ["ReleaseStage", "Step", "alert_finding", "is_stuck", "reason_of", "step_of", "ufm_outage", "waiting_for"]
 
 _PAST_SLA = re.compile(
     r'.*?defined by the SLA\. handler outcome: (?:Wait\("(.*?)(?:"\))?|DoNothing|(.*))\s*', re.I | re.S
@@ -33,7 +33,7 @@ def reason_of(host: Host) -> str:
 
 def is_stuck(host: Host, now: datetime) -> bool:
     step = step_of(host.state)
-    if host.above_sla or host.errored or step.stage is Stage.FAILED or step.needs_person:
+    if host.above_sla or host.errored or step.stage is ReleaseStage.FAILED or step.needs_person:
         return True
     # Maintenance takes NICo's SLA away, but does not pause the host.
     return host.sla is None and step.sla is not None and now - (host.entered_at or now) > step.sla
@@ -42,24 +42,26 @@ def is_stuck(host: Host, now: datetime) -> bool:
 def waiting_for(host: Host) -> Finding | None:
     """Whether or not it is late. NICo names only the first unmet check, so mending this may reveal another."""
     step, reason = step_of(host.state), reason_of(host)
-    if step.stage is Stage.READY or (step.stage is Stage.ASSIGNED and not reason):
+    if step.stage is ReleaseStage.READY or (step.stage is ReleaseStage.ASSIGNED and not reason):
         return None
     cause = _cause(host, step, reason)
-    evidence = clipped(host.state, 240) + (f" ({host.failure})" if step.stage is Stage.FAILED and host.failure else "")
+    evidence = clipped(host.state, 240) + (
+        f" ({host.failure})" if step.stage is ReleaseStage.FAILED and host.failure else ""
+    )
     evidence += f": {clipped(reason, 450)}" if reason else ""
     if cause is causes.HEALTH_BLOCK:
         return _blocked_by_alert(host, step, evidence)
     if cause is causes.DPU_NETWORK_CONFIG:
         if lost := next((alert for alert in host.alerts or () if cause_of(alert) is DPU_SILENT), None):
             return _dead_dpu(step).on(host, f"{evidence} - {describe(lost)}")
-        if step.stage is not Stage.RELEASING:
+        if step.stage is not ReleaseStage.RELEASING:
             cause = causes.DPU_TENANT_CONFIG
     return cause.on(host, evidence)
 
 
-def _cause(host: Host, step: Step, reason: str) -> Cause:
+def _cause(host: Host, step: Step, reason: str) -> NicoCause:
     usual = by_state(causes.BY_STATE, host.state)
-    if step.stage is Stage.FAILED:
+    if step.stage is ReleaseStage.FAILED:
         return usual or _failure(host)
     lowered = reason.lower()
     if named := next((cause for text, cause in causes.BY_REASON.items() if text in lowered), None):
@@ -67,10 +69,10 @@ def _cause(host: Host, step: Step, reason: str) -> Cause:
     # An unknown text may be about anything, NICo's own database included, unless the state itself is the trouble.
     if usual and (not reason or step.needs_person):
         return usual
-    return causes.UNKNOWN_STATE if step.stage is Stage.UNKNOWN and step.sla is None else causes.UNKNOWN_WAIT
+    return causes.UNKNOWN_STATE if step.stage is ReleaseStage.UNKNOWN and step.sla is None else causes.UNKNOWN_WAIT
 
 
-def _failure(host: Host) -> Cause:
+def _failure(host: Host) -> NicoCause:
     # Only the cause's name is read: the error beside it is free text.
     inner = _ASSIGNED_FAILURE.search(host.state)
     after_slash = host.state.partition("/")[2] if host.state.lower().startswith("failed/") else ""
@@ -89,5 +91,5 @@ def _blocked_by_alert(host: Host, step: Step, evidence: str) -> Finding:
     return cause.on(host, f"{evidence} - {'; '.join(map(describe, blockers[:3]))}")
 
 
-def _dead_dpu(step: Step) -> Cause:
-    return causes.DPU_NETWORK_CONFIG if step.stage is Stage.RELEASING else DPU_SILENT
+def _dead_dpu(step: Step) -> NicoCause:
+    return causes.DPU_NETWORK_CONFIG if step.stage is ReleaseStage.RELEASING else DPU_SILENT

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fleetmend.config.ascend import AscendSettings
 from fleetmend.contracts.pingmesh import FaultKind, NodeRounds, PingFinding, Verdict
-from fleetmend.contracts.pingmesh_runs import Move, Progress, Sight, Sweep
-from fleetmend.diagnosis.pingmesh.book import OUR_PREFIX, Book, State
+from fleetmend.contracts.pingmesh_runs import Move, NodeProgress, Sight, Sweep
+from fleetmend.diagnosis.pingmesh.book import OUR_PREFIX, Book, NpuState
 from fleetmend.diagnosis.pingmesh.faults import SEPARATE, Devices, Isolation
 
 TO_ISOLATE = (FaultKind.DEAD_NPU, FaultKind.DEGRADED_NPU)
@@ -56,7 +56,7 @@ def sight_of(node: str, verdict: Verdict, out: Isolations, settings: AscendSetti
     faulty = {npu for finding in confirmed(findings, TO_ISOLATE) for npu in finding.npus}
     flapping = set(() if rounds.stale else rounds.flapping)
     clean = _clean(rounds, settings.rounds)
-    ours, isolated = {e.npu for e in episodes}, [e for e in episodes if e.state is State.ISOLATED]
+    ours, isolated = {e.npu for e in episodes}, [e for e in episodes if e.state is NpuState.ISOLATED]
     listed = {fault.fault_id for fault in out.listed or ()}
     others = {npu for fault in _separated(out, node) if not fault.fault_id.startswith(OUR_PREFIX) for npu in fault.npus}
     others |= out.unhealthy(node) - ours
@@ -110,7 +110,7 @@ def to_isolate(sight: Sight) -> tuple[int, ...]:
     return tuple(sorted({*sight.faulty, *sight.flapping} - set(sight.isolated)))
 
 
-def taking_on(sight: Sight, progress: Progress) -> Progress:
+def taking_on(sight: Sight, progress: NodeProgress) -> NodeProgress:
     """What was once blamed must be seen clean: a fault that stops showing may only have stopped being measured."""
     if progress.was_reset:
         return progress  # a reset silences up to four NPUs for minutes, and the node is drained anyway
@@ -119,11 +119,11 @@ def taking_on(sight: Sight, progress: Progress) -> Progress:
     return progress.model_copy(update={"npus": npus, "whole_node": whole_node})
 
 
-def to_reset(sight: Sight, progress: Progress) -> tuple[int, ...]:
+def to_reset(sight: Sight, progress: NodeProgress) -> tuple[int, ...]:
     return tuple(npu for npu in sight.resettable if sight.has_reset_command and npu not in progress.offered)
 
 
-def next_move(sight: Sight, progress: Progress) -> Move:
+def next_move(sight: Sight, progress: NodeProgress) -> Move:
     progress = taking_on(sight, progress)
     is_fit = sight.all_clean if progress.whole_node or not progress.npus else set(progress.npus) <= set(sight.clean)
     if progress.was_reset:

@@ -22,14 +22,14 @@ _TROUBLE_UNSEEN_FOR = timedelta(days=1)
 _SIGHTING_NOTED_EVERY = timedelta(hours=1)
 
 
-class State(StrEnum):
+class NpuState(StrEnum):
     PUBLISHING = "publishing"
     ISOLATED = "isolated"
     RECOVERING = "recovering"
     ENDED = "ended"
 
 
-class Episode(BaseModel):
+class FaultSpell(BaseModel):
     fault_id: str
     node: str
     npu: int
@@ -38,22 +38,22 @@ class Episode(BaseModel):
     code: str
     hold_id: str
     run_id: str
-    state: State = State.PUBLISHING
+    state: NpuState = NpuState.PUBLISHING
     taken: bool = False
     """Whether ClusterD was ever seen to list it."""
     reset_at: datetime | None = None
 
     @property
     def stands(self) -> bool:
-        return self.state in (State.PUBLISHING, State.ISOLATED)
+        return self.state in (NpuState.PUBLISHING, NpuState.ISOLATED)
 
     @property
     def assertion(self) -> str | None:
         """An `occur` is dropped once taken, or each later message would undo a person's own recover."""
-        if self.state is State.PUBLISHING:
+        if self.state is NpuState.PUBLISHING:
             return "occur"
         # ClusterD may yet take an `occur` that it never showed.
-        return "recover" if self.state is State.RECOVERING or not self.taken else None
+        return "recover" if self.state is NpuState.RECOVERING or not self.taken else None
 
 
 class Seen(BaseModel):
@@ -62,18 +62,18 @@ class Seen(BaseModel):
 
 
 class Book(BaseModel):
-    episodes: list[Episode] = Field(default_factory=list)
+    episodes: list[FaultSpell] = Field(default_factory=list)
     troubles: dict[str, Seen] = Field(default_factory=dict)
     """By `KIND NODE`."""
     dismissed: list[str] = Field(default_factory=list)
     """Nodes that a person wants in service as they are."""
     sent_at: datetime | None = None
 
-    def open_on(self, node: str) -> list[Episode]:
-        return [episode for episode in self.episodes if episode.node == node and episode.state is not State.ENDED]
+    def open_on(self, node: str) -> list[FaultSpell]:
+        return [episode for episode in self.episodes if episode.node == node and episode.state is not NpuState.ENDED]
 
     def recurring(self, node: str, times: int, window: timedelta) -> tuple[int, ...]:
-        def count(last: Episode) -> int:
+        def count(last: FaultSpell) -> int:
             same = [e for e in self.episodes if (e.node, e.npu) == (node, last.npu) and e.taken]
             return sum(e.code == last.code and last.since - e.since < window for e in same)
 
@@ -91,19 +91,19 @@ class Book(BaseModel):
     def open(self, node: str, npus: Iterable[int], now: datetime, **whose: str) -> None:
         """`whose` gives the sender, the code, the hold and the run."""
         for old in self.open_on(node):
-            if old.state is State.PUBLISHING and (old.sender, old.code) != (whose["sender"], whose["code"]):
-                old.state = State.RECOVERING  # the config has been mended since
+            if old.state is NpuState.PUBLISHING and (old.sender, old.code) != (whose["sender"], whose["code"]):
+                old.state = NpuState.RECOVERING  # the config has been mended since
         for npu in sorted(set(npus) - {episode.npu for episode in self.open_on(node) if episode.stands}):
             # New for each episode, since a late recover erases whatever has its id.
             digest = hashlib.sha256(f"{node}/{npu}/{now.isoformat()}".encode()).hexdigest()[:24]
-            self.episodes.append(Episode(fault_id=OUR_PREFIX + digest, node=node, npu=npu, since=now, **whose))
+            self.episodes.append(FaultSpell(fault_id=OUR_PREFIX + digest, node=node, npu=npu, since=now, **whose))
         self.dismissed = [name for name in self.dismissed if name != node]
 
     def close(self, node: str, npus: Collection[int] | None) -> list[int]:
         """Returns the NPUs that ClusterD has yet to give back."""
         closing = [episode for episode in self.open_on(node) if npus is None or episode.npu in npus]
         for episode in closing:
-            episode.state = State.RECOVERING
+            episode.state = NpuState.RECOVERING
         return [episode.npu for episode in closing]
 
     def compare(self, node: str, listed: Sequence[Isolation] | None) -> None:
@@ -112,15 +112,17 @@ class Book(BaseModel):
         for episode in self.open_on(node):
             level = levels.get(episode.fault_id)
             episode.taken |= level is not None
-            if episode.state is State.PUBLISHING and level == SEPARATE:
-                episode.state = State.ISOLATED
-            elif episode.state is State.RECOVERING and level is None and (listed is not None or not episode.taken):
-                episode.state = State.ENDED
+            if episode.state is NpuState.PUBLISHING and level == SEPARATE:
+                episode.state = NpuState.ISOLATED
+            elif episode.state is NpuState.RECOVERING and level is None and (listed is not None or not episode.taken):
+                episode.state = NpuState.ENDED
 
     def forget_old(self, window: timedelta, now: datetime) -> None:
-        oldest_open = min((e.since for e in self.episodes if e.state is not State.ENDED), default=now)
-        ended = [e for e in self.episodes if e.state is State.ENDED and oldest_open - e.since < window][-_MOST_ENDED:]
-        self.episodes = [e for e in self.episodes if e.state is not State.ENDED or e in ended]
+        oldest_open = min((e.since for e in self.episodes if e.state is not NpuState.ENDED), default=now)
+        ended = [e for e in self.episodes if e.state is NpuState.ENDED and oldest_open - e.since < window][
+            -_MOST_ENDED:
+        ]
+        self.episodes = [e for e in self.episodes if e.state is not NpuState.ENDED or e in ended]
 
     def note_troubles(self, seen_now: Troubles, to_tell: Sequence[PingFinding], now: datetime) -> list[Trouble]:
         """Each of `to_tell`, with the time since which it stands. Forgets what is seen to be over."""
@@ -143,7 +145,7 @@ class Book(BaseModel):
         """For ClusterD: all that it has yet to be seen to do. It has one sender, that of the node `first`."""
         pending = sorted(
             (e for e in self.episodes if e.assertion),
-            key=lambda e: (e.state is State.ENDED, e.node != first, not e.stands),
+            key=lambda e: (e.state is NpuState.ENDED, e.node != first, not e.stands),
         )
         if not pending:
             return None

@@ -31,7 +31,7 @@ Losses = dict[Pair, float]
 
 
 @dataclass(frozen=True)
-class Window:
+class FailureWindow:
     """One round from each node that has one."""
 
     inside: dict[str, Losses]
@@ -60,7 +60,7 @@ class Cause:
     """Of a path: NPUs all of whose pairs fail, though the others' faults could explain that."""
 
 
-def explain(window: Window) -> list[Cause]:
+def explain(window: FailureWindow) -> list[Cause]:
     everything = (window.between, *window.inside.values())
     if all(max(pairs.values(), default=0) <= NOISE for pairs in everything):
         return []
@@ -96,7 +96,7 @@ def _hubs(pairs: Iterable[Pair]) -> set[str]:
 
 
 class _Search:
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: FailureWindow) -> None:
         self.window = window
         self.inside = {node: pairs for node, pairs in window.inside.items() if _failed(pairs)}
         self.between = dict(window.between)

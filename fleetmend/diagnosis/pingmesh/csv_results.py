@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fleetmend.contracts.pingmesh import Generation
-from fleetmend.diagnosis.pingmesh.results import MOST_ROUNDS, Address, NodeResults, Round, doubted_by
+from fleetmend.diagnosis.pingmesh.results import MOST_ROUNDS, Address, NodeResults, PingRound, doubted_by
 from fleetmend.diagnosis.pingmesh.topology import ONLY_A3, UnreadableResults, UnsupportedHardware, npu_of, server_of
 
 _COLUMNS = ("srcAddr", "dstAddr", "maxDelay", "avgLossRate", "timestamp")
@@ -103,9 +103,9 @@ def _split(rows: list[_Row]) -> list[list[_Row]]:
     return [*groups, rows[begin:]] if rows else []
 
 
-def _round(rows: list[_Row]) -> Round:
+def _round(rows: list[_Row]) -> PingRound:
     losses: dict[int, dict[Address, float]] = {}
     for row in rows:
         if row.loss is not None:
             losses.setdefault(row.source.device, {})[row.target] = row.loss
-    return Round(rows[0].at, losses, unsampled=frozenset(row.source.device for row in rows if row.loss is None))
+    return PingRound(rows[0].at, losses, unsampled=frozenset(row.source.device for row in rows if row.loss is None))

@@ -13,7 +13,7 @@ ROOT_VARIABLE = "RAS_NET_ROOT_PATH"
 
 
 @dataclass(frozen=True)
-class Mount:
+class VolumeMount:
     kind: str
     """The volume's type, like `nfs` or `hostPath`."""
     place: str
@@ -36,7 +36,7 @@ class Daemon:
     """RAS_NET_ROOT_PATH."""
     root_is_hidden: bool
     """It may be set from a ConfigMap or Secret, which we do not read."""
-    mount: Mount | None
+    mount: VolumeMount | None
 
 
 def read_daemon(pod: Mapping[str, Any], app: str) -> Daemon:
@@ -76,7 +76,7 @@ def _generation(image: str) -> Generation | None:
     return None if version < (7, 0) else Generation.MESH if version < (7, 2) else Generation.RING
 
 
-def _mount(root: str, container: Mapping[str, Any], spec: Mapping[str, Any]) -> Mount | None:
+def _mount(root: str, container: Mapping[str, Any], spec: Mapping[str, Any]) -> VolumeMount | None:
     holding = [
         each for each in container.get("volumeMounts", ()) if PurePosixPath(root).is_relative_to(each["mountPath"])
     ]
@@ -88,4 +88,4 @@ def _mount(root: str, container: Mapping[str, Any], spec: Mapping[str, Any]) -> 
     inside = posixpath.relpath(root, mount["mountPath"])
     path = posixpath.normpath(posixpath.join(source.get("path", "/"), mount.get("subPath", ""), inside))
     place = ":".join(filter(None, (source.get("server") or source.get("claimName"), path)))
-    return Mount(kind, place, bool(mount.get("readOnly") or source.get("readOnly")))
+    return VolumeMount(kind, place, bool(mount.get("readOnly") or source.get("readOnly")))

@@ -20,7 +20,7 @@ _OUR_FIELDS = ("activate", "task_interval")
 
 
 @dataclass(frozen=True)
-class Entry:
+class DetectionEntry:
     on: bool
     interval: int
 
@@ -45,10 +45,10 @@ class Detection:
         """A SuperPoD's own entry replaces the global one, even if it is invalid."""
         return next((key for key in (super_pod, GLOBAL) if key in self.data), None)
 
-    def entry_for(self, super_pod: str) -> Entry | None:
+    def entry_for(self, super_pod: str) -> DetectionEntry | None:
         key = self.key_for(super_pod)
         entry = read_entry(self.data[key]) if key else None
-        return entry if isinstance(entry, Entry) else None
+        return entry if isinstance(entry, DetectionEntry) else None
 
     @property
     def invalid(self) -> dict[str, str]:
@@ -109,7 +109,7 @@ class Change:
     """Why it would not take effect. It is not written if there are any."""
 
 
-def read_entry(text: str) -> Entry | str:
+def read_entry(text: str) -> DetectionEntry | str:
     """The entry, or a clause on what is wrong with it."""
     # Go matches a field's name in any letter case.
     fields = {name.lower(): value for name, value in json_object(text).items()}
@@ -120,7 +120,7 @@ def read_entry(text: str) -> Entry | str:
         return f'activate is {_shown(activate)}, and must be "on" or "off"'
     if type(interval) is not int or interval not in INTERVALS:
         return f"task_interval is {_shown(interval)}, and must be a whole number from 1 to 60 even when off"
-    return Entry(activate == "on", interval)
+    return DetectionEntry(activate == "on", interval)
 
 
 def command(verb: str, key: str) -> str:
@@ -130,7 +130,7 @@ def command(verb: str, key: str) -> str:
 def plan_change(before: Detection, key: str, *, on: bool, interval: int | None, super_pods: Collection[str]) -> Change:
     """Sets one entry and both labels. Without `interval`, the one that is in force stays."""
     old = before.entry_for(key)
-    entry = Entry(on, interval or (old.interval if old else INTERVALS[0]))
+    entry = DetectionEntry(on, interval or (old.interval if old else INTERVALS[0]))
     text = before.data.get(key, "")
     if read_entry(text) != entry:
         others = {name: value for name, value in json_object(text).items() if name.lower() not in _OUR_FIELDS}
@@ -148,7 +148,9 @@ def plan_change(before: Detection, key: str, *, on: bool, interval: int | None, 
     )
 
 
-def _consequences(before: Detection, after: Detection, key: str, entry: Entry, super_pods: list[str]) -> list[str]:
+def _consequences(
+    before: Detection, after: Detection, key: str, entry: DetectionEntry, super_pods: list[str]
+) -> list[str]:
     notes = []
     if before.missing_labels:
         added = " and ".join(f"{label}={LABELS[label]}" for label in before.missing_labels)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from statistics import median
 
-from fleetmend.diagnosis.pingmesh.results import NodeResults, Round
+from fleetmend.diagnosis.pingmesh.results import NodeResults, PingRound
 
 MISSED_ROUNDS = 3
 _ROUND = timedelta(seconds=10)
@@ -21,7 +21,7 @@ class Freshness:
     age: timedelta | None
     """Of the newest complete round, or else of the last line."""
     period: timedelta
-    rounds: tuple[Round, ...]
+    rounds: tuple[PingRound, ...]
     """Those that can be judged, the newest first."""
 
     @property
@@ -80,7 +80,7 @@ def _usual_period(results: Mapping[str, NodeResults]) -> timedelta:
     return (min(max(round(median(gaps)), 1), _SLOWEST) if gaps else _SLOWEST) * _ROUND
 
 
-def _in_a_row(rounds: tuple[Round, ...], period: timedelta) -> tuple[Round, ...]:
+def _in_a_row(rounds: tuple[PingRound, ...], period: timedelta) -> tuple[PingRound, ...]:
     newest_first = rounds[::-1]
     for count, (later, earlier) in enumerate(pairwise(newest_first), 1):
         if later.at - earlier.at > _OUTAGE * period:

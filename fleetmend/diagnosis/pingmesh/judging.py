@@ -13,9 +13,9 @@ from itertools import takewhile
 from fleetmend.contracts.pingmesh import FaultKind, NodeRounds, PingFinding, Verdict
 from fleetmend.contracts.text import some
 from fleetmend.diagnosis.pingmesh import advice
-from fleetmend.diagnosis.pingmesh.causes import Cause, Npu, Pair, Window, explain
+from fleetmend.diagnosis.pingmesh.causes import Cause, FailureWindow, Npu, Pair, explain
 from fleetmend.diagnosis.pingmesh.freshness import behind, freshness
-from fleetmend.diagnosis.pingmesh.results import NodeResults, Round
+from fleetmend.diagnosis.pingmesh.results import NodeResults, PingRound
 from fleetmend.diagnosis.pingmesh.topology import Topology
 from fleetmend.diagnosis.pingmesh.windows import Places
 
@@ -48,7 +48,7 @@ def judge(
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _NpuReading:
     """What one window comes to."""
 
     causes: list[Cause]
@@ -99,10 +99,10 @@ class _Trial:
         fresh = self.fresh.get(node)
         return self.live if fresh is None or fresh.age is None else fresh.stale
 
-    def _rounds_of(self, node: str) -> tuple[Round, ...]:
+    def _rounds_of(self, node: str) -> tuple[PingRound, ...]:
         return self.fresh[node].rounds if node in self.fresh else ()
 
-    def _read(self) -> Iterator[_Reading]:
+    def _read(self) -> Iterator[_NpuReading]:
         down = frozenset(self.stopped | {node for node, ready in self.ready.items() if not ready})
         late = behind(self.results, self.fresh)
         depth = max((len(each.rounds) for each in self.fresh.values()), default=0)
@@ -115,7 +115,7 @@ class _Trial:
                 seen, reading = content, self._reading(rounds, self.places.window(rounds, down, late))
             yield reading
 
-    def _reading(self, rounds: Mapping[str, Round], window: Window) -> _Reading:
+    def _reading(self, rounds: Mapping[str, PingRound], window: FailureWindow) -> _NpuReading:
         causes = explain(window)
         blamed = {Npu(each.node, each.npus[0]) for each in causes if each.node and each.kind in _OF_AN_NPU}
         broken = {each.node for each in causes if each.kind in _OF_A_NODE}
@@ -133,7 +133,7 @@ class _Trial:
         measured = {on(node, device) for node, each in rounds.items() for device in each.losses.keys() - each.unsampled}
         clean = {npu for npu in (measured & answered) - lossy - blamed - restarted if npu.node not in broken}
         answering = {target.node for (_, target), loss in window.between.items() if loss < 1}
-        return _Reading(causes, blamed, clean, lossy, measured, restarted, bool(window.between), answering)
+        return _NpuReading(causes, blamed, clean, lossy, measured, restarted, bool(window.between), answering)
 
     def _from_probes(self) -> Iterator[PingFinding]:
         cards: dict[object, list[tuple[Cause, int, bool]]] = {}

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from fleetmend.contracts.pingmesh import Generation
-from fleetmend.diagnosis.pingmesh.results import MOST_ROUNDS, Address, NodeResults, Round, doubted_by
+from fleetmend.diagnosis.pingmesh.results import MOST_ROUNDS, Address, NodeResults, PingRound, doubted_by
 from fleetmend.diagnosis.pingmesh.topology import ONLY_A3, UnreadableResults, UnsupportedHardware
 
 NPUS = 16
@@ -82,7 +82,7 @@ class _Reader:
         self._cycles: dict[tuple[int, bytes], int] = {}
         self._targets: dict[tuple[bytes, ...], dict[Address, float]] = {}
 
-    def read(self, at: datetime, text: bytes) -> Round:
+    def read(self, at: datetime, text: bytes) -> PingRound:
         _, *parts = _BLOCK.split(text)
         blocks = [(int(parts[i]), parts[i + 1], int(parts[i + 2]), parts[i + 3]) for i in range(0, len(parts), 4)]
         if not blocks:
@@ -112,7 +112,7 @@ class _Reader:
                 unsampled.add(device)
             if measured:
                 losses.setdefault(device, {}).update(measured)
-        return Round(at, losses, frozenset(unsampled), frozenset(restarted))
+        return PingRound(at, losses, frozenset(unsampled), frozenset(restarted))
 
     def _usual(self, lines: bytes) -> tuple[int, dict[Address, float]] | None:
         """The short way, for a block of whole records that all hold a sample. Its targets recur each round."""

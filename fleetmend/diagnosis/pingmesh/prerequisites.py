@@ -26,7 +26,7 @@ class Prerequisite(Record):
 
 
 @dataclass(frozen=True)
-class Finding:
+class PrerequisiteCheck:
     ok: bool | None
     summary: str
     fix: str = ""
@@ -35,79 +35,95 @@ class Finding:
         return Prerequisite(name=name, ok=self.ok, summary=self.summary, fix=self.fix)
 
 
-NO_NODED = Finding(None, "There is no NodeD pod to look at.", "Install NodeD, then check again.")
+NO_NODED = PrerequisiteCheck(None, "There is no NodeD pod to look at.", "Install NodeD, then check again.")
 
 
-def namespace(exists: bool) -> Finding:
+def namespace(exists: bool) -> PrerequisiteCheck:
     if exists:
-        return Finding(True, f"The namespace {NAMESPACE} exists.")
-    return Finding(False, f"There is no namespace {NAMESPACE}.", f"Run `kubectl create namespace {NAMESPACE}`.")
+        return PrerequisiteCheck(True, f"The namespace {NAMESPACE} exists.")
+    return PrerequisiteCheck(
+        False, f"There is no namespace {NAMESPACE}.", f"Run `kubectl create namespace {NAMESPACE}`."
+    )
 
 
-def noded(nodes: Collection[str], pods: Mapping[str, Daemon]) -> Finding:
+def noded(nodes: Collection[str], pods: Mapping[str, Daemon]) -> PrerequisiteCheck:
     if not nodes:
-        return Finding(None, "There is no SuperPoD node on which to look for NodeD.", "Mend `hardware` first.")
+        return PrerequisiteCheck(
+            None, "There is no SuperPoD node on which to look for NodeD.", "Mend `hardware` first."
+        )
     if absent := [node for node in nodes if node not in pods]:
         fix = "Install NodeD in the namespace mindx-dl, and label each node as its DaemonSet's nodeSelector asks."
-        return Finding(False, f"NodeD has no pod on {some(absent)}.", fix)
+        return PrerequisiteCheck(False, f"NodeD has no pod on {some(absent)}.", fix)
     if stopped := [node for node in nodes if not pods[node].running]:
         fix = f"See why with `kubectl describe pod -n {pods[stopped[0]].namespace} {pods[stopped[0]].name}`."
-        return Finding(False, f"NodeD is not running on {some(stopped)}.", fix)
-    return Finding(True, f"NodeD runs on every node ({len(nodes)}).")
+        return PrerequisiteCheck(False, f"NodeD is not running on {some(stopped)}.", fix)
+    return PrerequisiteCheck(True, f"NodeD runs on every node ({len(nodes)}).")
 
 
-def result_max_age(pods: Sequence[Daemon]) -> Finding:
+def result_max_age(pods: Sequence[Daemon]) -> PrerequisiteCheck:
     if not pods:
         return NO_NODED
     fix = "Give NodeD -resultMaxAge=DAYS, from 7 to 700, in its DaemonSet's args."
     ages = {pod.node: _age(pod.command) for pod in pods}
     if bad := {node: age for node, age in ages.items() if age is not None and _go_int(age) not in RESULT_AGES}:
         shown = some(age[:20] or "empty" for age in bad.values())
-        return Finding(False, f"resultMaxAge is {shown} on {some(bad)}, with which NodeD does not start.", fix)
+        return PrerequisiteCheck(
+            False, f"resultMaxAge is {shown} on {some(bad)}, with which NodeD does not start.", fix
+        )
     if hidden := [node for node, age in ages.items() if age is None]:
-        return Finding(None, f"NodeD's pod on {some(hidden)} does not show its resultMaxAge.", fix)
-    return Finding(True, f"resultMaxAge is {some(map(str, ages.values()))} days.")
+        return PrerequisiteCheck(None, f"NodeD's pod on {some(hidden)} does not show its resultMaxAge.", fix)
+    return PrerequisiteCheck(True, f"resultMaxAge is {some(map(str, ages.values()))} days.")
 
 
-def clusterd(nodeds: Sequence[Daemon], clusterds: Sequence[Daemon]) -> Finding:
+def clusterd(nodeds: Sequence[Daemon], clusterds: Sequence[Daemon]) -> PrerequisiteCheck:
     fix = "Install ClusterD in the namespace mindx-dl, or see why its pod does not run."
     if any(pod.running for pod in clusterds):
-        return Finding(True, "ClusterD runs.")
+        return PrerequisiteCheck(True, "ClusterD runs.")
     if clusterds:
-        return Finding(False, f"ClusterD's pod {clusterds[0].name} is not running.", fix)
+        return PrerequisiteCheck(False, f"ClusterD's pod {clusterds[0].name} is not running.", fix)
     if _all_mesh(nodeds):
-        return Finding(True, "ClusterD is absent. MindCluster 7.0 and 7.1 probe without it, but isolate no NPU.")
-    return Finding(_needed(nodeds), "ClusterD is absent. From MindCluster 7.2 no probe starts without it.", fix)
+        return PrerequisiteCheck(
+            True, "ClusterD is absent. MindCluster 7.0 and 7.1 probe without it, but isolate no NPU."
+        )
+    return PrerequisiteCheck(
+        _needed(nodeds), "ClusterD is absent. From MindCluster 7.2 no probe starts without it.", fix
+    )
 
 
-def device_plugin(nodes: Collection[str], reported: Collection[str], clusterds: Sequence[Daemon]) -> Finding:
+def device_plugin(nodes: Collection[str], reported: Collection[str], clusterds: Sequence[Daemon]) -> PrerequisiteCheck:
     if not (nodes and any(pod.running for pod in clusterds)):
-        return Finding(None, "Only a ClusterD that runs shows whose devices it knows.", "Mend the lines above first.")
+        return PrerequisiteCheck(
+            None, "Only a ClusterD that runs shows whose devices it knows.", "Mend the lines above first."
+        )
     if absent := [node for node in nodes if node not in reported]:
         summary = f"ClusterD knows no devices of {some(absent)}, so an NPU cannot be isolated there."
-        return Finding(False, summary, "Install Ascend Device Plugin there, or see why its pod does not run.")
-    return Finding(True, f"ClusterD knows the devices of every node ({len(nodes)}).")
+        return PrerequisiteCheck(False, summary, "Install Ascend Device Plugin there, or see why its pod does not run.")
+    return PrerequisiteCheck(True, f"ClusterD knows the devices of every node ({len(nodes)}).")
 
 
-def topology(super_pods: Collection[str], written: Collection[str], clusterds: Sequence[Daemon]) -> Finding:
+def topology(super_pods: Collection[str], written: Collection[str], clusterds: Sequence[Daemon]) -> PrerequisiteCheck:
     absent = [f"super-pod-{each}" for each in super_pods if each not in written]
     if not super_pods:
-        return Finding(None, "There is no SuperPoD whose topology could be looked for.", "Mend `hardware` first.")
+        return PrerequisiteCheck(
+            None, "There is no SuperPoD whose topology could be looked for.", "Mend `hardware` first."
+        )
     if not absent:
-        return Finding(True, "Each SuperPoD has its super-pod-<id>.")
+        return PrerequisiteCheck(True, "Each SuperPoD has its super-pod-<id>.")
     summary = f"There is no ConfigMap {some(absent)} with the label app=pingmesh."
     if clusterds:
-        return Finding(None, summary, "ClusterD writes it once detection is on: run `fleetmend pingmesh enable`.")
-    return Finding(False, summary, "Run `fleetmend pingmesh topology --apply`.")
+        return PrerequisiteCheck(
+            None, summary, "ClusterD writes it once detection is on: run `fleetmend pingmesh enable`."
+        )
+    return PrerequisiteCheck(False, summary, "Run `fleetmend pingmesh topology --apply`.")
 
 
-def needs_no_storage(nodeds: Sequence[Daemon]) -> Finding | None:
+def needs_no_storage(nodeds: Sequence[Daemon]) -> PrerequisiteCheck | None:
     if _all_mesh(nodeds) and not any(pod.root for pod in nodeds):
-        return Finding(True, "MindCluster 7.0 and 7.1 probe without shared storage.")
+        return PrerequisiteCheck(True, "MindCluster 7.0 and 7.1 probe without shared storage.")
     return None
 
 
-def shared_storage(nodeds: Sequence[Daemon], clusterds: Sequence[Daemon]) -> Finding:
+def shared_storage(nodeds: Sequence[Daemon], clusterds: Sequence[Daemon]) -> PrerequisiteCheck:
     if not nodeds:
         return NO_NODED
     if unneeded := needs_no_storage(nodeds):
@@ -115,33 +131,39 @@ def shared_storage(nodeds: Sequence[Daemon], clusterds: Sequence[Daemon]) -> Fin
     pods = [*nodeds, *clusterds]
     if unset := [pod.name for pod in pods if pod.root is None and not pod.root_is_hidden]:
         ok = False if any(pod.root for pod in pods) else _needed(nodeds)
-        return Finding(ok, f"{ROOT_VARIABLE} is not set in {some(unset)}. From MindCluster 7.2 probes need it.", _SHARE)
+        return PrerequisiteCheck(
+            ok, f"{ROOT_VARIABLE} is not set in {some(unset)}. From MindCluster 7.2 probes need it.", _SHARE
+        )
     if len(roots := {pod.root: pod.name for pod in pods if pod.root}) > 1:
         shown = some(f"{root} in {name}" for root, name in roots.items())
-        return Finding(False, f"{ROOT_VARIABLE} differs: {shown}.", _SHARE)
+        return PrerequisiteCheck(False, f"{ROOT_VARIABLE} differs: {shown}.", _SHARE)
     if private := [pod.name for pod in pods if pod.root and (pod.mount is None or pod.mount.kind == "emptyDir")]:
-        return Finding(False, f"No shared volume is mounted at {some(roots)} in {some(private)}.", _SHARE)
+        return PrerequisiteCheck(False, f"No shared volume is mounted at {some(roots)} in {some(private)}.", _SHARE)
     mounts = {pod.mount: pod.name for pod in pods if pod.mount}
     if read_only := [pod.name for pod in pods if pod.mount and pod.mount.read_only]:
-        return Finding(False, f"{some(roots)} is read-only in {some(read_only)}.", "Both daemons write there.")
+        return PrerequisiteCheck(
+            False, f"{some(roots)} is read-only in {some(read_only)}.", "Both daemons write there."
+        )
     if hidden := [pod.name for pod in pods if pod.root_is_hidden]:
-        return Finding(None, f"The spec of {some(hidden)} does not show {ROOT_VARIABLE}.", _SHARE)
+        return PrerequisiteCheck(None, f"The spec of {some(hidden)} does not show {ROOT_VARIABLE}.", _SHARE)
     if len(mounts) > 1:
         # Two claims, host paths or server names may yet lead to one folder; two paths on one server do not.
         sources = {(mount.kind, mount.place.rpartition(":")[0]) for mount in mounts}
         one_server = len(sources) == 1 and all(source for _, source in sources)
         shown = some(f"{mount.kind} {mount.place} in {name}" for mount, name in mounts.items())
-        return Finding(False if one_server else None, f"{some(roots)} comes from different volumes: {shown}.", _SHARE)
+        return PrerequisiteCheck(
+            False if one_server else None, f"{some(roots)} comes from different volumes: {shown}.", _SHARE
+        )
     if not clusterds:
-        return Finding(None, f"NodeD has {some(roots)}, but there is no ClusterD to compare it with.", _SHARE)
-    return Finding(True, f"NodeD and ClusterD share {some(roots)}.")
+        return PrerequisiteCheck(None, f"NodeD has {some(roots)}, but there is no ClusterD to compare it with.", _SHARE)
+    return PrerequisiteCheck(True, f"NodeD and ClusterD share {some(roots)}.")
 
 
-def storage_owner(root: str, uid: int) -> Finding:
+def storage_owner(root: str, uid: int) -> PrerequisiteCheck:
     if uid == OWNER:
-        return Finding(True, f"UID {OWNER} owns {root}.")
+        return PrerequisiteCheck(True, f"UID {OWNER} owns {root}.")
     fix = f"Run `chown {OWNER}:{OWNER}` on that folder, on its server."
-    return Finding(False, f"UID {uid} owns {root}, but ClusterD writes there as UID {OWNER}.", fix)
+    return PrerequisiteCheck(False, f"UID {uid} owns {root}, but ClusterD writes there as UID {OWNER}.", fix)
 
 
 def _all_mesh(nodeds: Sequence[Daemon]) -> bool:

@@ -18,7 +18,7 @@ class Address(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Round:
+class PingRound:
     at: datetime
     losses: dict[int, dict[Address, float]]
     """By probing device and target: the share of packets lost. What had no sample is left out."""
@@ -31,7 +31,7 @@ class Round:
 @dataclass(frozen=True)
 class NodeResults:
     node: str
-    rounds: tuple[Round, ...] = ()
+    rounds: tuple[PingRound, ...] = ()
     """Complete ones only, the oldest first."""
     server: int | None = None
     generation: Generation | None = None
@@ -47,7 +47,7 @@ class NodeResults:
     """Beside a log's results: the newest row of the same node's CSV, by which nodes with only a CSV are aged."""
 
 
-def doubted_by(unfinished: Round, before: Round | None, server: int | None, *, cut: bool) -> frozenset[int]:
+def doubted_by(unfinished: PingRound, before: PingRound | None, server: int | None, *, cut: bool) -> frozenset[int]:
     """A round that ends between two blocks may be whole after all, and then the NPUs that it lacks are absent."""
     doubted = set(unfinished.restarted if cut else unfinished.restarted | unfinished.unsampled)
     for device, targets in unfinished.losses.items():

@@ -20,7 +20,7 @@ class CopiedCsv:
 
 
 @dataclass
-class SuperPod:
+class SuperPodLogs:
     id: str | None
     topology: Topology | None = None
     results: dict[str, NodeResults] = field(default_factory=dict)
@@ -28,9 +28,9 @@ class SuperPod:
 
 def sort_results(
     logs: Sequence[NodeResults], csvs: Sequence[CopiedCsv], topologies: Mapping[str, Topology]
-) -> tuple[list[SuperPod], dict[str, str]]:
+) -> tuple[list[SuperPodLogs], dict[str, str]]:
     """The SuperPoDs that have results, and by path why a file belongs to none."""
-    pods = {key: SuperPod(key, topology) for key, topology in sorted(topologies.items())}
+    pods = {key: SuperPodLogs(key, topology) for key, topology in sorted(topologies.items())}
     homes = {node: pods[key] for key, topology in topologies.items() for node in topology.nodes}
     for log in logs:
         if log.node in homes:
@@ -53,12 +53,12 @@ def sort_results(
             continue
         if not places:
             key = csv.super_pod or ""
-            places = [(pods.setdefault(key, SuperPod(csv.super_pod)), csv.results.node)]
+            places = [(pods.setdefault(key, SuperPodLogs(csv.super_pod)), csv.results.node)]
         _add_csv(*places[0], csv.results)
     return [pod for pod in (*pods.values(), *inferred) if pod.results], unplaced
 
 
-def _by_contents(log: NodeResults, pods: Iterable[SuperPod]) -> tuple[SuperPod, str] | None:
+def _by_contents(log: NodeResults, pods: Iterable[SuperPodLogs]) -> tuple[SuperPodLogs, str] | None:
     """A mesh's log says which server wrote it, and shares its `uid` with the others of its SuperPoD."""
     places = [
         (pod, name)
@@ -70,7 +70,7 @@ def _by_contents(log: NodeResults, pods: Iterable[SuperPod]) -> tuple[SuperPod, 
     return places[0] if log.generation is Generation.MESH and len(places) == 1 else None
 
 
-def _infer(logs: Sequence[NodeResults]) -> list[SuperPod]:
+def _infer(logs: Sequence[NodeResults]) -> list[SuperPodLogs]:
     """Rings never meet, so all go together. Meshes whose server numbers clash differ in `uid`."""
     meshes = [log for log in logs if log.generation is Generation.MESH]
     clash = len({log.server for log in meshes}) < len(meshes)
@@ -78,10 +78,10 @@ def _infer(logs: Sequence[NodeResults]) -> list[SuperPod]:
     for log in sorted(logs, key=lambda log: log.generation is None):
         key: object = (log.generation, log.uid if clash and log.generation is Generation.MESH else None)
         groups[key if log.generation else next(iter(groups), None)][log.node] = log
-    return [SuperPod(None, results=results) for results in groups.values()]
+    return [SuperPodLogs(None, results=results) for results in groups.values()]
 
 
-def _places(csv: CopiedCsv, pods: Sequence[SuperPod]) -> list[tuple[SuperPod, str]]:
+def _places(csv: CopiedCsv, pods: Sequence[SuperPodLogs]) -> list[tuple[SuperPodLogs, str]]:
     if csv.super_pod is not None:
         named = [pod for pod in pods if pod.id == csv.super_pod and pod.topology]
         pods = named or [pod for pod in pods if pod.id is None]
@@ -99,7 +99,7 @@ def _places(csv: CopiedCsv, pods: Sequence[SuperPod]) -> list[tuple[SuperPod, st
     return rings if len(places) > 1 or not (places and places[0][0].topology) else places
 
 
-def _add_csv(pod: SuperPod, node: str, csv: NodeResults) -> None:
+def _add_csv(pod: SuperPodLogs, node: str, csv: NodeResults) -> None:
     """A log says more than a CSV, unless it has no round."""
     other = pod.results.get(node)
     csv_at = csv.rounds[-1].at if csv.rounds else None

@@ -5,8 +5,8 @@ Rounds are lined up by count and not by time: clocks differ, and every node keep
 
 from collections.abc import Mapping
 
-from fleetmend.diagnosis.pingmesh.causes import Losses, Npu, Window
-from fleetmend.diagnosis.pingmesh.results import Address, NodeResults, Round
+from fleetmend.diagnosis.pingmesh.causes import FailureWindow, Losses, Npu
+from fleetmend.diagnosis.pingmesh.results import Address, NodeResults, PingRound
 from fleetmend.diagnosis.pingmesh.topology import Topology, npu_of
 
 
@@ -34,7 +34,7 @@ class Places(dict[Address, Npu]):
         self.npus.setdefault(node, set()).add(number)
         return Npu(node, number)
 
-    def window(self, rounds: Mapping[str, Round], down: frozenset[str], behind: frozenset[str]) -> Window:
+    def window(self, rounds: Mapping[str, PingRound], down: frozenset[str], behind: frozenset[str]) -> FailureWindow:
         inside: dict[str, Losses] = {}
         between: Losses = {}
         absent: set[Npu] = set()
@@ -53,4 +53,4 @@ class Places(dict[Address, Npu]):
                         pairs[source, sources.get(target.device) or self.on(node, target.device)] = loss
             absent |= {Npu(node, number) for number in self.npus[node]}.difference(sources.values())
         sizes = {node: len(self.npus[node]) for node in inside}
-        return Window(inside, between, frozenset(absent), sizes, down, behind)
+        return FailureWindow(inside, between, frozenset(absent), sizes, down, behind)

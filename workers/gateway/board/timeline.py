@@ -19,7 +19,7 @@ _MOST_EVENTS = 10_000
 
 
 @dataclass(frozen=True)
-class Entry:
+class TimelineEntry:
     at: datetime
     text: str = ""
     answer: Answer | None = None
@@ -32,7 +32,7 @@ class Stretch:
     phase: str
     began: datetime
     ended: datetime | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TimelineEntry] = field(default_factory=list)
 
 
 class Timeline:
@@ -47,9 +47,9 @@ class Timeline:
             self.stretches.append(Stretch(phase, at))
         entries = self.stretches[-1].entries
         if summary and summary != next((entry.text for entry in reversed(entries) if entry.text), None):
-            entries.append(Entry(at, summary))
+            entries.append(TimelineEntry(at, summary))
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: TimelineEntry) -> None:
         self.stretches[-1].entries.append(entry)
 
 
@@ -86,11 +86,11 @@ async def _timeline(temporal: Client, row: Row) -> Timeline:
             # A site's own runbook may have other updates.
             with contextlib.suppress(ValueError):
                 answer = Answer.model_validate(await decoded(payload))
-                timeline.add(Entry(answer.at, answer=answer))
+                timeline.add(TimelineEntry(answer.at, answer=answer))
         if event.HasField("workflow_execution_cancel_requested_event_attributes"):
             # Unlike an answer's name, this one has no mark of being verified.
             cause = event.workflow_execution_cancel_requested_event_attributes.cause
-            timeline.add(Entry(at, f"Cancellation was requested{f' {cause}' if cause else ''}."))
+            timeline.add(TimelineEntry(at, f"Cancellation was requested{f' {cause}' if cause else ''}."))
     if row.ended_at:
         timeline.show(row.ended_at, Phase.DONE, row.status.summary)
     return timeline

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fleetmend.contracts.alerts import Alert, Delivery, Fate, Source
+from fleetmend.contracts.alerts import Alert, Delivery, Disposition, Source
 from fleetmend.diagnosis.alerts.fields import (
     UNNAMED,
     Malformed,
@@ -51,25 +51,28 @@ def _read_alert(source: Source, raw: Any) -> list[Alert]:
         # A rule on logs, such as Loki's, can quote the kernel's line in either.
         return with_lines(firing, [*labels.values(), *map(text, annotations.values())])
     except Malformed as error:
-        return [inactive(source, labels, Fate.MALFORMED, error)]
+        return [inactive(source, labels, Disposition.MALFORMED, error)]
 
 
-def _verdict(status: Any, labels: dict[str, str], annotations: dict[str, Any]) -> tuple[Fate, str] | None:
+def _verdict(status: Any, labels: dict[str, str], annotations: dict[str, Any]) -> tuple[Disposition, str] | None:
     """Grafana's marks count on both routes, since it can send through an Alertmanager."""
     # Only the alert's own status: a firing group can hold resolved alerts.
     if word(status) == "resolved":
-        return Fate.RESOLVED, "the sender says that it has stopped firing"
+        return Disposition.RESOLVED, "the sender says that it has stopped firing"
     if word(status) != "firing":
         raise Malformed(f"status is {shown(status)}; expected firing or resolved")
     name = labels["alertname"].lower()
     if name == "testalert":
-        return Fate.TEST, "a test of the contact point"
+        return Disposition.TEST, "a test of the contact point"
     # A rule that is set to fire on no data or an error keeps its own name and labels.
     reason = word(annotations.get("grafana_state_reason"))
     if name == "datasourceerror" or "error" in reason:
-        return Fate.MONITORING_FAILURE, "Grafana's query failed"
+        return Disposition.MONITORING_FAILURE, "Grafana's query failed"
     if name == "datasourcenodata" or "nodata" in reason.replace(" ", ""):
-        return Fate.MONITORING_FAILURE, "Grafana's query found no data"
+        return Disposition.MONITORING_FAILURE, "Grafana's query found no data"
     if "datasource_uid" in labels and "ref_id" in labels:
-        return Fate.MONITORING_FAILURE, "Grafana's query failed or found no data: it set datasource_uid and ref_id"
+        return (
+            Disposition.MONITORING_FAILURE,
+            "Grafana's query failed or found no data: it set datasource_uid and ref_id",
+        )
     return None

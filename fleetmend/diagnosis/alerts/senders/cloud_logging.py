@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fleetmend.contracts.alerts import Alert, Fate, Source
+from fleetmend.contracts.alerts import Alert, Disposition, Source
 from fleetmend.diagnosis.alerts.fields import Malformed, inactive, labels_in, section, shown, text, time_in, word
 from fleetmend.diagnosis.alerts.senders.kernel_lines import lines_in
 
@@ -20,16 +20,16 @@ def read_entry(entry: dict[str, Any]) -> list[Alert]:
         labels = labels_in(resource.get("labels"), "resource.labels") | about | labels
         if not (lines := lines_in(_message(entry))):
             why = "the log entry reports no Xid, SXid or GPU that has fallen off the bus"
-            return [inactive(Source.PUBSUB, labels, Fate.NOT_ACTIONABLE, why)]
+            return [inactive(Source.PUBSUB, labels, Disposition.NOT_ACTIONABLE, why)]
         labels["alertname"] = XID_LOGGED
         # Any workload can print such a line.
         if kind not in MACHINE_RESOURCES:
             why = f"resource.type is {shown(kind)}; only the log of a {' or '.join(MACHINE_RESOURCES)} is believed"
-            return [inactive(Source.PUBSUB, labels, Fate.NOT_ACTIONABLE, why)]
+            return [inactive(Source.PUBSUB, labels, Disposition.NOT_ACTIONABLE, why)]
         if (at := time_in(entry.get("timestamp"), "timestamp")) is None:
             raise Malformed("timestamp is missing, so the log entry's age is unknown")
     except Malformed as error:
-        return [inactive(Source.PUBSUB, labels, Fate.MALFORMED, error)]
+        return [inactive(Source.PUBSUB, labels, Disposition.MALFORMED, error)]
     return [
         Alert(source=Source.PUBSUB, labels=labels | line.labels, summary=line.text, started_at=at, vouched_at=at)
         for line in lines

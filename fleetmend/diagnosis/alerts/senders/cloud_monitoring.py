@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fleetmend.contracts.alerts import Alert, Fate, Source
+from fleetmend.contracts.alerts import Alert, Disposition, Source
 from fleetmend.diagnosis.alerts.fields import (
     UNNAMED,
     Malformed,
@@ -32,17 +32,17 @@ def _read_alert(source: Source, document: dict[str, Any]) -> Alert:
         incident = section(document["incident"], "incident")
         labels = {"alertname": text(incident.get("policy_name")) or UNNAMED}
         if word(document.get("version")) == "test":
-            return inactive(source, labels, Fate.TEST, "a test of the notification channel")
+            return inactive(source, labels, Disposition.TEST, "a test of the notification channel")
         labels = _labels(incident) | labels
         state = incident.get("state")
         if word(state) == "closed":
-            return inactive(source, labels, Fate.RESOLVED, "the incident is closed")
+            return inactive(source, labels, Disposition.RESOLVED, "the incident is closed")
         if word(state) != "open":
             raise Malformed(f"incident.state is {shown(state)}; expected open or closed")
         started_at = time_in(incident.get("started_at"), "incident.started_at")
         return Alert(source=source, labels=labels, summary=text(incident.get("summary")), started_at=started_at)
     except Malformed as error:
-        return inactive(source, labels, Fate.MALFORMED, error)
+        return inactive(source, labels, Disposition.MALFORMED, error)
 
 
 def _labels(incident: dict[str, Any]) -> dict[str, str]:

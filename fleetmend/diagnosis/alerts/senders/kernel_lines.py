@@ -27,7 +27,7 @@ _NVLINK5 = re.compile(r".*\b(Fatal|Non-?fatal)\s+XC[01]\b(?:[^(]*\((0x[0-9a-f]{1
 _NEW_ACTION = re.compile(r".*\bto 0x([0-9a-f]+)(?: \(([^()]+)\))?", re.IGNORECASE)
 
 
-class Line(NamedTuple):
+class KernelLine(NamedTuple):
     xid: int
     recovery: str
     """In the driver's words. Empty if the line does not say."""
@@ -38,7 +38,7 @@ class Line(NamedTuple):
         return {"xid": str(self.xid)} | ({RECOVERY_LABEL: self.recovery} if self.recovery else {})
 
 
-def lines_in(log: str) -> list[Line]:
+def lines_in(log: str) -> list[KernelLine]:
     """One for each code and recovery, so that a harmless line never hides a fatal one."""
     lowered = log.lower()
     if "nvrm:" not in lowered and "sxid" not in lowered:
@@ -69,16 +69,18 @@ def _own_code(alert: Alert) -> int | None:
     return None
 
 
-def _read(found: re.Match[str]) -> Line | None:
+def _read(found: re.Match[str]) -> KernelLine | None:
     line = found[0]
     if found["sxid"]:
-        return Line(sxid, found["severity"], line) if (sxid := int(found["sxid"])) in SXIDS else None
+        return KernelLine(sxid, found["severity"], line) if (sxid := int(found["sxid"])) in SXIDS else None
     xid = int(found["xid"] or OFF_THE_BUS)
     if xid in NVLINK5 and (error := _NVLINK5.match(line)):
-        return Line(xid, Recovery.NONE if xid == 149 and _needs_no_reset(int(error[2] or "0", 16)) else error[1], line)
+        return KernelLine(
+            xid, Recovery.NONE if xid == 149 and _needs_no_reset(int(error[2] or "0", 16)) else error[1], line
+        )
     if xid == RECOVERY_CHANGED and (action := _NEW_ACTION.match(line)):
-        return Line(xid, action[2] or action[1], line)
-    return Line(xid, "", line)
+        return KernelLine(xid, action[2] or action[1], line)
+    return KernelLine(xid, "", line)
 
 
 def _needs_no_reset(interrupt: int) -> bool:

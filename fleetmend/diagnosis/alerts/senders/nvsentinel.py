@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from fleetmend.contracts.alerts import Alert, Fate, Source
+from fleetmend.contracts.alerts import Alert, Disposition, Source
 from fleetmend.contracts.requests import xid_from
 from fleetmend.contracts.xids import NVLINK5, OFF_THE_BUS, RECOVERY_CHANGED, RECOVERY_LABEL, SXIDS, Recovery
 from fleetmend.diagnosis.alerts.fields import (
@@ -34,7 +34,7 @@ def read_event(document: dict[str, Any]) -> list[Alert]:
     try:
         if word(document.get("type")) != _TYPE:
             why = f"type is {shown(document.get('type'))}; only {_TYPE} is read"
-            return [inactive(source, labels, Fate.NOT_ACTIONABLE, why)]
+            return [inactive(source, labels, Disposition.NOT_ACTIONABLE, why)]
         data = section(document.get("data"), "data")
         if not (event := section(data.get("healthEvent"), "data.healthEvent")):
             raise Malformed("data.healthEvent is missing")
@@ -45,7 +45,7 @@ def read_event(document: dict[str, Any]) -> list[Alert]:
         if at is None:
             raise Malformed("generatedTimestamp and time are missing, so the event's age is unknown")
     except Malformed as error:
-        return [inactive(source, labels, Fate.MALFORMED, error)]
+        return [inactive(source, labels, Disposition.MALFORMED, error)]
     summary = text(event.get("message"))
     alerts = (
         Alert(source=source, labels=labels | code, summary=summary, started_at=at, vouched_at=at)
@@ -64,17 +64,17 @@ def _labels(event: dict[str, Any]) -> dict[str, str]:
     return labels_in(labels, "data.healthEvent")
 
 
-def _verdict(event: dict[str, Any]) -> tuple[Fate, str] | None:
+def _verdict(event: dict[str, Any]) -> tuple[Disposition, str] | None:
     if truth(event.get("isHealthy"), "isHealthy"):
-        return Fate.RESOLVED, "NVSentinel says that the check is healthy"
+        return Disposition.RESOLVED, "NVSentinel says that the check is healthy"
     if not truth(event.get("isFatal"), "isFatal"):
-        return Fate.NOT_ACTIONABLE, "NVSentinel says that it is not fatal"
+        return Disposition.NOT_ACTIONABLE, "NVSentinel says that it is not fatal"
     strategy = event.get("processingStrategy")
     if word(strategy) not in _ACTING_STRATEGIES or isinstance(strategy, dict | list):
-        return Fate.NOT_ACTIONABLE, f"processingStrategy is {shown(strategy)}, not EXECUTE_REMEDIATION"
+        return Disposition.NOT_ACTIONABLE, f"processingStrategy is {shown(strategy)}, not EXECUTE_REMEDIATION"
     for field in ("quarantineOverrides", "drainOverrides"):
         if truth(section(event.get(field), field).get("skip") or False, f"{field}.skip"):
-            return Fate.NOT_ACTIONABLE, f"{field}.skip asks that the node be left as it is"
+            return Disposition.NOT_ACTIONABLE, f"{field}.skip asks that the node be left as it is"
     return None
 
 

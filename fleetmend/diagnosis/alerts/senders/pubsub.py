@@ -4,7 +4,7 @@ import base64
 from datetime import datetime
 from typing import Any
 
-from fleetmend.contracts.alerts import Alert, Fate, Source
+from fleetmend.contracts.alerts import Alert, Disposition, Source
 from fleetmend.diagnosis.alerts.fields import Malformed, inactive, section, shown, text, time_in
 from fleetmend.diagnosis.alerts.reading import BadDelivery, read_json
 from fleetmend.diagnosis.alerts.senders.cloud_logging import read_entry
@@ -22,7 +22,7 @@ def read_push(document: Any) -> list[Alert]:
         why = "the message is neither a Cloud Monitoring incident nor a log entry"
         raise Malformed(f"{why}. {hint}" if (hint := redirection(document, Source.PUBSUB)) else why)
     except Malformed as error:
-        return [inactive(Source.PUBSUB, {}, Fate.MALFORMED, error)]
+        return [inactive(Source.PUBSUB, {}, Disposition.MALFORMED, error)]
 
 
 def _unwrap(envelope: dict[str, Any]) -> tuple[Any, datetime | None]:
@@ -42,5 +42,5 @@ def _dated(alert: Alert, published_at: datetime | None) -> Alert:
     vouched_at = published_at or alert.started_at
     if vouched_at is None and alert.fate is None:
         why = "message.publishTime and incident.started_at are missing, so the incident's age is unknown"
-        return inactive(Source.PUBSUB, alert.labels, Fate.MALFORMED, why)
+        return inactive(Source.PUBSUB, alert.labels, Disposition.MALFORMED, why)
     return alert.model_copy(update={"vouched_at": vouched_at})

@@ -1,0 +1,1 @@
+"""Whoever has the machines and can act on them."""

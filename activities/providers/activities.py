@@ -1,0 +1,54 @@
+"""Looking at any provider's machine, and acting on it once."""
+
+from fleetmend.activities.errors import NotYet
+from fleetmend.activities.guard.leases import confirm
+from fleetmend.activities.kinds import once, read
+from fleetmend.activities.other_runs import earlier_checkpoints
+from fleetmend.activities.providers.protocol import Providers
+from fleetmend.contracts.acts import Act, Inspection, Observation, Send, Trace
+from fleetmend.contracts.machines import Operation, OperationQuery, VmQuery
+
+_MOST_CHECKPOINTS = 5
+
+
+class ProviderActivities:
+    def __init__(self, providers: Providers) -> None:
+        self._providers = providers
+
+    @read
+    async def inspect_vms(self, query: VmQuery) -> list[Inspection]:
+        """Every machine of the pool that the target could mean."""
+        return [
+            seen.model_copy(update={"trails": tuple(await earlier_checkpoints(seen.vm.path))[:_MOST_CHECKPOINTS]})
+            for seen in await self._providers[query.pool].find(query.target)
+        ]
+
+    @read
+    async def look_for_act(self, act: Act) -> Observation:
+        return await self._providers[act.pool].look_for(act, await earlier_checkpoints(act.vm.path))
+
+    @read
+    async def watch_for_act(self, act: Act) -> Observation:
+        seen = await self.look_for_act(act)
+        if seen.trace in (Trace.NONE, Trace.SETTLING):
+            raise NotYet(f"{act.vm.provider_name} shows no trace of {act.action} yet")
+        return seen
+
+    @once
+    async def send_act(self, send: Send) -> Observation:
+        provider, seen = self._providers[send.act.pool], await self.look_for_act(send.act)
+        if seen.trace is not Trace.NONE:
+            return seen
+        await provider.require_no_rival(send.act)
+        if settling := await confirm(send.lease, intent_until=send.watch_until):
+            return Observation(trace=Trace.SETTLING, vm=seen.vm, watch_until=settling)
+        return Observation(trace=Trace.SENT, vm=seen.vm, operation=await provider.send(send))
+
+    @read
+    async def await_operation(self, query: OperationQuery) -> Operation:
+        """Returns once it has finished, or the provider has forgotten it."""
+        found = await self._providers[query.pool].get_operation(query.vm, query.operation.name)
+        if found is not None and found.unfinished:
+            raise NotYet(f"operation {found.status}")
+        known = query.operation
+        return found or (known.model_copy(update={"status": "EXPIRED"}) if known.unfinished else known)

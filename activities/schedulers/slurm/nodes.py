@@ -1,0 +1,183 @@
+"""Reads `scontrol show node`. Its text is alike in every release, while JSON is missing from 22.05 and varies after."""
+
+import re
+from dataclasses import dataclass
+
+from fleetmend.activities.schedulers.slurm.client import unreadable
+from fleetmend.activities.schedulers.slurm.notes import Note, read_note, split_comment
+from fleetmend.activities.schedulers.slurm.reasons import (
+    RETURNED,
+    TOOLKIT_REPORTS,
+    follows_a_job,
+    gist,
+    is_automatic,
+    is_slurms_drain,
+    overwrites,
+)
+from fleetmend.contracts.nodes import Mark, Node, NodePhase
+
+BASE_STATES = {"IDLE", "MIXED", "ALLOCATED", "DOWN", "ERROR", "FUTURE", "UNKNOWN"}
+BUSY = {"MIXED", "ALLOCATED", "COMPLETING"}
+NOT_READY = {"NOT_RESPONDING", "INVALID_REG", "FUTURE", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED"}
+
+# From the first of these on, a record is free text that may look like any field.
+FREE_TEXT = re.compile(r"^   (?:Reason|Comment|Extra)=", re.MULTILINE)
+REASON = re.compile(r"   Reason=(.*?)(?: \[[^\[\]\n]*@[^\[\]\n]*\])?$((?:\n {4,}.*)*)", re.MULTILINE)
+COMMENT = re.compile(r"^   Comment=(.*?)(?=\n   \w+=|\n*\Z)", re.MULTILINE | re.DOTALL)
+
+
+def is_one_node(name: str) -> bool:
+    """Slurm would take `ALL`, `gpu-[1-8]` or `a,b` for many nodes."""
+    return bool(re.fullmatch(r"\w[\w.-]*", name, re.ASCII)) and name.upper() != "ALL"
+
+
+@dataclass(frozen=True)
+class SlurmNode:
+    name: str
+    host: str
+    state: frozenset[str]
+    reason: str
+    comment: str
+    """Without our note."""
+    note_in_comment: Note | None
+    boot_time: str
+    gres: str
+    features: frozenset[str]
+
+    @property
+    def vm(self) -> str:
+        is_address = re.fullmatch(r"[\d.]+|.*:.*", self.host)
+        return (self.name if is_address else self.host).partition(".")[0]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.state & BUSY)
+
+    @property
+    def drained(self) -> bool:
+        return bool(self.state & {"DRAIN", "FAIL"})
+
+    @property
+    def cordoned(self) -> bool:
+        return self.drained or self.foreign_cordon is not None
+
+    @property
+    def ends_with_its_jobs(self) -> bool:
+        """As in a partition with PowerDownOnIdle. Nothing calls that off, and only a job puts it off."""
+        return "POWER_DOWN" in self.state
+
+    @property
+    def note_in_reason(self) -> Note | None:
+        return read_note(gist(self.reason))
+
+    @property
+    def note(self) -> Note | None:
+        return self.note_in_reason or self.note_in_comment
+
+    @property
+    def under_our_drain(self) -> bool:
+        if "DRAIN" not in self.state or self.note is None:
+            return False
+        if self.note.mark.phase is NodePhase.VALIDATING and follows_a_job(self.reason):
+            return False  # no job was left by then, so someone has resumed the node since
+        return self.note_in_reason is not None or (self.note.theirs is None and overwrites(self.reason))
+
+    @property
+    def mark(self) -> Mark | None:
+        """Also on a node that someone has resumed, until what we left there is cleared up."""
+        return self.note.mark if self.note and (self.under_our_drain or not self.cordoned) else None
+
+    @property
+    def meant_reason(self) -> str:
+        """A person's, even if Slurm or the Toolkit has overwritten it since we saw it."""
+        theirs = self.note.theirs if self.note and self.drained and overwrites(self.reason) else None
+        return self.reason if theirs is None else theirs
+
+    @property
+    def has_foreign_reason(self) -> bool:
+        return bool(self.reason) and self.note_in_reason is None and not is_automatic(self.reason)
+
+    @property
+    def foreign_cordon(self) -> str | None:
+        reason = self.meant_reason
+        if self.under_our_drain or ("DRAIN" in self.state and is_slurms_drain(reason)):
+            return None
+        quoted = f'the reason "{reason[:200]}"' if reason else "no reason"
+        # Under a reason like `Instance terminated` too: what writes those drains nothing, so someone else did.
+        if self.drained:
+            return f"a drain with {quoted}"
+        # Down by Slurm's own doing is no cordon: the node can come back by itself.
+        if "DOWN" in self.state and self.has_foreign_reason:
+            return f"a down state with {quoted}"
+        return None
+
+    def as_node(self, opt_out_feature: str) -> Node:
+        return Node(
+            name=self.name,
+            uid=self.name,
+            vm=self.vm,
+            ready=self._ready(),
+            boot_id=self.boot_id,
+            accelerators=self._accelerators(),
+            cordoned=self.cordoned,
+            mark=self.mark,
+            foreign_cordon=self.foreign_cordon,
+            reported_by_toolkit="DRAIN" in self.state and self.reason in TOOLKIT_REPORTS,
+            powers_down_when_idle=self.ends_with_its_jobs and not self._has_a_job(),
+            suspends_jobs=self.ends_with_its_jobs or bool(self.note and self.note.suspended),
+            powered_down=bool(self.state & {"POWERING_DOWN", "POWERED_DOWN"}),
+            opted_out=f"the feature {opt_out_feature}" if opt_out_feature in self.features else None,
+        )
+
+    def _has_a_job(self) -> bool:
+        return bool(self.state & {"MIXED", "ALLOCATED"} or (self.note and self.note.suspended))
+
+    def _ready(self) -> bool | None:
+        if self.state & NOT_READY:
+            return False
+        return None if "UNKNOWN" in self.state else True
+
+    @property
+    def boot_id(self) -> str | None:
+        # To the minute: slurmctld works it out from the uptime at each registration, so the seconds wander.
+        match = re.match(r"\d{4}-\d\d-\d\dT\d\d:\d\d", self.boot_time)
+        return match[0] if match else None
+
+    def _accelerators(self) -> int | None:
+        # Like gpu:h100:8(S:0,1),nic:4
+        entries = [entry.split(":") for entry in re.sub(r"\(.*?\)", "", self.gres).split(",")]
+        counts = [int(entry[-1]) if entry[-1].isdecimal() else 1 for entry in entries if entry[0] == "gpu"]
+        return sum(counts) if counts else None
+
+
+def parse_nodes(output: str) -> list[SlurmNode]:
+    records = re.split(r"^(?=NodeName=)", output, flags=re.MULTILINE)[1:]
+    if not records and "No nodes in the system" not in output:
+        raise unreadable(f"scontrol printed {output!r}")
+    return [_parse(record) for record in records]
+
+
+def _parse(record: str) -> SlurmNode:
+    free_text = FREE_TEXT.search(record)
+    end = free_text.start() if free_text else len(record)
+    fields = dict(re.findall(r"(?<!\S)(\w+)=(\S*)", record[:end]))
+    name = fields["NodeName"]
+    state = frozenset(fields.get("State", "").split("+"))
+    if not state & BASE_STATES:
+        raise unreadable(f"node {name} has the state {fields.get('State')!r}")
+    lines = REASON.match(record, end)
+    reason = " ".join((lines[1] + lines[2]).split()) if lines else ""
+    found = COMMENT.search(record, end)
+    comment, note = split_comment(found[1] if found else "")
+    features = f"{fields.get('AvailableFeatures', '')},{fields.get('ActiveFeatures', '')}"
+    return SlurmNode(
+        name=name,
+        host=fields.get("NodeHostName") or name,
+        state=state,
+        reason=reason.removeprefix(f"{RETURNED} : ") if reason != RETURNED else "",
+        comment=comment,
+        note_in_comment=note,
+        boot_time=fields.get("BootTime", ""),
+        gres=fields.get("Gres", ""),
+        features=frozenset(features.split(",")) - {""},
+    )

@@ -1,0 +1,60 @@
+"""Reads `scontrol show config`: what the controller would do by itself to a node that we hold."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fleetmend.activities.schedulers.slurm.client import SlurmClient
+
+
+@dataclass(frozen=True)
+class Site:
+    settings: Mapping[str, str]
+
+    def __getitem__(self, key: str) -> str:
+        value = self.settings.get(key, "").strip()
+        return "" if value == "(null)" else value
+
+    @property
+    def revives_down_nodes(self) -> bool:
+        """Whether any node that is down, whoever set it so, takes jobs again as soon as it has booted."""
+        return self["ReturnToService"] == "2"
+
+    @property
+    def powers_down_drained_nodes(self) -> bool:
+        # Not by SuspendTime, which each partition can set and none shows.
+        return bool(self["SuspendProgram"]) and "drain" not in self["SuspendExcStates"].lower()
+
+    @property
+    def can_spare(self) -> bool:
+        """`SuspendExcNodes+=` came in 23.02, with SuspendExcStates. It is refused for a list with counts."""
+        return "SuspendExcStates" in self.settings and ":" not in self["SuspendExcNodes"]
+
+    @property
+    def forgets_spared_nodes(self) -> bool:
+        return "keeppowersavesettings" not in self["ReconfigFlags"].lower()
+
+    def power_saving_risk(self, node: str) -> str:
+        """For a node that the site itself does not exclude from power saving. Empty if a run can protect it."""
+        if not self.powers_down_drained_nodes or (self.can_spare and not self.forgets_spared_nodes):
+            return ""
+        risk = f"Slurm's power saving can DELETE the VM of {node} and its Local SSD while the node is idle"
+        if not self.can_spare:
+            return f"{risk}, and the run cannot prevent that. List the node under SuspendExcNodes in slurm.conf first."
+        return (
+            f"{risk}: the run keeps it in SuspendExcNodes, but after any `scontrol reconfigure` Slurm may be quicker. "
+            "SuspendExcStates=DRAIN in slurm.conf prevents that."
+        )
+
+
+async def read_site(client: SlurmClient) -> Site:
+    shown = (await client.run("scontrol", "show", "config")).require()
+    return Site(dict(re.findall(r"^(\w+) *= (.*)$", shown, re.MULTILINE)))
+
+
+async def spared_nodes(client: SlurmClient, site: Site) -> frozenset[str]:
+    """Those that SuspendExcNodes names for certain: of `gpu-[1-8]:2`, Slurm picks any two."""
+    listed = re.sub(r"^.*:\d+,?", "", site["SuspendExcNodes"])
+    if not listed:
+        return frozenset()
+    return frozenset((await client.run("scontrol", "show", "hostnames", listed)).require().split())

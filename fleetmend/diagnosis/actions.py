@@ -1,0 +1,63 @@
+"""What holds for an action on any provider's machine: its request id, and what earlier executions sent."""
+
+import uuid
+from datetime import UTC, datetime
+
+from fleetmend.contracts.acts import Checkpoint, Inspection
+from fleetmend.contracts.machines import Action, Machine, Operation
+
+# Changing this would give an open run a second request id for the same report.
+_NAMESPACE = uuid.UUID("6f1f7c0e-52b4-4f0b-9a53-1d7c5e0a8b21")
+
+
+def request_id(action: str, vm: Machine, last_failure: Operation | None) -> str:
+    """The same for every run and every retry, until the machine changes or an operation fails."""
+    started = vm.last_start.astimezone(UTC).isoformat() if vm.last_start else ""
+    parts = (action, vm.id, vm.host or "", started, last_failure.name if last_failure else "")
+    return str(uuid.uuid5(_NAMESPACE, "\n".join(parts)))
+
+
+def difference(assessed: Machine, now: Machine | None) -> str | None:
+    """How the machine differs from the one that was assessed, as a reason code."""
+    if now is None:
+        return "vm_deleted"
+    if now.id != assessed.id:
+        return "vm_replaced"
+    if now.is_on_another_host_than(assessed):
+        return "host_changed"
+    if now.status != assessed.status:
+        return "status_changed"
+    if now.last_start != assessed.last_start:
+        return "vm_restarted"
+    if now.running and assessed.host and not now.host:
+        return "host_unknown"
+    return None
+
+
+def accepted_request(trail: Checkpoint) -> Operation | None:
+    """The request that an execution saw the provider accept, unless it also saw the repair end."""
+    operation = trail.intents[0].operation if trail.intents and not trail.finished else None
+    return None if operation is None or operation.failed else operation
+
+
+def interrupted_repair(seen: Inspection, run_started_at: datetime) -> Checkpoint | None:
+    """This run's own repair, if a Reset came after the provider had accepted it and before its end."""
+    own = [trail for trail in seen.trails if trail.run_started_at == run_started_at]
+    accepted = [trail for trail in own if accepted_request(trail)]
+    return None if any(trail.finished for trail in own) else next(iter(accepted), None)
+
+
+def resets(seen: Inspection) -> list[Operation]:
+    """Those that have ended, oldest first. A reset leaves no mark on the VM, and the provider forgets its operation."""
+    noted = [intent.operation for trail in seen.trails if trail.vm.id == seen.vm.id for intent in trail.intents]
+    ended = [op for op in (*noted, *seen.operations) if op and op.type == Action.RESET and op.ended_at]
+    return sorted(ended, key=lambda op: op.ended_at or datetime.min.replace(tzinfo=UTC))
+
+
+def forerunner(seen: Inspection, action: Action) -> Operation | None:
+    """The operation that a new call must not be taken for a repeat of. A reset that worked changes no other field."""
+    return next(reversed(resets(seen)), None) if action is Action.RESET else last_failure(seen.operations, action)
+
+
+def last_failure(operations: tuple[Operation, ...], operation_type: str) -> Operation | None:
+    return next((op for op in reversed(operations) if op.type == operation_type and op.failed), None)

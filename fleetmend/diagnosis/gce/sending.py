@@ -1,0 +1,83 @@
+"""Whether a call that cannot be undone has been made already, and whether it may be made now."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from fleetmend.contracts.acts import Act, Checkpoint, Observation, Trace
+from fleetmend.contracts.gce import Vm
+from fleetmend.contracts.machines import Action, Operation
+from fleetmend.diagnosis.actions import difference, request_id
+from fleetmend.diagnosis.gce.eligibility import customer_reported, has_startable_repair, may_be_started
+
+
+def find_trace(
+    act: Act, vm: Vm | None, operations: Sequence[Operation], earlier: Sequence[Checkpoint], now: datetime
+) -> Observation:
+    """`earlier` is what other executions did: this run before a Reset, or one that was terminated."""
+    trails = [trail for trail in earlier if trail.vm.id == act.vm.id]
+    reset = any(trail.intents and trail.run_started_at == act.run_started_at for trail in trails)
+    return _find_trace(act, vm, operations, trails, now).model_copy(update={"before_a_reset": reset})
+
+
+def _find_trace(
+    act: Act, vm: Vm | None, operations: Sequence[Operation], trails: Sequence[Checkpoint], now: datetime
+) -> Observation:
+    ours = request_id(act.action, act.vm, act.last_failure)
+    if operation := _adoptable(act, ours, operations) or _remembered(act, trails):
+        return Observation(trace=Trace.FOUND, vm=vm, operation=operation)
+    if vm is not None and _shows_signs(act, vm):
+        return Observation(trace=Trace.FOUND, vm=vm)
+    intents = [intent for trail in trails for intent in trail.intents if intent.action is act.action]
+    unsettled = [i for i in intents if not (i.operation and i.operation.failed)]
+    since_evidence = [i for i in unsettled if i.at >= act.evidence_at]
+    if difference(act.vm, vm):
+        # After a send that may have arrived, a VM that changes is taken to be under repair.
+        return Observation(trace=Trace.FOUND if act.in_doubt or since_evidence else Trace.CHANGED, vm=vm)
+    if settling := [i.watch_until for i in unsettled if i.request_id == ours and now < i.watch_until]:
+        return Observation(trace=Trace.SETTLING, vm=vm, watch_until=max(settling))
+    if any(i.request_id != ours or now > i.watch_until + act.longest_blindness for i in since_evidence):
+        return Observation(trace=Trace.LOST, vm=vm)
+    startable = may_be_started if act.after_report else has_startable_repair
+    if act.action is Action.START_REPAIR and vm is not None and not startable(vm):
+        return Observation(trace=Trace.CHANGED, vm=vm)
+    return Observation(trace=Trace.NONE, vm=vm)
+
+
+def _adoptable(act: Act, ours: str, operations: Sequence[Operation]) -> Operation | None:
+    repairs = (Action.REPORT, Action.START_REPAIR)
+    kinds = repairs if act.action in repairs and not act.after_report else (act.action,)
+    recent = [op for op in operations if op.type in kinds and op.since(act.evidence_at)]
+    # Our own failed operation is adopted too, so that a lost reply does not hide Google's answer.
+    known = act.last_failure
+    failed = [
+        op
+        for op in recent
+        if op.failed
+        and op.type == act.action
+        and (op.request_id == ours or (act.in_doubt and op.request_id is None))
+        and (known is None or (op.name != known.name and op.since(known.ended_at)))
+    ]
+    return next(iter([op for op in recent if not op.failed] + failed), None)
+
+
+def _remembered(act: Act, trails: Sequence[Checkpoint]) -> Operation | None:
+    """An operation that Google may have forgotten."""
+    for trail in trails:
+        # A host stays reported for as long as the VM stays on it, however long Google takes.
+        still_there = act.action is Action.REPORT and difference(trail.vm, act.vm) is None
+        for intent in trail.intents:
+            if intent.action is not act.action or (op := intent.operation) is None:
+                continue
+            if intent.at >= act.run_started_at or (not op.failed and (still_there or intent.at >= act.evidence_at)):
+                return op
+    return None
+
+
+def _shows_signs(act: Act, vm: Vm) -> bool:
+    """Whether the VM's maintenance notice shows the call, while the operation list does not yet."""
+    before, notice = Vm.of(act.vm).maintenance, vm.maintenance
+    if vm.id != act.vm.id or notice is None or notice == before:
+        return False
+    if act.action is Action.START_REPAIR:
+        return notice.status == "ONGOING"
+    return act.action is Action.REPORT and customer_reported(notice)

@@ -1,0 +1,111 @@
+"""A pod's writes go through an open directory here, which like a container's mount follows it when it is moved."""
+
+import os
+from functools import partial
+
+import pytest
+
+from tests.drill import backed_up, ending
+from tests.workflows.maintenance.nodes.conftest import evictions
+
+SAVE = {"drain": {"empty_dirs": "save"}}
+
+
+@pytest.fixture
+def add_trainer(node):
+    mounts = []
+
+    def add_trainer(name, **traits):
+        pod = node.add_pod(name, empty_dir="disk", **traits)
+        mounts.append(mount := os.open(pod.host_dir, os.O_RDONLY))
+
+        def write(name, data):
+            with open(name, "wb", opener=partial(os.open, dir_fd=mount)) as file:
+                file.write(data)
+
+        write("state", b"step 7")
+        node.on_pod_deletion[pod.uid] = lambda: (write("state", b"step 8"), write("checkpoint", b"on SIGTERM"))
+        return pod
+
+    yield add_trainer
+    for mount in mounts:
+        os.close(mount)
+
+
+def saved(result):
+    files = backed_up(result.details["drain"]["empty_dirs_saved_to"])
+    return {(path.parts[-3].rpartition("_")[0], path.name): data for path, data in files.items()}
+
+
+@pytest.mark.parametrize("guest", ["ssh", "job"])
+async def test_empty_dir_is_saved_with_its_pods_last_writes_and_its_owner_is_told(
+    drill, cluster, vm, node, serve, add_trainer, guest
+):
+    add_trainer("trainer-0")
+    await serve(pool=SAVE | {"guest": guest})
+
+    result = await drill.run(vm)
+
+    assert result.outcome == "repaired"
+    assert saved(result) == {("ml_trainer-0", "state"): b"step 8", ("ml_trainer-0", "checkpoint"): b"on SIGTERM"}
+    (event,) = cluster.api("GET", "/api/v1/namespaces/ml/events?fieldSelector=reason=FleetmendEmptyDirSaved")["items"]
+    assert event["involvedObject"]["name"] == "trainer-0"
+    assert result.details["drain"]["empty_dirs_saved_to"] in event["message"]
+    assert "pod ml/trainer-0" in result.summary
+    assert not (node.kubelet_dir / "fleetmend-empty-dirs").exists()
+
+
+async def test_failed_drain_gives_staying_pods_their_volumes_back_and_saves_the_others(
+    drill, cluster, vm, serve, add_trainer
+):
+    staying = add_trainer("guarded", labels={"app": "guarded"})
+    add_trainer("trainer-0")
+    cluster.add_budget("guarded", selector={"app": "guarded"})
+    await serve(pool=SAVE, deadlines={"drain": "3h"})
+
+    result = await drill.run(vm)
+
+    assert ending(result) == ("needs_human", "disruption_budget", "held")
+    assert (staying.host_dir.is_symlink(), (staying.host_dir / "state").read_bytes()) == (False, b"step 7")
+    assert saved(result) == {("ml_trainer-0", "state"): b"step 8", ("ml_trainer-0", "checkpoint"): b"on SIGTERM"}
+
+
+async def test_nothing_is_evicted_if_the_volumes_could_not_be_saved(drill, fleet, cluster, vm, serve, add_trainer):
+    add_trainer("trainer-0")
+    await serve(pool=SAVE | {"backup": {"policy": "skip", "destination": f"{fleet.backups}/absent"}})
+
+    assert ending(await drill.run(vm)) == ("needs_human", "destination_missing", "held")
+    assert evictions(cluster) == []
+
+
+async def test_save_from_before_a_reset_does_not_pass_for_a_later_one(drill, cluster, vm, serve, add_trainer):
+    add_trainer("guarded", labels={"app": "guarded"})
+    add_trainer("trainer-0")
+    budget = cluster.add_budget("guarded", selector={"app": "guarded"})
+    await serve(pool=SAVE, deadlines={"drain": "3h"})
+    failed = await drill.run(vm)
+    budget.relax()
+
+    await drill.reset(failed.run_id, before="load_policy")
+
+    assert {pod for pod, _ in saved(await drill.result(failed.run_id))} == {"ml_guarded", "ml_trainer-0"}
+
+
+@pytest.mark.parametrize("policy", ["save", "block"])
+async def test_run_that_follows_a_repair_saves_the_volumes_or_names_them(
+    drill, fleet, vm, node, serve, add_trainer, policy
+):
+    add_trainer("trainer-0")
+    node.on_pod_deletion.clear()  # it gets no SIGTERM
+    vm.repair.paused = True
+    fleet.report(vm)
+    await serve(pool={"drain": {"empty_dirs": policy}})
+    await drill.reaches(run_id := await drill.start(vm), "repairing")
+    vm.repair.paused = False
+
+    drain = (await drill.result(run_id)).details["drain"]
+
+    if policy == "save":
+        assert [*backed_up(drain["empty_dirs_saved_to"]).values()] == [b"step 7"]
+    else:
+        assert drain == {"empty_dirs_given_up": ["pod ml/trainer-0"]}

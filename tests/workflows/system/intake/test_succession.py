@@ -1,0 +1,83 @@
+"""An intake that is terminated, or that a config would leave behind."""
+
+from datetime import timedelta
+
+from fleetmend.activities import intake_succession
+from fleetmend.config.settings import Config
+from fleetmend.workers.unserved import unserved_runs
+from fleetmend.workflows.system import intake
+from tests.drill import REPORT, config_keys, eventually, written
+from tests.workflows.system.intake.conftest import alert
+
+
+def intake_of(drill):
+    return drill.temporal.get_workflow_handle(f"{drill.queue}-intake.sim")
+
+
+async def test_alert_that_no_worker_ever_read_outlives_two_terminations(site, drill, fleet):
+    fleet.add_vm("gpu-1", local_ssds=0)
+    await site.serve()
+    await drill.stop_worker()
+    for sent in (alert("gpu-1"), alert("gpu-1", 13)):
+        await site.send(sent)
+        await intake_of(drill).terminate()
+
+    async def both_listed():
+        return len([e async for e in drill.temporal.list_workflows(f"WorkflowId = '{intake_of(drill).id}'")]) == 2
+
+    await eventually(both_listed)
+    await site.serve()
+
+    await site.heard("repaired")
+    assert written(fleet) == [REPORT]
+
+
+async def test_old_alerts_that_must_be_judged_again_wait_behind_the_breaker(site, drill, fleet, monkeypatch):
+    async def cannot_replay(*_, **__):
+        return None
+
+    fleet.add_vm("gpu-1", local_ssds=0)
+    await site.serve(mode="approve")
+    await site.send(alert("gpu-1"))
+    await drill.reaches(run_id := await site.run_of("gpu-1"), "awaiting_approval")
+    await drill.client.cancel(run_id)
+    await drill.result(run_id)
+    monkeypatch.setattr(intake_succession, "inquire", cannot_replay)
+
+    await intake_of(drill).terminate()
+
+    await site.heard("approval_needed", "breaker_tripped")
+    assert "could not replay" in (await drill.client.guard(fresh=True)).pauses[0].reason
+
+
+async def test_config_that_loses_a_site_or_a_pool_with_stopped_faults_is_found_out(site, drill, fleet):
+    vms = [fleet.add_vm(f"gpu-{n}", local_ssds=0) for n in range(3)]
+    await site.serve(mode="approve", budget={"breaker": {"machines": 1}})
+    await drill.reaches(run_id := await drill.start(vms[0]), "awaiting_approval")
+    await site.send(alert("gpu-1"), alert("gpu-2"))
+    await site.fates(storm=2)
+    keys = config_keys(fleet)
+
+    def lacking(pools):
+        return unserved_runs(drill.temporal, Config(**keys | {"pools": pools}), drill.queue)
+
+    assert await lacking(keys["pools"]) == {}
+    assert await eventually(lambda: lacking({"sim": keys["pools"]["sim"] | {"site": "west"}})) == {
+        run_id: "site default"
+    }
+    renamed = await lacking({"train": keys["pools"]["sim"]})
+    assert renamed == dict.fromkeys([run_id, f"{intake_of(drill).id}, with stopped faults"], "pool sim")
+
+
+async def test_inventory_is_tried_again_soon_however_long_it_has_been_down(site, drill, fleet, monkeypatch):
+    monkeypatch.setattr(intake, "_LONGEST_RETRY", timedelta(seconds=0.2))
+    fleet.add_vm("gpu-1", local_ssds=0)
+    await site.serve(pool={"gce": {"endpoint": "http://127.0.0.1:9"}})
+    await site.send(alert("gpu-1"))
+
+    async def pauses():
+        events = (await intake_of(drill).fetch_history()).events
+        timers = [e.timer_started_event_attributes for e in events if e.HasField("timer_started_event_attributes")]
+        return len(timers) > 4 and [timer.start_to_fire_timeout.ToTimedelta() for timer in timers]
+
+    assert max(await eventually(pauses)) <= timedelta(seconds=0.2)

@@ -1,0 +1,112 @@
+"""What a run shows of itself: search attributes and a memo for lists, and current details for Temporal's UI."""
+
+import json
+import re
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from temporalio import workflow
+
+from fleetmend.contracts import memos, names
+from fleetmend.contracts.durations import moment
+from fleetmend.contracts.results import Gate, Phase, RunStatus
+
+_SHOWN_WHILE_OPEN = ("evidence", "owner", "blocker")
+
+
+class Display:
+    def __init__(self) -> None:
+        info = workflow.info()
+        self.details: dict[str, Any] = {}
+        """Goes into the result, however the run ends."""
+        self.notes: list[str] = []
+        """Sentences that follow the result's summary, however the run ends."""
+        self.afterwards = ""
+        """A sentence that follows the result's next step."""
+        self.site_queue: str | None = None
+        """Where its activities go, so that a worker can tell that nobody would serve them."""
+        self._warning = ""
+        self._status = RunStatus(
+            run_id=info.workflow_id, runbook=info.workflow_type, target="", started_at=info.workflow_start_time
+        )
+        self._attributes: dict[str, str] = {}
+        self._memo: dict[str, Any] = {}
+        self._seconds: dict[Phase, float] = {}
+        self._shown_at = info.workflow_start_time
+
+    @property
+    def status(self) -> RunStatus:
+        return self._status.model_copy(update={"details": to_jsonable_python(self.details)})
+
+    def set(self, **fields: Any) -> None:
+        """Changes the status; lists see that at the next `show`."""
+        self._status = self._status.model_copy(update=fields)
+
+    def warn(self, warning: str) -> None:
+        """Stands in place of the next step for as long as the run is open."""
+        self._warning = warning
+        self.show(self._status.phase, self._status.summary)
+
+    def show_again(self) -> None:
+        """After a change to the details."""
+        self.show(self._status.phase, self._status.summary, self._status.next_step)
+
+    def show(self, phase: Phase, summary: str, next_step: str = "") -> None:
+        next_step = next_step or ("" if phase is Phase.DONE else self._warning)
+        self._clock_in(phase)
+        self.set(phase=phase, summary=summary, next_step=next_step)
+        status = self._status
+        values = (status.runbook, status.target[:250], status.pool, phase, status.outcome)
+        changed = {
+            key: str(value)
+            for key, value in zip(names.SEARCH_ATTRIBUTES, values, strict=True)
+            if value and self._attributes.get(key.name) != value
+        }
+        if changed:
+            workflow.upsert_search_attributes([key.value_set(value) for key, value in changed.items()])
+            self._attributes |= {key.name: value for key, value in changed.items()}
+        memo = status.model_dump(mode="json", exclude={"run_id", "runbook", "started_at", "details"})
+        memo["details"] = to_jsonable_python(
+            {key: self.details[key] for key in _SHOWN_WHILE_OPEN if key in self.details}
+        )
+        if memo != self._memo:
+            workflow.upsert_memo(
+                {names.STATUS_MEMO: memos.abridged(memo | {"site_queue": self.site_queue}, memos.RUN_STATUS)}
+            )
+            self._memo = memo
+            workflow.logger.info("%s: %s", status.outcome or phase, summary)
+        workflow.set_current_details(_markdown(status))
+
+    def _clock_in(self, phase: Phase) -> None:
+        spent, last = (workflow.now() - self._shown_at).total_seconds(), self._status.phase
+        self._seconds[last], self._shown_at = round(self._seconds.get(last, 0) + spent, 3), workflow.now()
+        if phase is Phase.DONE:
+            self.set(phase_seconds=dict(self._seconds))
+
+
+def _plain(text: str) -> str:
+    escaped = re.sub(r"([\\\[\]<>*])", r"\\\1", text)
+    # A physical host is wider than the UI's pane, which would cut off the part that tells hosts apart.
+    return re.sub(r"(/[0-9a-f]{32})(?=/)", "\\1\u200b", escaped)
+
+
+def _markdown(status: RunStatus) -> str:
+    heading = (status.outcome or status.phase).replace("_", " ").capitalize()
+    parts = [f"### {heading}", _plain(status.summary)]
+    if status.gate:
+        parts += _question(status.gate)
+    if status.next_step:
+        parts.append(f"**Next:** {_plain(status.next_step)}")
+    parts.append(f"Target: {_plain(status.target)} · pool: {status.pool or 'not known'} · node: {status.node_state}")
+    return "\n\n".join(parts)
+
+
+def _question(gate: Gate) -> list[str]:
+    answer = json.dumps({"by": "YOUR NAME", "note": "WHY", "gate": gate.id})
+    return [
+        f"- **Machine:** {_plain(gate.identity)}\n"
+        f"- **Data at risk:** {_plain(gate.data_at_risk)}\n"
+        f"- **Answer by:** {moment(gate.expires_at)}. Silence is a no.",
+        "To answer here: More Actions, Send an Update, `approve` or `reject`, and paste this.",
+        f"```\n{answer}\n```",
+    ]

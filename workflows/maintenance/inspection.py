@@ -1,0 +1,53 @@
+"""Finding the one VM that a target means, and making sure later that it is still that VM."""
+
+from temporalio import workflow
+
+from fleetmend.activities.providers.activities import ProviderActivities
+from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.contracts.acts import Inspection
+from fleetmend.contracts.machines import Machine, VmQuery
+from fleetmend.contracts.node_work import NodeQuery
+from fleetmend.contracts.policy import Policy
+from fleetmend.diagnosis.actions import difference
+from fleetmend.workflows.engine.calls import call
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.ends import Refused, Stopped
+
+
+async def inspect_vm(target: str) -> Inspection:
+    """Also settles the run's pool, and makes the VM's full path its target. A bare name may be a node's."""
+    run = current_run()
+    found = [(policy, seen) for policy in run.candidates for seen in await _inspect(policy, target)]
+    if not found and "/" not in target:
+        found = [(policy, seen) for policy in run.candidates for seen in await _inspect_by_node(policy, target)]
+    if not found:
+        raise Refused("vm_not_found", f"There is no VM {target}.", "Check the name, the zone and the project.")
+    if len(found) > 1:
+        options = "; ".join(f"{seen.vm.path} in pool {policy.pool}" for policy, seen in found)
+        raise Refused("ambiguous_target", f"{target} could mean: {options}.", "Give the full path, or name the pool.")
+    policy, seen = found[0]
+    run.settle_on(policy)
+    run.was_reset |= any(trail.run_started_at == workflow.info().workflow_start_time for trail in seen.trails)
+    run.board.set(target=seen.vm.path)
+    run.board.details |= {"before": seen.vm, "reservation_mode": seen.reservation_mode}
+    return seen
+
+
+async def _inspect(policy: Policy, target: str) -> list[Inspection]:
+    query = VmQuery(pool=policy.pool, target=target)
+    return await call(ProviderActivities.inspect_vms, query, f"Inspect {target.rpartition('/')[2]}", policy=policy)
+
+
+async def _inspect_by_node(policy: Policy, name: str) -> list[Inspection]:
+    if not policy.has_scheduler:
+        return []
+    query = NodeQuery(pool=policy.pool, name=name)
+    located = await call(SchedulerActivities.locate_node, query, f"Look for a node named {name}", policy=policy)
+    return await _inspect(policy, located.node.vm) if located and located.node.vm else []
+
+
+async def require_unchanged(vm: Machine, consequence: str, next_step: str) -> None:
+    query = VmQuery(pool=current_run().policy.pool, target=vm.path)
+    found = await call(ProviderActivities.inspect_vms, query, f"Look at {vm.name} again")
+    if reason := difference(vm, found[0].vm if found else None):
+        raise Stopped(reason, f"{vm.name} changed while the run waited ({reason}), so {consequence}.", next_step)

@@ -1,0 +1,97 @@
+"""Where a VM stands in its scheduler, and what a plan says of that. It only reads."""
+
+from dataclasses import dataclass
+
+from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.contracts.guard import Admission, MachineRef
+from fleetmend.contracts.machines import OPT_OUT_LABEL, Machine
+from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.node_work import Located, NodeQuery
+from fleetmend.contracts.nodes import Node
+from fleetmend.workflows.engine.calls import call
+from fleetmend.workflows.engine.children import has_own_worker
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.ends import Refused
+from fleetmend.workflows.maintenance.draining import describe_drain
+from fleetmend.workflows.maintenance.lease import GuardHold
+
+
+@dataclass(frozen=True)
+class Place:
+    """A VM, and its node if its pool has a scheduler."""
+
+    vm: Machine
+    located: Located | None
+
+    @property
+    def node(self) -> Node | None:
+        return self.located.node if self.located else None
+
+    @property
+    def machine(self) -> MachineRef:
+        node = self.node
+        domain = (node.domain if node else None) or self.vm.domain
+        pool = current_run().policy.pool
+        accelerators = self.vm.accelerators or (node.accelerators if node else None) or 0
+        return MachineRef(
+            key=self.vm.path,
+            pool=pool,
+            node=node.name if node else None,
+            domain=domain,
+            host=self.vm.host,
+            accelerators=accelerators,
+        )
+
+    def blockers(self) -> tuple[Refused, ...]:
+        vm, node = self.vm, self.node
+        if node is not None and node.powers_down_when_idle:
+            summary = f"Slurm will power {node.name} down once it is drained, which can delete the VM and its data."
+            next_step = "Its job has ended, so nothing can keep the VM. Run this again if the fault shows on a new one."
+            return (Refused("powers_down_when_idle", summary, next_step),)
+        if self.located or vm.scheduler is None or current_run().policy.no_drain:
+            return ()
+        summary = (
+            f"{vm.name} belongs to {vm.scheduler}, and no scheduler is configured to drain it: its jobs would die."
+        )
+        then = "add --no-drain" if has_own_worker() else "set `no_drain: true` for the pool"
+        next_step = f"Give the pool `kubernetes` or `slurm`; or drain the node yourself, and {then}."
+        return (Refused("drain_not_configured", summary, next_step),)
+
+    def describe_cordon(self) -> str | None:
+        if self.node is None:
+            return None
+        stays = f" It is under {self.node.foreign_cordon}, which stays." if self.node.foreign_cordon else ""
+        return f"Cordon node {self.node.name}.{stays}"
+
+    def describe_drain(self) -> str | None:
+        return describe_drain(self.located.node.name, self.located.workloads) if self.located else None
+
+
+async def locate(vm: Machine, *, needs_node: bool = True) -> Place:
+    run, located = current_run(), None
+    if run.policy.has_scheduler:
+        located = await call(
+            SchedulerActivities.locate_node,
+            NodeQuery(pool=run.policy.pool, vm=vm, with_holds=run.mode is Mode.OBSERVE),
+            f"Find the node of {vm.name}",
+        )
+        if located is None and needs_node:
+            summary = f"The scheduler of pool {run.policy.pool} has no node for {vm.name}, so it cannot be drained."
+            raise Refused("node_not_found", summary, "Check that the pool names the right cluster.")
+    node = located.node if located else None
+    if label := (OPT_OUT_LABEL if vm.opted_out else node and node.opted_out):
+        raise Refused(
+            "opted_out", f"{vm.name} opts out of fleetmend with {label}.", "Remove that to let fleetmend act."
+        )
+    run.node = node.name if node else None
+    return Place(vm, located)
+
+
+async def guards_objection(guarded: GuardHold, *, of_repeats: bool = True) -> str | None:
+    """Only an observe run asks beforehand; any other simply finds out."""
+    reply = await guarded.preview() if current_run().mode is Mode.OBSERVE else None
+    if reply is not None and reply.ruling is not Admission.GRANTED:
+        return f"The guard would now {'make it wait' if reply.ruling is Admission.WAIT else 'end the run'}: {reply.summary}"
+    if reply is not None and reply.repeat_offence and of_repeats:
+        return f"The guard would leave the decision to a person: {reply.repeat_offence}"
+    return None

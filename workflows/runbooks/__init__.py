@@ -1,0 +1,1 @@
+"""A package for each playbook, with the steps that only it uses."""

@@ -1,0 +1,1 @@
+"""A node that an earlier run left out of service."""

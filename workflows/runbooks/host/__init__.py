@@ -1,0 +1,1 @@
+"""A Compute Engine VM with a faulty host or GPU."""

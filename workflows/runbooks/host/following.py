@@ -1,0 +1,362 @@
+"""Following a repair until the VM is back, and helping where Google leaves that to us.
+
+A cancel does not reach this step: what has been set going is seen through.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+
+from temporalio import workflow
+
+from fleetmend.activities.providers.gce.activities import GceActivities
+from fleetmend.contracts.acts import Act, Trace
+from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.gce import Vm
+from fleetmend.contracts.machines import Action
+from fleetmend.contracts.policy import WhenDepleted
+from fleetmend.contracts.repairs import Repair, Stage, Start
+from fleetmend.contracts.results import Phase
+from fleetmend.diagnosis.gce.eligibility import may_be_started
+from fleetmend.diagnosis.gce.google_errors import STOCKOUT, meaning_of
+from fleetmend.diagnosis.gce.repair_progress import awaits_a_host, logging_query, stop_in_force
+from fleetmend.diagnosis.gce.repair_verdict import failure_of, nothing_happened
+from fleetmend.workflows.engine.approval import Question, asking, refusal, require_leave_to_act
+from fleetmend.workflows.engine.calls import PollRate, call, poll
+from fleetmend.workflows.engine.context import current_run, until
+from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Overdue, Stopped
+from fleetmend.workflows.maintenance.act_once import act_on, act_once, note_operation
+from fleetmend.workflows.maintenance.lease import GuardHold
+
+MOST_STARTS = 3
+_BACK_UP_AHEAD = timedelta(hours=6)
+_BY_HAND = "Follow the VM in the Google Cloud console, and ask Google's support if it stays so."
+
+
+class Follower:
+    def __init__(
+        self,
+        repair: Repair,
+        guarded: GuardHold,
+        *,
+        in_place: bool,
+        drained: bool,
+        back_up: Callable[[], Awaitable[object]],
+        displaced: Callable[[], bool],
+    ) -> None:
+        """`drained` says that this run had leave for the repair, and emptied the node for it."""
+        self._run = current_run()
+        self._waits = self._run.policy.waits
+        self._repair = repair
+        self._guarded = guarded
+        self._confirmed = False
+        self._in_place = in_place
+        self._name = repair.before.name
+        self._ends_at = workflow.now() + self._waits.repair
+        self._restart_tried = False
+        self._starts = 0
+        self._may_start_repair = drained and repair.action is Action.REPORT
+        self._start_by, self._mode = workflow.now() + self._waits.nothing_happened, self._run.mode
+        self._back_up, self._displaced = back_up, displaced
+        self._backup_will_age = False
+
+    async def follow(self) -> tuple[Repair, Vm]:
+        """The repair and the VM, once the VM is running after it."""
+        self._keep(self._repair)
+        self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the repair"))
+        stages: dict[Stage | None, Callable[[], Awaitable[None]]] = {
+            Stage.REQUESTED: self._requested,
+            Stage.MARKED: self._marked,
+            Stage.SCHEDULED: self._scheduled,
+            Stage.REPAIRING: self._repairing,
+            Stage.IN_TRANSITION: self._in_transition,
+            Stage.STOPPED: self._stopped,
+            Stage.STOPPED_BY_PERSON: self._stopped_by_person,
+            Stage.MISSING: self._missing,
+            Stage.SETTLING: self._settling,
+            Stage.FAILED: self._failed,
+        }
+        while True:
+            stage, operation = self._repair.stage, self._repair.operation
+            if stage is not Stage.REQUESTED and (stage is not Stage.MARKED or operation is not None):
+                await self._confirm()
+            if stage is Stage.BACK:
+                return self._repair, self._vm
+            await stages[stage]()
+
+    async def _confirm(self) -> None:
+        """The disruption is over, as far as it is ours: the wait for Google holds no turn."""
+        if not self._confirmed:
+            self._confirmed = True
+            await self._guarded.give_back_turn(acted=self._repair.stage is not Stage.FAILED)
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether Google's operation failed, and left the VM as it was."""
+        return self._repair.stage is Stage.FAILED
+
+    @property
+    def _vm(self) -> Vm:
+        return self._repair.vm or self._repair.before
+
+    async def _requested(self) -> None:
+        limit = self._waits.nothing_happened if self._restart_tried else self._waits.stuck_operation
+        if await self._moves_on(f"Google is working on the request for {self._name}, which takes 10 to 12 min", limit):
+            return
+        if self._restart_tried:
+            raise self._stuck("A restart of the VM did not free it.")
+        await self._confirm()
+        await self._restart_if_approved()
+
+    async def _marked(self) -> None:
+        limit = self._waits.nothing_happened
+        if not await self._moves_on(f"Waiting for Google to stop or migrate {self._name}", limit):
+            verdict = nothing_happened(self._repair, spoken(limit))
+            raise NeedsHuman(verdict.reason, verdict.summary, verdict.next_step)
+
+    async def _scheduled(self) -> None:
+        """Emergent maintenance can be two weeks away. Whatever changes its notice leads here again."""
+        vm, notice = self._vm, self._vm.maintenance
+        assert notice is not None
+        opens = notice.window_start or workflow.now()
+        self._ends_at = max(self._ends_at, opens + self._waits.repair)
+        waiting = f"Google has scheduled the repair of {self._name} for {moment(opens)}"
+        # After a restart, neither the drain nor the files are those that this run knew.
+        unchanged = vm.is_same_boot_as(self._repair.before)
+        # Days later, neither the approval nor the drain can be relied on.
+        if self._may_start_repair and unchanged and may_be_started(vm) and workflow.now() < self._start_by:
+            # A repair that follows its report at once begins within a minute, whatever an older notice says.
+            if not await self._moves_on(f"{waiting}; about to start it", self._waits.longest_look):
+                await self._start_repair()
+            return
+        back_up_at = opens - _BACK_UP_AHEAD / self._run.policy.speedup
+        if workflow.now() < back_up_at:
+            self._backup_will_age, deadline = True, back_up_at
+        else:
+            deadline = max(opens, notice.window_end or opens) + self._waits.nothing_happened
+            if self._backup_will_age and unchanged:
+                self._backup_will_age = False
+                await self._back_up()
+        by_hand = (
+            f"Once its work has been moved off, `gcloud compute instances perform-maintenance {vm.name} "
+            f"--zone {vm.zone} --project {vm.project}` starts it now, and loses what was written to Local SSD since "
+            "the run's backup. The run follows it either way."
+        )
+        startable = may_be_started(vm) and not self._repair.saw(Action.START_REPAIR)
+        moved_on = await self._moves_on(waiting, deadline - workflow.now(), next_step=by_hand if startable else "")
+        if not moved_on and deadline > back_up_at:
+            summary = f"{waiting}, but the window has passed and the VM has not been stopped. It may be at any time."
+            raise NeedsHuman("nothing_happened", summary, _BY_HAND)
+
+    async def _start_repair(self) -> None:
+        self._may_start_repair = False
+        await self._back_up()
+        if (
+            await self._act(Action.START_REPAIR, f"Start the repair that Google scheduled for {self._name}")
+            is Trace.SENT
+        ):
+            self._run.board.notes.append("Google had only scheduled the repair, so the run started it.")
+        self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the repair"))
+
+    async def _repairing(self) -> None:
+        # A guard that was terminated may have lost the first letter, and this wait can take weeks.
+        await self._guarded.give_back_turn(acted=True)
+        if self._in_place:
+            await self._wait_out(f"Google is repairing the host of {self._name}, which takes 3 to 14 days")
+            return
+        waiting = f"{self._name} is REPAIRING: waiting for Google to find it a healthy host"
+        # An instance group would answer a stop by recreating the VM.
+        if self._run.policy.repair.when_depleted is WhenDepleted.STOP and not self._vm.instance_group:
+            if await self._moves_on(waiting, self._waits.replacement_host):
+                return
+            await self._stop_for_want_of_a_host()
+        await self._wait_out(waiting)
+
+    async def _in_transition(self) -> None:
+        await self._wait_out(f"{self._name} is {self._vm.status}")
+
+    async def _stopped(self) -> None:
+        vm, operation = self._vm, self._repair.operation
+        if operation is not None and operation.unfinished:
+            waiting = f"{self._name} has stopped; waiting for Google's operation to finish"
+            if await self._moves_on(waiting, self._waits.stuck_operation, or_finished=True):
+                return
+        elif vm.automatic_restart or vm.instance_group:
+            waiting = f"{self._name} has stopped; waiting for Google to restart it"
+            if await self._moves_on(waiting, self._waits.automatic_restart):
+                return
+        await self._start()
+
+    async def _stopped_by_person(self) -> None:
+        stop = stop_in_force(self._repair.operations, self._vm)
+        fact = f"{self._name} was stopped by {stop.user if stop and stop.user else 'someone else'}"
+        if not await self._moves_on(f"{fact}; waiting for them to start it", self._waits.nothing_happened):
+            next_step = "Start the VM when it is wanted, and check that its physical host has changed."
+            raise NeedsHuman("stopped_by_someone_else", f"{fact} during the repair, and stays so.", next_step)
+
+    async def _missing(self) -> None:
+        waiting = f"Waiting for the instance group to recreate {self._name}"
+        if self._repair.before.instance_group and await self._moves_on(waiting, self._waits.recreate):
+            return
+        if (
+            awaits_a_host(self._repair, in_place=self._in_place)
+            and workflow.now() < self._ends_at
+            and workflow.patched("recreation-takes-days")
+            and await self._moves_on(f"{waiting}, which takes days while no host is free", self._waits.repair)
+        ):
+            return
+        failure, operation = failure_of(self._repair), self._repair.operation
+        summary = f"{self._name} was deleted during the repair. {failure.summary if failure else ''}".strip()
+        if self._repair.before.scheduler == "Slurm" and operation and not (operation.unfinished or operation.failed):
+            raise Stopped("vm_deleted", f"{summary} Google has the report.", "Slurm makes a new VM for the next job.")
+        raise Stopped("vm_deleted", summary, "Google may not have marked the host as faulty; tell its support.")
+
+    async def _settling(self) -> None:
+        waiting = f"{self._name} is running; waiting for its operation to finish and its host to show"
+        if not await self._moves_on(waiting, self._waits.automatic_restart):
+            self._repair = self._repair.model_copy(update={"stage": Stage.BACK})
+
+    async def _failed(self) -> None:
+        failure = failure_of(self._repair)
+        assert failure is not None
+        raise NeedsHuman(failure.reason, f"{failure.summary} The VM is still running as it was.", failure.next_step)
+
+    async def _restart_if_approved(self) -> None:
+        """Google's remedy for a stuck operation. It is asked for in every mode, since it is a guess."""
+        keeper, why_not = self._run.gatekeeper, "The run was cancelled or overridden, so the VM was not restarted."
+        deadline = workflow.now() + self._waits.approval
+        if not self._run.called_off:
+            action = (
+                f"Reset {self._name}, because Google's operation is stuck after {spoken(self._waits.stuck_operation)}."
+            )
+            risk = "A hard reset keeps the Local SSD, but loses whatever is not yet written to it."
+            with asking(Question(action, self._vm.identity, risk)) as gate:
+                watching = self._watch("Watch the stuck operation", deadline)
+                await until(watching, lambda: keeper.gate is None or self._run.called_off)
+            answer = keeper.answer_to(gate)
+            if self._repair.stage is not Stage.REQUESTED:
+                return
+            if answer is not None and answer.approved:
+                self._restart_tried = await self._act(Action.RESET, f"Reset {self._name}") is not None
+                if self._restart_tried:
+                    return
+                why_not = "The VM was not restarted."
+            elif not self._run.called_off:
+                why_not = f"{refusal(answer)} to a restart." if answer else "Nobody approved a restart of the VM."
+        if not await self._moves_on(f"Google's operation for {self._name} is stuck", deadline - workflow.now()):
+            raise self._stuck(why_not)
+
+    async def _stop_for_want_of_a_host(self) -> None:
+        """Ends the run, unless the VM has moved on meanwhile or may not be stopped."""
+        trace = await self._act(Action.STOP, f"Stop {self._name}, since its block has no healthy host")
+        if trace in (None, Trace.CHANGED):
+            return
+        self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the stopped VM"))
+        while not self._vm.stopped and await self._moves_on(f"Stopping {self._name}", self._waits.automatic_restart):
+            pass
+        summary = (
+            f"No healthy host was free for {self._name} after {spoken(self._waits.replacement_host)}, so it was "
+            f"told to stop, as repair.when_depleted asks. It is {self._vm.status}."
+        )
+        raise NeedsHuman("block_depleted", summary, STOCKOUT.fix)
+
+    async def _act(self, action: Action, summary: str) -> Trace | None:
+        """None if it could not be done. The repair goes on regardless, so the run must too."""
+
+        async def prepare(act: Act) -> tuple[Act, datetime]:
+            await require_leave_to_act()
+            if action is Action.START_REPAIR and (self._displaced() or self._run.mode is not self._mode):
+                raise Stopped("overridden", "Someone has taken the node over, or the mode was lowered.")
+            return act, workflow.now()
+
+        act = act_on(self._vm, action, self._repair.since)
+        act = act.model_copy(update={"after_report": action is Action.START_REPAIR})
+        try:
+            return (await act_once(act, summary, prepare)).trace
+        except End as end:
+            self._run.board.notes.append(f"The {action} of {self._name} was given up: {end.summary}")
+            return None
+
+    async def _start(self) -> None:
+        self._starts += 1
+        if self._starts > MOST_STARTS:
+            raise NeedsHuman(
+                "start_failed", f"{self._name} stopped again after each of {MOST_STARTS} starts.", _BY_HAND
+            )
+        # A host that is repaired in place has no room until the repair ends.
+        limit = self._ends_at - workflow.now() if self._in_place else self._waits.start
+        self._run.board.show(Phase.STARTING, f"Starting {self._name}; trying until {moment(workflow.now() + limit)}.")
+        start = Start(
+            pool=self._repair.pool,
+            vm=self._vm,
+            since=self._repair.since,
+            first_backoff=self._waits.first_look,
+            longest_backoff=self._waits.longest_start_backoff,
+        )
+        failure: NeedsHuman | None = None
+        late = False
+        try:
+            await poll(GceActivities.start_vm, start, f"Start {self._name}", limit)
+        except Overdue as overdue:
+            late, summary = True, f"{self._name} could not be started within {spoken(limit)} ({overdue.summary})."
+            failure = NeedsHuman("start_failed", summary, _BY_HAND)
+        except CallFailed as failed:
+            failure = failed
+        self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the VM after the start"))
+        if failure is None or self._repair.stage is not Stage.STOPPED:
+            return
+        # By Google's own record: the deadline can fall while a start is under way, which then says nothing.
+        failed_starts = [op for op in self._repair.operations if op.type == "start" and op.failed]
+        if late and failed_starts and meaning_of(failed_starts[-1].error) is STOCKOUT:
+            summary = f"{self._name} could not be started within {spoken(limit)} ({failed_starts[-1].error_code})."
+            raise NeedsHuman(STOCKOUT.reason, summary, STOCKOUT.fix)
+        raise failure
+
+    async def _wait_out(self, waiting: str) -> None:
+        if not await self._moves_on(waiting, self._waits.repair):
+            raise self._overdue()
+
+    async def _moves_on(
+        self, waiting: str, limit: timedelta, *, or_finished: bool = False, next_step: str = ""
+    ) -> bool:
+        """Whether the repair leaves its stage within `limit`; or, if it is scheduled, has any news."""
+        if workflow.now() > self._ends_at:
+            raise self._overdue()
+        deadline = min(workflow.now() + limit, self._ends_at)
+        self._run.board.show(Phase.REPAIRING, f"{waiting}. Deadline: {moment(deadline)}.", next_step)
+        return await self._watch(waiting, deadline, or_finished=or_finished)
+
+    async def _watch(self, summary: str, deadline: datetime, *, or_finished: bool = False) -> bool:
+        # A repair in place takes days, so minutes do not matter, and many may be waiting.
+        stage, pace = self._repair.stage, PollRate.EASY if self._in_place else PollRate.KEEN
+        with contextlib.suppress(Overdue):
+            while True:
+                left = deadline - workflow.now()
+                self._keep(await poll(GceActivities.watch_repair, self._repair, summary, left, pace=pace))
+                operation = self._repair.operation
+                finished = or_finished and not (operation and operation.unfinished)
+                if self._repair.stage is not stage or stage is Stage.SCHEDULED or finished:
+                    return True
+        return False
+
+    def _keep(self, repair: Repair) -> None:
+        unnoted = not any(intent.operation for intent in self._run.intents if intent.action is repair.action)
+        if repair.operation and (repair.operation.failed or unnoted):
+            note_operation(repair.action, repair.operation)
+        self._repair = repair
+        operations = [op.model_dump(exclude_none=True) for op in repair.operations or filter(None, [repair.operation])]
+        self._run.board.details |= {
+            "after": repair.vm,
+            "operations": operations,
+            "logging_query": logging_query(repair),
+        }
+
+    def _stuck(self, why: str) -> NeedsHuman:
+        operation = self._repair.operation
+        summary = f"Google's operation {operation.name if operation else ''} for {self._name} is stuck. {why}"
+        return NeedsHuman("operation_stuck", f"{summary} The VM may still be stopped at any time.", _BY_HAND)
+
+    def _overdue(self) -> NeedsHuman:
+        summary = f"{self._name} is still {self._vm.status} after {spoken(self._waits.repair)} of repair."
+        failure = failure_of(self._repair)
+        return NeedsHuman("repair_overdue", f"{summary} {failure.summary if failure else ''}".strip(), _BY_HAND)

@@ -1,0 +1,1 @@
+"""A NICo site's hosts, and the release of their instances."""

@@ -1,0 +1,156 @@
+"""Following a release: naming what blocks it, offering the fix where one is safe, and waiting for the rest."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from temporalio import workflow
+
+from fleetmend.activities.providers.nico.release import ReleaseActivities
+from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.nico import Finding
+from fleetmend.contracts.notices import NoticeKind
+from fleetmend.contracts.owners import Owner
+from fleetmend.contracts.releases import Following, Release, ReleaseLook, Standing
+from fleetmend.contracts.results import Phase
+from fleetmend.contracts.text import inert
+from fleetmend.diagnosis.nico.release import UFM_DOWN
+from fleetmend.workflows.engine.calls import PollRate, poll
+from fleetmend.workflows.engine.context import abandon, current_run
+from fleetmend.workflows.engine.ends import NeedsHuman, Overdue, Stopped
+from fleetmend.workflows.engine.notices import tell_owner
+from fleetmend.workflows.runbooks.nico.fixes import NAMES, Fixer, Sent
+
+_USUAL_PATIENCE = timedelta(minutes=30)
+_LEAST_PATIENCE = timedelta(seconds=3)
+_MOST_CHANGES = 200
+
+
+def blocker_of(release: Release, look: ReleaseLook) -> Finding:
+    return look.blocker or Finding(
+        kind="no_reason_given",
+        owner=Owner.UNKNOWN,
+        evidence=f"NICo gives no reason for staying in {look.state}.",
+        fix="Read the log of NICo's state controller.",
+        command=f"nico-admin-cli managed-host show {release.machine}",
+    )
+
+
+def describe(release: Release, look: ReleaseLook) -> str:
+    blocker = blocker_of(release, look)
+    where = f"{release.machine} is Ready but not usable" if look.standing is not Standing.UNDER_WAY else None
+    where = where or f"The release of {release.machine} is blocked (step: {look.step})"
+    return f"{where}, and {blocker.owner} owns that: {inert(blocker.evidence, 600).rstrip('.')}."
+
+
+def show_blocker(blocker: Finding | None) -> None:
+    details = current_run().board.details
+    details.pop("owner", None)
+    details.pop("blocker", None)
+    if blocker is not None:
+        details |= {"owner": blocker.owner, "blocker": blocker}
+
+
+class ReleaseFollower:
+    def __init__(self, release: Release, look: ReleaseLook, fixer: Fixer) -> None:
+        self._run, self._release, self._fixer = current_run(), release, fixer
+        self.look = look
+        self._waits, self._since = self._run.policy.waits, workflow.now()
+        self._changes = 0
+        self._blocks: dict[str, datetime] = {}
+        """When each step was first seen to be blocked, since NICo may leave one and come back."""
+        self._told: set[tuple[str, ...]] = set()
+
+    async def follow_until(self, done: Callable[[ReleaseLook], bool]) -> None:
+        while not done(self.look):
+            self._end_if_over()
+            look, patience = self.look, self._patience()
+            if not look.stuck and workflow.now() < self._since + patience:
+                show_blocker(None)
+                self._run.board.show(Phase.REPAIRING, f"Following the release of {self._release.machine}: {look.step}.")
+                await self._run.unless_cancelled_in_time(self.moves_on(self._since + patience))
+            else:
+                await self._blocked(look)
+        show_blocker(None)
+
+    async def moves_on(self, deadline: datetime) -> bool:
+        before = self.look
+        following, limit = Following(release=self._release, last=before), deadline - workflow.now()
+        try:
+            self.look = await poll(
+                ReleaseActivities.watch_release, following, f"Watch {before.step}", limit, pace=PollRate.WATCHFUL
+            )
+        except Overdue:
+            return False
+        self._changes += 1
+        if (self.look.standing, self.look.step) != (before.standing, before.step):
+            self._since = workflow.now()
+        return True
+
+    async def _blocked(self, look: ReleaseLook) -> None:
+        run, release, blocker = self._run, self._release, blocker_of(self._release, look)
+        deadline = self._blocks.setdefault(look.step, workflow.now()) + self._waits.release
+        summary = describe(release, look)
+        show_blocker(blocker)
+        if blocker.kind not in (kinds := run.board.details.setdefault("blocked_on", [])):
+            kinds.append(blocker.kind)
+        run.board.details["last_owner"] = blocker.owner
+        await self._tell(blocker, summary)
+        if look.fix is not None and not self._fixer.has_tried(look.fix):
+            if await self._offer_fix(look, deadline):
+                return
+            summary += f" No {NAMES[look.fix]} was sent, because {self._fixer.why_not}." if self._fixer.why_not else ""
+        elif look.fix is not None:
+            summary += f" One {NAMES[look.fix]} has not helped, and no second is sent."
+            await self._tell(blocker, summary, "after the fix")
+        next_step = f"{blocker.fix} See `{blocker.command}`."
+        run.board.show(Phase.BLOCKED, f"{summary} Waiting until {moment(deadline)}.", next_step)
+        if not await run.unless_cancelled_in_time(self.moves_on(deadline)):
+            waited = f"It has been so for {spoken(self._waits.release)}."
+            raise NeedsHuman(
+                blocker.kind, f"{summary} {waited}", f"{next_step} Do not force-delete it. Then run this again."
+            )
+
+    async def _offer_fix(self, look: ReleaseLook, deadline: datetime) -> bool:
+        """Whether there is anything new: the release has moved on, or the fix has had its time."""
+        assert look.fix is not None
+        watching = asyncio.create_task(self.moves_on(deadline))
+        try:
+            sent = await self._fixer.offer(look.fix, look, watching.done)
+        finally:
+            watching.cancel()
+        await abandon(watching)
+        if not watching.cancelled():
+            watching.result()
+        if sent is not Sent.NO and self.look is look:
+            self._run.board.show(Phase.REPAIRING, f"Waiting to see whether the {NAMES[look.fix]} helps.")
+            await self._run.unless_cancelled_in_time(self.moves_on(workflow.now() + self._patience()))
+        return sent is not Sent.NO or self.look is not look
+
+    async def _tell(self, blocker: Finding, summary: str, *stage: str) -> None:
+        # An outage blocks every release on the site, and is one incident.
+        about = (
+            f"{workflow.now():%F}" if blocker.kind == UFM_DOWN else f"{self._release.machine} {self._run.evidence_at}"
+        )
+        if (blocker.kind, *stage) not in self._told:
+            self._told.add((blocker.kind, *stage))
+            await tell_owner(NoticeKind.BLOCKED, blocker, summary, about, *stage)
+
+    def _patience(self) -> timedelta:
+        """NICo flags a step that is late, but not in maintenance, and not every step."""
+        return max((self.look.patience or _USUAL_PATIENCE) / self._run.policy.speedup, _LEAST_PATIENCE)
+
+    def _end_if_over(self) -> None:
+        look, machine = self.look, self._release.machine
+        if look.standing is Standing.GONE:
+            next_step = (
+                "A force-delete wipes no disk and cleans no fabric. Check its P_Keys in UFM and its GPUs in NMX-C."
+            )
+            raise Stopped("node_deleted", f"NICo no longer has the machine {machine}.", next_step)
+        if look.standing is Standing.NEW_TENANT:
+            summary = f"{machine} was given to {look.remark} before it was seen to be clean."
+            next_step = f"`fleetmend run diagnose-nico {machine}` shows whether it has P_Keys that it should not."
+            raise Stopped("new_tenant", summary, next_step)
+        if self._changes > _MOST_CHANGES:
+            summary = f"{machine} has changed state {_MOST_CHANGES} times without finishing. It is now {look.state}."
+            raise NeedsHuman("release_flapping", summary, f"`fleetmend run diagnose-nico {machine}`")

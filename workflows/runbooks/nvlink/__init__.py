@@ -1,0 +1,1 @@
+"""The NVLink partitions of a NICo site."""

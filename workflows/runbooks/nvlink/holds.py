@@ -1,0 +1,107 @@
+"""Keeping a domain's free hosts from being allocated. To the guard, the whole domain is one machine."""
+
+import asyncio
+from collections.abc import Iterable
+
+from temporalio import workflow
+
+from fleetmend.activities.guard.leases import LEASE_LOST
+from fleetmend.activities.providers.nico.partitions import PartitionActivities
+from fleetmend.contracts.guard import MachineRef, Purpose, Reply
+from fleetmend.contracts.nvlink import ByHost, Domain, DomainLook, HoldOrder
+from fleetmend.contracts.results import NodeState, Phase
+from fleetmend.contracts.text import counted
+from fleetmend.workflows.engine.approval import require_leave_to_act
+from fleetmend.workflows.engine.calls import call
+from fleetmend.workflows.engine.context import abandon, current_run
+from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
+from fleetmend.workflows.maintenance.lease import GuardHold, lease
+
+
+def guarded_domain(domain: Domain, look: DomainLook, adding: ByHost, purpose: Purpose) -> GuardHold:
+    accelerators = sum(look.reading.gpus.get(host, 0) for host in look.watch.held | adding)
+    machine = MachineRef(key=domain.id, node=domain.id, pool=domain.pool, accelerators=accelerators)
+    return GuardHold((machine,), purpose, evidence_at=workflow.now())
+
+
+class DomainHolds:
+    def __init__(self, domain: Domain) -> None:
+        self._run, self._domain = current_run(), domain
+        self._guarded: GuardHold | None = None
+        self._ask: asyncio.Task[Reply | End] | None = None
+        self._wanted: ByHost = {}
+        self.granted = False
+        self.in_doubt = False
+        """Whether a write failed, perhaps halfway."""
+        self.lifted: set[str] = set()
+
+    @property
+    def asking(self) -> bool:
+        return self._ask is not None
+
+    @property
+    def answered(self) -> bool:
+        return self._ask is not None and self._ask.done()
+
+    async def take_over(self, look: DomainLook, also: Iterable[str] = ()) -> None:
+        """Hosts that an earlier run held are out already, so neither a pause nor the budget delays this."""
+        self._guarded = guarded_domain(
+            self._domain, look, dict.fromkeys([*look.reading.kept_out, *also]), Purpose.FOLLOW
+        )
+        await self._guarded.hold()
+        self.granted = True
+        self._run.board.set(node_state=NodeState.HELD)
+
+    def ask_for(self, hosts: ByHost, look: DomainLook) -> None:
+        """In the background, so that the watch goes on while the guard makes the run wait."""
+        guarded = self._guarded = guarded_domain(self._domain, look, hosts, Purpose.DISRUPT)
+
+        async def ask() -> Reply | End:
+            try:
+                return await guarded.hold()
+            except End as end:
+                return end
+
+        self._run.board.show(Phase.ACTING, f"Holding {counted(len(hosts), 'free host')} of domain {self._domain.id}.")
+        self._wanted, self._ask = hosts, asyncio.create_task(ask())
+
+    async def place(self) -> ByHost:
+        """Once the guard has answered. Returns the hosts that a fresh reading still found free and UNHEALTHY."""
+        assert self._ask is not None
+        answer, self._ask = self._ask.result(), None
+        if isinstance(answer, Refused):
+            raise NeedsHuman(answer.reason, f"Its free hosts could not be held. {answer.summary}", answer.next_step)
+        if isinstance(answer, End):
+            raise answer
+        self.granted = True
+        await require_leave_to_act()
+        order = HoldOrder(domain=self._domain, hosts=self._wanted, lease=lease(turn=False))
+        try:
+            placed = await call(PartitionActivities.hold_nvlink_hosts, order, "Hold the free hosts")
+        except CallFailed as failure:
+            if failure.reason == LEASE_LOST:
+                return {}  # a pause came after the grant, and the next ask waits for it
+            self.in_doubt = True
+            raise
+        if placed:
+            self._run.board.set(node_state=NodeState.HELD)
+        return placed
+
+    async def lift(self, hosts: ByHost) -> ByHost:
+        order = HoldOrder(domain=self._domain, hosts=hosts, lease=lease(turn=False))
+        lifted = await call(PartitionActivities.lift_nvlink_holds, order, "Lift the holds")
+        self.lifted |= lifted.keys()
+        return lifted
+
+    async def leave(self, reason: str, *, keep: bool) -> None:
+        """Gives the domain's place in the budget back, or leaves it counted for a later run."""
+        if self._ask is not None:
+            await abandon(self._ask)
+        if self._guarded is not None:
+            await self._guarded.finish(reason, keep=keep if self.granted else None, settled_at=None)
+        board = self._run.board
+        if keep and self.granted:
+            board.set(node_state=NodeState.HELD)
+        elif board.status.node_state is NodeState.HELD:
+            board.set(node_state=NodeState.RETURNED)
+        self._ask, self._guarded, self.granted = None, None, False

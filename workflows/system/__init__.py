@@ -1,0 +1,1 @@
+"""The long-lived workflows: the guard, the intakes, each machine's record, and notices."""

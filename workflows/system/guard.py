@@ -1,0 +1,233 @@
+"""The guard: one workflow that every disruption passes. A thin shell; the judgement is in diagnosis/ledger."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from datetime import datetime, timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError
+
+from fleetmend.activities.guard.surroundings import GuardActivities, Inheritance
+from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.contracts.guard import (
+    Ask,
+    Event,
+    GuardMessage,
+    GuardStatus,
+    HeldBy,
+    Leases,
+    Pause,
+    Reply,
+    Surroundings,
+)
+from fleetmend.contracts.names import GUARD, LEASES_MEMO, STATUS_MEMO
+from fleetmend.contracts.notices import Notice
+from fleetmend.diagnosis.ledger.admission import Round, preview
+from fleetmend.diagnosis.ledger.holds import Hold, State
+from fleetmend.diagnosis.ledger.ledger import Ledger
+from fleetmend.diagnosis.ledger.notices import notices_due
+from fleetmend.workflows.system.notice import announce
+
+LOST_LEDGER = "the guard was restarted and could not read its old ledger"
+
+# Short, because a worker that takes the guard over replays all of it.
+_LONGEST_HISTORY = 1000
+_MOST_NOTED = 30
+_MOST_NOTED_OWED = 20
+_CHECK_PER_HOLD = timedelta(milliseconds=100)
+_SWEEP_EVERY = timedelta(minutes=10)
+_BRIEF: dict[str, Any] = {"start_to_close_timeout": timedelta(seconds=30), "heartbeat_timeout": timedelta(seconds=10)}
+
+
+@workflow.defn(name=GUARD)
+class Guard:
+    @workflow.init
+    def __init__(self, ledger: Ledger | None = None, swept_at: datetime | None = None) -> None:
+        self._ledger = ledger
+        self._swept_at = swept_at
+        self._execution = workflow.info().original_execution_run_id
+        self._around: Surroundings | None = None
+        self._inbox: list[GuardMessage] = []
+        self._noted: dict[str, Any] = {}
+        self._checked_at = workflow.now()
+        self._sending: list[asyncio.Task[None]] = []
+        self._errands: dict[str, asyncio.Task[None]] = {}
+
+    @workflow.run
+    async def run(self, ledger: Ledger | None = None, swept_at: datetime | None = None) -> None:
+        while True:
+            ledger, around = await self._take_stock()
+            letters, self._inbox = self._inbox, []
+            for letter in letters:
+                if letter.event is not None:
+                    ledger.apply(letter.event, workflow.now())
+            decided = Round(ledger, around.limits, workflow.now()).decide()
+            self._write_down()
+            sending = [_answer(reply) for reply in decided.replies]
+            if around.remind_after is not None:
+                sending += map(_tell, notices_due(ledger, around.limits, around.remind_after, workflow.now()))
+            self._sending = [task for task in self._sending if not task.done()] + [*map(asyncio.create_task, sending)]
+            if workflow.info().get_current_history_length() > _LONGEST_HISTORY:
+                await asyncio.gather(*self._sending)
+                self._hand_over(ledger)
+            self._send_errands(ledger, around, decided.to_check)
+            idle = not any(hold.has_run or hold.state is State.ORPHANED for hold in ledger.holds.values())
+            rest = min(_SWEEP_EVERY, around.remind_after) if around.remind_after and ledger.holds else _SWEEP_EVERY
+            with contextlib.suppress(asyncio.TimeoutError):
+                await workflow.wait_condition(lambda: bool(self._inbox), timeout=rest if idle else around.tick)
+
+    async def _take_stock(self) -> tuple[Ledger, Surroundings]:
+        around = await workflow.execute_local_activity_method(
+            GuardActivities.read_limits, start_to_close_timeout=timedelta(seconds=30)
+        )
+        # After a Reset, what was replayed is an old ledger.
+        if self._ledger is None or around.execution != self._execution:
+            self._ledger, self._execution = None, around.execution
+            self._ledger = await self._inherit()
+        self._around = around
+        return self._ledger, around
+
+    async def _inherit(self) -> Ledger:
+        self._swept_at = None
+        with contextlib.suppress(ActivityError):
+            retry = RetryPolicy(maximum_attempts=5)
+            found: Inheritance = await workflow.execute_activity_method(
+                GuardActivities.find_inheritance, retry_policy=retry, **_BRIEF
+            )
+            if found.ledger is not None and found.ended_at is not None:
+                # A Reset posts old letters again. The ledger has had those.
+                self._inbox = [
+                    letter for letter in self._inbox if not letter.sent_at or letter.sent_at > found.ended_at
+                ]
+                return found.ledger
+            if not found.had_predecessor and self._execution == workflow.info().original_execution_run_id:
+                return Ledger()
+        self._inbox = [letter for letter in self._inbox if letter.event is None or letter.event.kind != "resume"]
+        return Ledger(pauses=[Pause(reason=LOST_LEDGER, by="the guard", at=workflow.now())])
+
+    def _write_down(self) -> None:
+        """In the same workflow task as the replies, so that no run hears of a grant before it can confirm it."""
+        status = self.status()
+        if len(status.holders) > _MOST_NOTED or len(status.owed) > _MOST_NOTED_OWED:
+            unlisted = max(len(status.holders), len(status.owed))
+            status = status.model_copy(update={"holders": (), "owed": (), "unlisted": unlisted})
+        memo: dict[str, GuardStatus | Leases] = {STATUS_MEMO: status, LEASES_MEMO: self.leases()}
+        if changed := {key: value.for_a_memo() for key, value in memo.items() if value != self._noted.get(key)}:
+            self._noted = memo
+            workflow.upsert_memo(changed)
+
+    def _hand_over(self, ledger: Ledger) -> None:
+        for letter in self._inbox:
+            if letter.event is not None:
+                ledger.apply(letter.event, workflow.now())
+        workflow.continue_as_new(args=[ledger.model_dump(mode="json", exclude_defaults=True), self._swept_at])
+
+    def _send_errands(self, ledger: Ledger, around: Surroundings, in_the_way: set[str]) -> None:
+        now, holds = workflow.now(), ledger.holds.values()
+        if in_the_way:
+            self._errand(
+                "rivals", self._check([hold for hold in holds if hold.ask.hold_id in in_the_way], in_the_way=True)
+            )
+        if now - self._checked_at >= max(around.tick, len(holds) * _CHECK_PER_HOLD):
+            self._checked_at = now
+            self._errand("runs", self._check([hold for hold in holds if hold.has_run]))
+        # An orphan counts until its marks are gone, so those are looked at more often.
+        every = 5 * around.tick if any(hold.state is State.ORPHANED for hold in holds) else _SWEEP_EVERY
+        if self._swept_at is None or now - self._swept_at >= every:
+            self._swept_at = now
+            for pool, queue in around.swept_pools.items():
+                self._errand(f"pool {pool}", self._sweep(pool, queue))
+
+    def _errand(self, name: str, errand: Coroutine[Any, Any, None]) -> None:
+        """Runs beside the decisions, which never wait for it. If it fails, a later round sends it again."""
+        if name in self._errands and not self._errands[name].done():
+            errand.close()
+        else:
+            self._errands[name] = asyncio.create_task(errand)
+
+    async def _check(self, holds: list[Hold], *, in_the_way: bool = False) -> None:
+        held = [
+            HeldBy(hold_id=h.ask.hold_id, run_id=h.ask.run_id, execution=h.ask.execution, in_the_way=in_the_way)
+            for h in holds
+        ]
+        if held:
+            with contextlib.suppress(ActivityError):
+                retry = RetryPolicy(maximum_attempts=1)
+                self._learn(
+                    *await workflow.execute_activity_method(
+                        GuardActivities.check_runs, held, retry_policy=retry, **_BRIEF
+                    )
+                )
+
+    async def _sweep(self, pool: str, queue: str) -> None:
+        with contextlib.suppress(ActivityError):
+            seen = await workflow.execute_activity_method(
+                SchedulerActivities.find_marks,
+                pool,
+                task_queue=queue,
+                schedule_to_close_timeout=timedelta(minutes=1),
+                **_BRIEF,
+            )
+            self._learn(seen)
+
+    def require_leave_to_write(self, activity: str) -> None:
+        """The worker's interceptor asks this. The guard has no mode, but its sweep goes by each pool's."""
+        if activity != SchedulerActivities.find_marks.__name__:
+            raise TypeError(f"The guard may not call {activity}, which is not declared `read`")
+
+    def _learn(self, *events: Event) -> None:
+        self._inbox += [GuardMessage(guard="", event=event) for event in events]
+
+    def _ready(self) -> tuple[Ledger, Surroundings]:
+        if self._ledger is None or self._around is None:
+            raise ApplicationError("The guard has not got its ledger yet.")
+        return self._ledger, self._around
+
+    @workflow.signal
+    def post(self, letters: list[GuardMessage]) -> None:
+        self._inbox += letters
+
+    @workflow.query
+    def status(self) -> GuardStatus:
+        ledger, around = self._ready()
+        holders = tuple(holder for hold in ledger.holds.values() for holder in hold.holders())
+        return GuardStatus(
+            caps=around.limits.fleet,
+            holders=holders,
+            pauses=tuple(ledger.pauses),
+            meters=dict(ledger.meters),
+            owed=tuple(ledger.owed),
+        )
+
+    @workflow.query
+    def leases(self) -> Leases:
+        return self._ready()[0].leases(self._execution)
+
+    @workflow.query
+    def preview(self, ask: Ask) -> Reply | None:
+        ledger, around = self._ready()
+        return preview(ledger, ask, around.limits, ask.at)
+
+    @workflow.query
+    def ledger(self) -> Ledger:
+        """For a successor."""
+        if self._ledger is None:
+            raise ApplicationError("The guard has not got its ledger yet.")
+        unread = self._ledger.model_copy(deep=True)
+        for letter in self._inbox:
+            if letter.event is not None:
+                unread.apply(letter.event, workflow.now())
+        return unread
+
+
+async def _tell(notice: Notice) -> None:
+    await announce(notice)
+
+
+async def _answer(reply: Reply) -> None:
+    # A run that is gone is found out by the next check.
+    with contextlib.suppress(FailureError):
+        await workflow.get_external_workflow_handle(reply.run_id).signal("guard_reply", reply)

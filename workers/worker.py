@@ -72,7 +72,9 @@ async def running_worker(
     activities: list[Callable[..., Any]] = [
         *_methods(
             *providers.activities(),
-            GuestActivities(config, providers, schedulers),
+            GuestActivities(
+                config, providers, schedulers, {name: each.guest_commands for name, each in runbooks().items()}
+            ),
             SchedulerActivities(schedulers, providers),
             InventoryActivities(config, providers.compute, schedulers, providers.nico),
             WorkloadActivities(config, providers.compute, schedulers),

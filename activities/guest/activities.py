@@ -1,9 +1,12 @@
 """Backup and restore as polled activities: each attempt looks once at a job that runs in the guest."""
 
+import shlex
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
+
+from temporalio import activity
 
 from fleetmend.activities.errors import NotYet, Permanent, Transient
 from fleetmend.activities.guest.access import Guests
@@ -19,6 +22,7 @@ from fleetmend.contracts.backups import (
     Backup,
     CheckedSource,
     CheckResult,
+    GuestCommand,
     GuestJob,
     Progress,
     Restored,
@@ -35,7 +39,11 @@ _WHILE_BOOTING = ("ssh_auth_failed", "ssh_host_key_unknown")
 
 
 class GuestActivities:
-    def __init__(self, config: Config, providers: Providers, schedulers: Schedulers) -> None:
+    def __init__(
+        self, config: Config, providers: Providers, schedulers: Schedulers, commands: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        """`commands` has each runbook's `guest_commands`."""
+        self._commands = commands
         self._config = config
         self._providers = providers
         self._guests = Guests(config, schedulers)
@@ -96,6 +104,14 @@ class GuestActivities:
             raise Permanent("site_check_removed", "this worker's config has no validation.command")
         checking = (await self._guest(job)).validate(settings.command, job.check_id, settings.timeout.total_seconds())
         return await _finished(job, checking, booting=True)
+
+    @write
+    async def run_guest_command(self, job: GuestCommand) -> CheckResult:
+        if (command := self._commands.get(activity.info().workflow_type or "", {}).get(job.name)) is None:
+            raise Permanent("unknown_command", f"The runbook's guest_commands has no {job.name}.", fix="Add it there.")
+        line = shlex.join(["sh", "-c", command, job.name, *job.arguments])
+        running = (await self._guest(job)).validate(line, job.check_id, job.timeout.total_seconds())
+        return await _finished(job, running, booting=True)
 
     async def _move(self, move: Move, job: GuestJob) -> bool:
         return await _finished(job, (await self._guest(job)).move(move, job.spec, job.places, job.check_id))

@@ -146,5 +146,12 @@ class SiteCheck(Record):
     patience: timedelta
 
 
+class GuestCommand(SiteCheck):
+    name: str
+    """A key of the runbook's `guest_commands`."""
+    arguments: tuple[str, ...]
+    timeout: timedelta
+
+
 class CheckedSource(SourceCheck):
     at: datetime

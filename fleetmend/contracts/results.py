@@ -1,5 +1,6 @@
 """Where a run stands and how it ended."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -53,6 +54,19 @@ class Phase(StrEnum):
     RESTORING = "restoring"
     VALIDATING = "validating"
     DONE = "done"
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a run would ask a person."""
+
+    action: str
+    identity: str
+    data_at_risk: str
+    always: bool = False
+    """Whether it is asked even in mode auto."""
+    may_waive_backup: bool = False
+    waives_backup: bool = False
 
 
 class Gate(Record):
@@ -130,3 +144,5 @@ class Retry(Record):
     first_started_at: datetime
     """Of the first run in the line, whatever has been retried since."""
     by: str = ""
+    sent: dict[str, bool] = Field(default_factory=dict)
+    """From that run's status memo: the acts of a site's runbook that were begun, and whether each finished."""

@@ -1,6 +1,7 @@
 """What holds for an action on any provider's machine: its request id, and what earlier executions sent."""
 
 import uuid
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from fleetmend.contracts.acts import Checkpoint, Inspection
@@ -8,6 +9,13 @@ from fleetmend.contracts.machines import Action, Machine, Operation
 
 # Changing this would give an open run a second request id for the same report.
 _NAMESPACE = uuid.UUID("6f1f7c0e-52b4-4f0b-9a53-1d7c5e0a8b21")
+
+
+@dataclass(frozen=True)
+class Objection:
+    reason: str
+    summary: str
+    next_step: str
 
 
 def request_id(action: str, vm: Machine, last_failure: Operation | None) -> str:
@@ -45,6 +53,18 @@ def interrupted_repair(seen: Inspection, run_started_at: datetime) -> Checkpoint
     own = [trail for trail in seen.trails if trail.run_started_at == run_started_at]
     accepted = [trail for trail in own if accepted_request(trail)]
     return None if any(trail.finished for trail in own) else next(iter(accepted), None)
+
+
+def repair_to_retry(seen: Inspection, first_started_at: datetime) -> Checkpoint | None:
+    """Of the run that a retry takes up, if that one sent its call and the machine has moved on since.
+
+    A machine that has not is looked at afresh, which finds a repair that is still to come.
+    """
+    sent = next((each for each in seen.trails if each.intents and each.run_started_at >= first_started_at), None)
+    if sent is None or ((operation := sent.intents[0].operation) and operation.failed):
+        return None
+    was_reset = sent.intents[0].action is Action.RESET and operation is not None
+    return sent if was_reset or difference(sent.vm, seen.vm) else None
 
 
 def resets(seen: Inspection) -> list[Operation]:

@@ -3,9 +3,11 @@
 import re
 from datetime import datetime, timedelta
 
+from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import Readiness
 from fleetmend.contracts.nodes import Node
+from fleetmend.contracts.policy import Policy
 from fleetmend.contracts.text import some
 from fleetmend.diagnosis.accelerators import why_short
 
@@ -66,3 +68,9 @@ def _why_tainted(node: Node, before: tuple[str, ...] | None) -> str | None:
     return (
         f"node {node.name} has the taint {some(bad)}, which keeps pods off and is not ours to remove" if bad else None
     )
+
+
+def describe_validation(node: Node | None, count: int | None, policy: Policy) -> str:
+    checks = ["the node is Ready" + (f" with {count} accelerators" if count else "") if node else "the VM runs"]
+    checks += ["the site's check passes"] if policy.validation.has_command else []
+    return f"Return it to service once {' and '.join(checks)}, after settling for {spoken(policy.waits.settle)}."

@@ -1,6 +1,5 @@
-"""A run's side of the intake: the alerts behind it, the ruling on its incident, and saying how it ended."""
+"""A run's side of the intake: the alerts behind it, the decision on its incident, and saying how it ended."""
 
-import asyncio
 import contextlib
 from datetime import datetime, timedelta
 
@@ -10,14 +9,12 @@ from temporalio.exceptions import FailureError
 from fleetmend.contracts.alerts import Disposition, Fault
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.intake import Alerted, IncidentDecision, RunEnded
-from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.results import NodeState, Outcome, Phase, Result
-from fleetmend.workflows.engine.context import current_run
+from fleetmend.contracts.names import ALERTED_MEMO
+from fleetmend.contracts.results import NodeState, Outcome, Result
 from fleetmend.workflows.engine.ends import End, NeedsHuman, NothingToDo, Refused
 
-# In real time whatever `speedup` says. Waits are counted, not timed, since the worker may have been away.
-_ONE_WAIT = timedelta(minutes=5)
-_MOST_WAITS = 12
+MOST_JOINS = 20
+MOST_EVIDENCE = 6
 _STOPPED_BY = (
     Disposition.STORM,
     "breaker_tripped",
@@ -31,67 +28,71 @@ _STOPPED_BY = (
 _MOST_TRIES, _BETWEEN_TRIES = 8, timedelta(seconds=20)
 
 
-def describe_evidence(fault: Fault) -> str:
+class RunAlerts:
+    def __init__(self) -> None:
+        self.first: Alerted | None = workflow.memo_value(ALERTED_MEMO, None, type_hint=Alerted)
+        """Set if alerts started the run."""
+        self.decision: IncidentDecision | None = None
+        self.evidence: list[str] = []
+        """A sentence for each alert, for people."""
+        self.may_be_an_echo = False
+        self.settled_at: datetime | None = None
+        """When the fault was cured or dismissed. Older alerts are answered by that."""
+        self._unreported: list[Alerted] = []
+        self._assessed: list[Fault] = []
+        self._causes: set[str] = set()
+
+    def take(self, alerted: Alerted) -> None:
+        self._unreported = [*self._unreported[:1], *self._unreported[1:][-MOST_JOINS:], alerted]
+        news = [fault for fault in alerted.faults if fault.cause not in self._causes]
+        self._causes |= {fault.cause for fault in news}
+        self.may_be_an_echo |= any(fault.cause in alerted.told_before for fault in news)
+        said = [*map(_describe, news), alerted.caveat]
+        self.evidence = [*dict.fromkeys(filter(None, self.evidence + said))][:MOST_EVIDENCE]
+
+    def mark_assessed(self) -> None:
+        self._assessed = [fault for alerted in self._unreported for fault in alerted.faults]
+
+    async def report(self, result: Result, evidence_at: datetime, *, observed: bool) -> None:
+        """Goes on until no alert has joined meanwhile: Temporal does not let a run end with a signal unread."""
+        while self._unreported:
+            alerted = self._unreported.pop(0)
+            stopped, is_first = _is_stopped(alerted, result), alerted is self.first
+            joined = () if stopped else alerted.faults[is_first:]
+            ended = RunEnded(
+                machine=alerted.machine,
+                incident=alerted.incident,
+                outcome=result.outcome,
+                reason=result.reason,
+                observed=observed,
+                settled_at=self.settled_at,
+                unanswered=tuple(fault for fault in joined if self._is_unanswered(fault, result, evidence_at)),
+                # The intake has kept those of a storm that it knew of.
+                stopped=alerted.faults if stopped and not (result.reason == Disposition.STORM and is_first) else (),
+                summary=result.summary[:400] if stopped else "",
+            )
+            await _tell_intake(alerted.intake, ended)
+
+    def _is_unanswered(self, fault: Fault, result: Result, evidence_at: datetime) -> bool:
+        if result.node_state is NodeState.HELD or result.outcome is Outcome.STOPPED:
+            return False
+        if self.decision is not None and self.decision.fate is not Disposition.STARTED:
+            return self.decision.fate is Disposition.BYSTANDER and not fault.knock_on
+        if result.outcome is Outcome.REPAIRED:
+            return self.settled_at is not None and fault.evidence_at > self.settled_at
+        newer = result.outcome is Outcome.NOTHING_TO_DO and fault.evidence_at > evidence_at
+        return newer or fault not in self._assessed
+
+
+def _describe(fault: Fault) -> str:
     code = "" if fault.xid is None else f", {fault.cause}"
     gpus = f", on {fault.gpus[0] if len(fault.gpus) == 1 else f'{len(fault.gpus)} GPUs'}" if fault.gpus else ""
     return f"{fault.name}{code} from {fault.source}{gpus}, since {moment(fault.evidence_at)}. {fault.summary}".strip()
 
 
-def end_for(ruling: IncidentDecision) -> End | None:
+def end_for(decision: IncidentDecision) -> End | None:
     ends = {Disposition.BYSTANDER: NothingToDo, Disposition.SHARED_FAULT: NeedsHuman, Disposition.STORM: Refused}
-    return ends[ruling.fate](ruling.fate, ruling.summary, ruling.next_step) if ruling.fate in ends else None
-
-
-async def await_ruling() -> None:
-    """Returns at once unless the run is the first of an incident that is still open. No answer means no."""
-    run = current_run()
-    if run.alerted is None or not run.alerted.awaits_ruling:
-        return None
-    if run.ruling is None:
-        run.board.show(Phase.CORRELATING, "Waiting to see whether its neighbours alert too.")
-    for _ in range(_MOST_WAITS):
-        with contextlib.suppress(asyncio.TimeoutError):
-            if run.ruling is None:
-                await workflow.wait_condition(
-                    lambda: run.ruling is not None or run.called_off,
-                    timeout=_ONE_WAIT,
-                    timeout_summary="Wait for the correlation window",
-                )
-            return run.stop_if_cancelled()
-    summary = "The intake never said whether other machines had alerted too, so nothing was drained or sent."
-    raise NeedsHuman("intake_silent", summary, "See `fleetmend status --alerts`, then start a run by hand.")
-
-
-def ask_if_an_echo(repaired_at: datetime | None) -> None:
-    """A second report would be of a healthy host."""
-    run = current_run()
-    if run.may_be_an_echo and repaired_at and run.evidence_at - repaired_at < run.policy.cooldown:
-        run.lower_mode(Mode.APPROVE)
-        run.evidence.append(f"Its host was repaired at {moment(repaired_at)}, and this alert may be an echo.")
-
-
-async def report_to_intakes(result: Result) -> None:
-    """Goes on until no alert has joined meanwhile: Temporal does not let a run end with a signal unread."""
-    run = current_run()
-    while run.unreported:
-        alerted = run.unreported.pop(0)
-        stopped = _is_stopped(alerted, result)
-        joined = alerted.faults if alerted is not run.alerted else alerted.faults[1:]
-        ended = RunEnded(
-            machine=alerted.machine,
-            incident=alerted.incident,
-            outcome=result.outcome,
-            reason=result.reason,
-            observed=run.requested_mode is Mode.OBSERVE,
-            settled_at=run.settled_at,
-            unanswered=tuple(fault for fault in joined if not stopped and _is_unanswered(fault, result)),
-            # The intake has kept those of a storm that it knew of.
-            stopped=alerted.faults
-            if stopped and not (result.reason == Disposition.STORM and alerted is run.alerted)
-            else (),
-            summary=result.summary[:400] if stopped else "",
-        )
-        await _tell_intake(alerted.intake, ended)
+    return ends[decision.fate](decision.fate, decision.summary, decision.next_step) if decision.fate in ends else None
 
 
 async def _tell_intake(intake: str, ended: RunEnded) -> None:
@@ -109,15 +110,3 @@ def _is_stopped(alerted: Alerted, result: Result) -> bool:
     if result.outcome is Outcome.REFUSED:
         return result.reason in _STOPPED_BY or alerted.started_by is not None
     return result.reason == Disposition.SHARED_FAULT and result.node_state is not NodeState.HELD
-
-
-def _is_unanswered(fault: Fault, result: Result) -> bool:
-    run = current_run()
-    if result.node_state is NodeState.HELD or result.outcome is Outcome.STOPPED:
-        return False
-    if run.ruling is not None and run.ruling.fate is not Disposition.STARTED:
-        return run.ruling.fate is Disposition.BYSTANDER and not fault.knock_on
-    if result.outcome is Outcome.REPAIRED:
-        return run.settled_at is not None and fault.evidence_at > run.settled_at
-    newer = result.outcome is Outcome.NOTHING_TO_DO and fault.evidence_at > run.evidence_at
-    return newer or fault not in run.assessed_faults

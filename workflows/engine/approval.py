@@ -1,9 +1,9 @@
-"""Asking a person."""
+"""Whether a run may go on: a person's approval, the config, and the intake's word on its incident."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from datetime import timedelta
 
 from temporalio import workflow
 
@@ -11,31 +11,24 @@ from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.policy import BackupNeed, Policy, PolicyQuery
 from fleetmend.contracts.requests import VmRequest
-from fleetmend.contracts.results import Answer, Gate, Phase
+from fleetmend.contracts.results import Answer, Gate, Phase, Question
 from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import NeedsHuman, Stopped
 from fleetmend.workflows.engine.notices import how_to_answer, tell_of_gate
 
-
-@dataclass(frozen=True)
-class Question:
-    action: str
-    identity: str
-    data_at_risk: str
-    always: bool = False
-    """Whether it is asked even in mode auto."""
-    may_waive_backup: bool = False
-    waives_backup: bool = False
+# In real time whatever `speedup` says. Waits are counted, not timed, since the worker may have been away.
+_ONE_WAIT = timedelta(minutes=5)
+_MOST_WAITS = 12
 
 
 @contextlib.contextmanager
 def asking(question: Question) -> Iterator[Gate]:
     run = current_run()
     asked = (question.action, question.identity, question.data_at_risk)
-    gate = run.gatekeeper.open(*asked, run.policy.waits.approval, question.may_waive_backup, question.waives_backup)
-    run.board.set(gate=gate)
-    run.board.show(
+    gate = run.gates.open(*asked, run.policy.waits.approval, question.may_waive_backup, question.waives_backup)
+    run.display.set(gate=gate)
+    run.display.show(
         Phase.AWAITING_APPROVAL,
         f"Waiting for approval: {question.action}",
         how_to_answer(gate),
@@ -46,8 +39,8 @@ def asking(question: Question) -> Iterator[Gate]:
     finally:
         if telling is not None:
             telling.cancel()
-        run.gatekeeper.close()
-        run.board.set(gate=None)
+        run.gates.close()
+        run.display.set(gate=None)
 
 
 def refusal(answer: Answer) -> str:
@@ -57,27 +50,27 @@ def refusal(answer: Answer) -> str:
 def needs_approval(question: Question) -> bool:
     run = current_run()
     lapsed = workflow.now() - run.policy.waits.approval_lasts
-    approved = any(a.approved and a.action == question.action and a.at >= lapsed for a in run.gatekeeper.answers)
+    approved = any(a.approved and a.action == question.action and a.at >= lapsed for a in run.gates.answers)
     return (question.always or run.mode is not Mode.AUTO) and not approved
 
 
 async def approved_if_needed(question: Question, *, withdrawn: Callable[[], bool] = bool) -> None:
     """Returns with no answer, too, once the question is `withdrawn`."""
     run = current_run()
-    keeper, waits = run.gatekeeper, run.policy.waits
+    gates, waits = run.gates, run.policy.waits
     run.stop_if_cancelled()
     if not needs_approval(question):
         return
     with asking(question) as gate, contextlib.suppress(asyncio.TimeoutError):
         await workflow.wait_condition(
-            lambda: run.called_off or keeper.gate is None or withdrawn(),
+            lambda: run.called_off or gates.gate is None or withdrawn(),
             timeout=waits.approval,
             timeout_summary="Wait for approval: see the User Metadata tab",
         )
     run.stop_if_cancelled()
     if withdrawn():
         return
-    answer = keeper.answer_to(gate)
+    answer = gates.answer_to(gate)
     if answer is None:
         summary = f"Nobody answered within {spoken(waits.approval)}, so this was not done: {question.action}"
         raise NeedsHuman("approval_expired", summary, "Run this again and approve it, if the fault is still there.")
@@ -85,10 +78,10 @@ async def approved_if_needed(question: Question, *, withdrawn: Callable[[], bool
         raise Stopped("rejected", f"{refusal(answer)} to this: {question.action}")
 
 
-async def require_leave_to_act() -> None:
+async def require_config_still_allows() -> None:
     """Reads the config again, since it may have become stricter while the run waited."""
     run = current_run()
-    vm = run.board.status.target if isinstance(run.request, VmRequest) else None
+    vm = run.target if isinstance(run.request, VmRequest) else None
     current, *_ = await load_policies(PolicyQuery(pool=run.policy.pool, vm=vm))
     run.lower_mode(current.mode)
     run.stop_if_cancelled()
@@ -102,3 +95,23 @@ async def require_leave_to_act() -> None:
 
 def _strictness(policy: Policy) -> int:
     return -list(BackupNeed).index(policy.backup.need)
+
+
+async def await_correlation() -> None:
+    """Returns at once unless the run is the first of an incident that is still open. No answer means no."""
+    run = current_run()
+    if run.alerts.first is None or not run.alerts.first.awaits_ruling or run.retry is not None:
+        return None
+    if run.alerts.decision is None:
+        run.display.show(Phase.CORRELATING, "Waiting to see whether its neighbours alert too.")
+    for _ in range(_MOST_WAITS):
+        with contextlib.suppress(asyncio.TimeoutError):
+            if run.alerts.decision is None:
+                await workflow.wait_condition(
+                    lambda: run.alerts.decision is not None or run.called_off,
+                    timeout=_ONE_WAIT,
+                    timeout_summary="Wait for the correlation window",
+                )
+            return run.stop_if_cancelled()
+    summary = "The intake never said whether other machines had alerted too, so nothing was drained or sent."
+    raise NeedsHuman("intake_silent", summary, "See `fleetmend status --alerts`, then start a run by hand.")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
@@ -20,39 +20,35 @@ from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.policy import PolicyQuery
 from fleetmend.contracts.requests import Request, VmRequest
 from fleetmend.contracts.results import Answer, NodeState, Outcome, Phase, Result, RunStatus
-from fleetmend.workflows.engine.alerts import describe_evidence, end_for, report_to_intakes
+from fleetmend.workflows.engine.alerts import MOST_JOINS, end_for
 from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.context import RunContext
-from fleetmend.workflows.engine.display import Display
 from fleetmend.workflows.engine.ends import CallFailed, End, Refused
-from fleetmend.workflows.engine.gates import Gates
 from fleetmend.workflows.engine.notices import tell_of_end
 from fleetmend.workflows.engine.plans import Plan
-from fleetmend.workflows.maintenance.lease import own_up_to_forgotten_hold
 
 R = TypeVar("R", bound=Request)
+T = TypeVar("T")
 J = TypeVar("J", bound=Iterable[Any])
 P = TypeVar("P", bound=Plan)
 
-MOST_JOINS = 20
-MOST_EVIDENCE = 6
 
-
-class Runbook(RunContext, ABC, Generic[R, P]):
+class Runbook(ABC, Generic[R, P]):
     """Subclass this, and give it a `@workflow.run` method that returns `await self.execute(raw)`."""
 
     request_model: ClassVar[type[Request]]
     activities: ClassVar[Sequence[Callable[..., Any]]] = ()
     """A site's runbook lists its own here, for every worker to serve."""
+    guest_commands: ClassVar[Mapping[str, str]] = {}
+    """What `run_in_guest` may run, by name. The worker looks them up here, so that no payload can bring one."""
 
     def __init__(self) -> None:
-        super().__init__(Display(), Gates())
+        self._fleetmend = RunContext()
         self.joined: list[R] = []
         """Later requests that joined this run. They add evidence, and never change the mode."""
-        self._causes: set[str] = set()
-        self._asked_for = False
-        if self.alerted is not None:
-            self._take_alerts(self.alerted, self.alerted.faults[1:])
+        self._asked_for = self._may_write = False
+        if self._fleetmend.alerts.first is not None:
+            self._take_alerts(self._fleetmend.alerts.first, self._fleetmend.alerts.first.faults[1:])
 
     @abstractmethod
     async def assess(self, request: R) -> P | Result:
@@ -63,7 +59,20 @@ class Runbook(RunContext, ABC, Generic[R, P]):
 
     def result(self, outcome: Outcome, reason: str, summary: str, next_step: str = "") -> Result:
         ending = {"outcome": outcome, "reason": reason, "summary": summary, "next_step": next_step}
-        return self.board.status.model_copy(update=ending).result()
+        return self._fleetmend.display.status.model_copy(update=ending).result()
+
+    def stop_if_cancelled(self) -> None:
+        self._fleetmend.stop_if_cancelled()
+
+    async def unless_cancelled(self, step: Coroutine[Any, Any, T]) -> T:
+        """Runs a step that is safe to abandon, and ends the run if it is cancelled meanwhile."""
+        return await self._fleetmend.unless_cancelled(step)
+
+    def require_leave_to_write(self, activity: str) -> None:
+        """The worker's interceptor asks this before any activity that is not declared `read`."""
+        if not self._may_write:
+            summary = f"The runbook called {activity}, which is not declared `read`, while it may only look."
+            raise Refused("write_while_observing", summary, "Move that call to carry_out, or declare it @read.")
 
     async def execute(self, raw: Sequence[Any]) -> Result:
         # The work has a task of its own, so that a cancel reaches it only where a step allows that.
@@ -74,7 +83,7 @@ class Runbook(RunContext, ABC, Generic[R, P]):
             except asyncio.CancelledError:
                 if work.cancelled() or not workflow.in_workflow() or workflow.cancellation_reason() is None:
                     raise  # the worker is evicting this run from its cache
-                self.cancelled = True
+                self._fleetmend.cancelled = True
         result = work.result()
         if result.outcome is Outcome.NEEDS_HUMAN:
             message = f"{result.summary} Next: {result.next_step}"
@@ -82,13 +91,15 @@ class Runbook(RunContext, ABC, Generic[R, P]):
         return result
 
     async def _work_and_tell(self, raw: Sequence[Any]) -> Result:
+        run = self._fleetmend
         result = await self._work(raw)
-        await own_up_to_forgotten_hold()
+        if run.last_step is not None:
+            await run.last_step()
         result = self._publish(result)
         if notice := await tell_of_end(result):
             result = result.model_copy(update={"details": result.details | {"notice": notice}})
         await workflow.wait_condition(workflow.all_handlers_finished)
-        await report_to_intakes(result)
+        await run.alerts.report(result, run.evidence_at, observed=run.requested_mode is Mode.OBSERVE)
         return result
 
     async def _work(self, raw: Sequence[Any]) -> Result:
@@ -96,30 +107,31 @@ class Runbook(RunContext, ABC, Generic[R, P]):
             plan = await self._assessed(raw)
             if isinstance(plan, Result):
                 return plan
-            if self.mode is Mode.OBSERVE:
+            if self._fleetmend.mode is Mode.OBSERVE:
                 return self._planned(plan)
             if plan.blockers:
                 summary = " ".join(blocker.summary for blocker in plan.blockers)
                 raise Refused(plan.blockers[0].reason, summary, " ".join(b.next_step for b in plan.blockers))
-            self.may_write = True
+            self._may_write = True
             return await self.carry_out(plan)
         except End as end:
             return self.result(end.outcome, end.reason, end.summary, end.next_step)
 
     async def _assessed(self, raw: Sequence[Any]) -> P | Result:
+        run = self._fleetmend
         request = self._parse(raw)
-        self.request, self.requested_mode = request, request.mode
-        self.evidence_at = _earliest(request.evidence_at, workflow.info().workflow_start_time)
-        self.board.set(target=request.subject)
-        self.board.show(Phase.ASSESSING, f"Looking at {request.subject or 'the site'}.")
+        run.request = request
+        run.evidence_at = _earliest(request.evidence_at, workflow.info().workflow_start_time)
+        run.target = request.subject
+        run.display.show(Phase.ASSESSING, f"Looking at {request.subject or 'the site'}.")
         vm = request.target if isinstance(request, VmRequest) else None
         query = PolicyQuery(pool=request.pool, vm=vm, kind=request.pool_kind)
         try:
-            self.candidates = await load_policies(query)
-            if len(self.candidates) == 1:
-                self.settle_on(self.candidates[0])
-            self.assessed_faults = [fault for alerted in self.unreported for fault in alerted.faults]
-            return await self.unless_cancelled(self.assess(request))
+            run.candidates = await load_policies(query)
+            if len(run.candidates) == 1:
+                run.settle_on(run.candidates[0])
+            run.alerts.mark_assessed()
+            return await run.unless_cancelled(self.assess(request))
         except CallFailed as failure:
             raise Refused(failure.reason, f"{failure.summary} Nothing was changed.", failure.next_step) from None
 
@@ -135,14 +147,15 @@ class Runbook(RunContext, ABC, Generic[R, P]):
             raise Refused("bad_input", f"Bad input: {explain(error, self.request_model)}.", example) from None
 
     def _planned(self, plan: P) -> Result:
-        self.board.details["plan"] = list(plan.steps)
-        self.board.details["blockers"] = [{"reason": b.reason, "summary": b.summary} for b in plan.blockers]
+        run = self._fleetmend
+        run.display.details["plan"] = list(plan.steps)
+        run.display.details["blockers"] = [{"reason": b.reason, "summary": b.summary} for b in plan.blockers]
         summary = " ".join([plan.summary, *(blocker.summary for blocker in plan.blockers), "Nothing was changed."])
-        if self.alerted is not None:
+        if run.alerts.first is not None:
             to_act = (
                 "To act on such alerts, set `mode: approve` in the config, and in their pool or route if it is set."
             )
-        elif self.policy.mode is not Mode.OBSERVE:
+        elif run.policy.mode is not Mode.OBSERVE:
             to_act = "To act, run this with `--mode approve`."
         else:
             to_act = "The config allows only mode observe. To act, set `mode: approve` there and run this again."
@@ -150,34 +163,37 @@ class Runbook(RunContext, ABC, Generic[R, P]):
         return self.result(Outcome.PLANNED, "observe_mode", summary, next_step)
 
     def _publish(self, result: Result) -> Result:
-        board = self.board
-        board.details = result.details | board.details
-        if self.cancelled and self.committed:
-            board.notes.append("The cancellation came too late to stop the request, so the run followed it through.")
-        if self.keep_out and board.status.node_state is not NodeState.HELD:
-            board.notes.append("Nothing is kept out: the run holds no machine.")
-        elif self.cancelled and self.committed and self.keep_out:
-            board.notes.append(
+        run = self._fleetmend
+        display = run.display
+        display.details = result.details | display.details
+        if run.cancelled and run.committed:
+            display.notes.append("The cancellation came too late to stop the request, so the run followed it through.")
+        if run.keep_out and run.node_state is not NodeState.HELD:
+            display.notes.append("Nothing is kept out: the run holds no machine.")
+        elif run.cancelled and run.committed and run.keep_out:
+            display.notes.append(
                 f"It is kept out as asked ({(workflow.cancellation_reason() or 'by nobody named')[:300]})."
             )
-        if self.candidates and (speedup := self.candidates[0].speedup) != 1:
-            board.details["speedup"] = speedup
+        if run.candidates and (speedup := run.candidates[0].speedup) != 1:
+            display.details["speedup"] = speedup
+        if run.retry is not None:
+            display.details["retry"] = run.retry.model_dump(include={"execution", "by"})
         if self.joined:
-            board.details["joined"] = [r.model_copy(update={"target": r.subject}) for r in self.joined]
-        if self.gatekeeper.answers:
-            board.details["approvals"] = self.gatekeeper.answers
-        board.set(outcome=result.outcome, reason=result.reason, gate=None)
-        board.show(
+            display.details["joined"] = [r.model_copy(update={"target": r.subject}) for r in self.joined]
+        if run.gates.answers:
+            display.details["approvals"] = run.gates.answers
+        display.set(outcome=result.outcome, reason=result.reason, gate=None)
+        display.show(
             Phase.DONE,
-            " ".join([result.summary, *dict.fromkeys(board.notes)]),
-            f"{result.next_step} {board.afterwards}".strip(),
+            " ".join([result.summary, *dict.fromkeys(display.notes)]),
+            f"{result.next_step} {display.afterwards}".strip(),
         )
-        return board.status.result()
+        return display.status.result()
 
     @workflow.query
     def status(self) -> RunStatus:
         """Where the run stands."""
-        return self.board.status
+        return self._fleetmend.display.status
 
     @workflow.signal
     def join(self, raw: Any = None) -> None:
@@ -186,68 +202,67 @@ class Runbook(RunContext, ABC, Generic[R, P]):
         self._join(raw)
 
     def _join(self, raw: Any) -> None:
+        run = self._fleetmend
         try:
             self.joined = _with_latest(self.joined, self._parse([raw]))
         except Refused:
             if isinstance(raw, dict):
-                self.joined_from_elsewhere = _with_latest(self.joined_from_elsewhere, raw)
+                run.inbox.for_other_runbooks = _with_latest(run.inbox.for_other_runbooks, raw)
         # Even another runbook's request says when it saw a fault.
         with contextlib.suppress(AttributeError, ValidationError):
             if claimed := Request(target="", evidence_at=raw.get("evidence_at")).evidence_at:
                 seen_at = _earliest(claimed, workflow.now())
-                self.latest_evidence = max(seen_at, self.latest_evidence or seen_at)
+                run.inbox.latest_evidence = max(seen_at, run.inbox.latest_evidence or seen_at)
 
     @workflow.signal(name="alerted")
     def hear_alerts(self, alerted: Alerted) -> None:
         self._take_alerts(alerted, alerted.faults)
-        self.board.show_again()
+        self._fleetmend.display.show_again()
 
     def _take_alerts(self, alerted: Alerted, joining: Sequence[Fault]) -> None:
-        self.unreported = [*self.unreported[:1], *self.unreported[1:][-MOST_JOINS:], alerted]
-        news = [fault for fault in alerted.faults if fault.cause not in self._causes]
-        self._causes |= {fault.cause for fault in news}
-        self.may_be_an_echo |= any(fault.cause in alerted.told_before for fault in news)
-        said = [*map(describe_evidence, news), alerted.caveat]
-        self.evidence = [*dict.fromkeys(filter(None, self.evidence + said))][:MOST_EVIDENCE]
-        self.board.details["evidence"] = self.evidence
+        run = self._fleetmend
+        run.alerts.take(alerted)
+        run.display.details["evidence"] = run.alerts.evidence
         for fault in joining:
             self._join(alerted.request_for(fault))
 
     @workflow.signal(name="incident_ruling")
-    def hear_ruling(self, ruling: IncidentDecision) -> None:
-        if self.alerted is not None and self.alerted.incident == ruling.incident and not self.committed:
-            if ruling.fate is Disposition.BYSTANDER and self._asked_for:
-                ruling = IncidentDecision(incident=ruling.incident, fate=Disposition.STARTED)  # someone knows better
-            self.ruling, self.interruption = ruling, self.interruption or end_for(ruling)
+    def hear_decision(self, decision: IncidentDecision) -> None:
+        run = self._fleetmend
+        if run.alerts.first is not None and run.alerts.first.incident == decision.incident and not run.committed:
+            if decision.fate is Disposition.BYSTANDER and self._asked_for:
+                # Someone has asked for this run too, and knows better.
+                decision = IncidentDecision(incident=decision.incident, fate=Disposition.STARTED)
+            run.alerts.decision, run.interruption = decision, run.interruption or end_for(decision)
 
     @workflow.signal(name="guard_reply")
     def hear_guard(self, reply: Reply) -> None:
-        self.guard_reply = reply
+        self._fleetmend.inbox.guard_reply = reply
 
     @workflow.signal(name="keep_out")
     def ask_to_keep_out(self) -> None:
         """Leave the node out of service however the run ends."""
-        self.keep_out = True
+        self._fleetmend.keep_out = True
 
     @workflow.update
     def approve(self, decision: Any = None) -> Answer:
         """Say yes to the open question: {"by": "YOUR NAME", "note": "WHY"}."""
-        return self.gatekeeper.record(decision, approved=True)
+        return self._fleetmend.gates.record(decision, approved=True)
 
     @workflow.update
     def reject(self, decision: Any = None) -> Answer:
         """Say no to the open question: {"by": "YOUR NAME", "note": "WHY"}."""
-        answer = self.gatekeeper.record(decision, approved=False)
-        self.keep_out |= answer.keep_out
+        answer = self._fleetmend.gates.record(decision, approved=False)
+        self._fleetmend.keep_out |= answer.keep_out
         return answer
 
     @approve.validator
     def _check_approval(self, decision: Any = None) -> None:
-        self.gatekeeper.check(decision, approved=True)
+        self._fleetmend.gates.check(decision, approved=True)
 
     @reject.validator
     def _check_rejection(self, decision: Any = None) -> None:
-        self.gatekeeper.check(decision, approved=False)
+        self._fleetmend.gates.check(decision, approved=False)
 
 
 def _with_latest(joined: list[J], new: J) -> list[J]:

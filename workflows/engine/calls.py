@@ -20,8 +20,9 @@ from fleetmend.activities.errors import Denied, NotYet, Permanent, Transient
 from fleetmend.activities.kinds import Kind, kind_of
 from fleetmend.activities.policy import PolicyActivities
 from fleetmend.contracts.policy import Policy, PolicyQuery
-from fleetmend.workflows.engine.context import current_run, left_running_if_cancelled, may_fail_unheard
+from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, CallRefused, Overdue
+from fleetmend.workflows.engine.tasks import left_running_if_cancelled, may_fail_unheard
 
 T = TypeVar("T")
 Activity = Callable[..., Awaitable[T]]
@@ -35,14 +36,14 @@ _NOT_PICKED_UP = (TimeoutType.SCHEDULE_TO_START, TimeoutType.SCHEDULE_TO_CLOSE)
 
 
 class PollRate(Enum):
-    BRISK = auto()
+    FAST = auto()
     """Its first looks come sooner still, since a drain or a small backup is often over in a second."""
-    WATCHFUL = auto()
-    EASY = auto()
+    STEADY = auto()
+    SLOWING = auto()
     """Slows down as the wait goes on."""
     IDLE = auto()
     """Slows down too, and is not hurried by `speedup`: hundreds of runs may wait like this at once."""
-    KEEN = auto()
+    PRECISE = auto()
     """Slows down so gently that it is late by about a hundredth of the wait."""
 
 
@@ -89,7 +90,7 @@ async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Po
 
 
 async def poll(
-    activity: Activity[T], argument: Any, summary: str, deadline: timedelta, *, pace: PollRate = PollRate.EASY
+    activity: Activity[T], argument: Any, summary: str, deadline: timedelta, *, pace: PollRate = PollRate.SLOWING
 ) -> T:
     """Looks until the activity stops raising NotYet, or raises Overdue. The looks add nothing to the history."""
     if kind_of(activity.__name__) is Kind.ONCE:
@@ -98,11 +99,11 @@ async def poll(
     waits, ends_at = policy.waits, workflow.now() + deadline
     if deadline > timedelta(0):
         first, growth, longest = {
-            PollRate.BRISK: (min(waits.first_look, _SOON), 2, waits.first_look),
-            PollRate.WATCHFUL: (3 * waits.first_look, 1, 3 * waits.first_look),
-            PollRate.EASY: (waits.first_look, 1.2, waits.longest_look),
+            PollRate.FAST: (min(waits.first_look, _SOON), 2, waits.first_look),
+            PollRate.STEADY: (3 * waits.first_look, 1, 3 * waits.first_look),
+            PollRate.SLOWING: (waits.first_look, 1.2, waits.longest_look),
             PollRate.IDLE: (timedelta(seconds=2), 2, timedelta(minutes=2)),
-            PollRate.KEEN: (waits.first_look, 1.01, waits.longest_look),
+            PollRate.PRECISE: (waits.first_look, 1.01, waits.longest_look),
         }[pace]
         retry = RetryPolicy(first, growth, longest, 0, _final_errors())
         try:

@@ -1,4 +1,7 @@
-"""What a run shows of itself: search attributes and a memo for lists, and current details for Temporal's UI."""
+"""What a run shows of itself: search attributes and a memo for lists, and current details for Temporal's UI.
+
+Steps write details and notes here, and never decide anything by them.
+"""
 
 import json
 import re
@@ -25,8 +28,10 @@ class Display:
         """A sentence that follows the result's next step."""
         self.site_queue: str | None = None
         """Where its activities go, so that a worker can tell that nobody would serve them."""
+        self.sent: dict[str, bool] = {}
+        """A site's own acts that were begun, and whether each was seen to finish. A retry sends none again."""
         self._warning = ""
-        self._status = RunStatus(
+        self.fields = RunStatus(
             run_id=info.workflow_id, runbook=info.workflow_type, target="", started_at=info.workflow_start_time
         )
         self._attributes: dict[str, str] = {}
@@ -36,26 +41,26 @@ class Display:
 
     @property
     def status(self) -> RunStatus:
-        return self._status.model_copy(update={"details": to_jsonable_python(self.details)})
+        return self.fields.model_copy(update={"details": to_jsonable_python(self.details)})
 
     def set(self, **fields: Any) -> None:
         """Changes the status; lists see that at the next `show`."""
-        self._status = self._status.model_copy(update=fields)
+        self.fields = self.fields.model_copy(update=fields)
 
     def warn(self, warning: str) -> None:
         """Stands in place of the next step for as long as the run is open."""
         self._warning = warning
-        self.show(self._status.phase, self._status.summary)
+        self.show(self.fields.phase, self.fields.summary)
 
     def show_again(self) -> None:
         """After a change to the details."""
-        self.show(self._status.phase, self._status.summary, self._status.next_step)
+        self.show(self.fields.phase, self.fields.summary, self.fields.next_step)
 
     def show(self, phase: Phase, summary: str, next_step: str = "") -> None:
         next_step = next_step or ("" if phase is Phase.DONE else self._warning)
         self._clock_in(phase)
         self.set(phase=phase, summary=summary, next_step=next_step)
-        status = self._status
+        status = self.fields
         values = (status.runbook, status.target[:250], status.pool, phase, status.outcome)
         changed = {
             key: str(value)
@@ -71,14 +76,18 @@ class Display:
         )
         if memo != self._memo:
             workflow.upsert_memo(
-                {names.STATUS_MEMO: memos.abridged(memo | {"site_queue": self.site_queue}, memos.RUN_STATUS)}
+                {
+                    names.STATUS_MEMO: memos.abridged(
+                        memo | {"site_queue": self.site_queue, "sent": self.sent}, memos.RUN_STATUS
+                    )
+                }
             )
             self._memo = memo
             workflow.logger.info("%s: %s", status.outcome or phase, summary)
         workflow.set_current_details(_markdown(status))
 
     def _clock_in(self, phase: Phase) -> None:
-        spent, last = (workflow.now() - self._shown_at).total_seconds(), self._status.phase
+        spent, last = (workflow.now() - self._shown_at).total_seconds(), self.fields.phase
         self._seconds[last], self._shown_at = round(self._seconds.get(last, 0) + spent, 3), workflow.now()
         if phase is Phase.DONE:
             self.set(phase_seconds=dict(self._seconds))

@@ -5,13 +5,10 @@ from temporalio import workflow
 from fleetmend.contracts.alerts import Disposition, digest
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.nico import Finding
 from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.contracts.results import Gate, NodeState, Outcome, Result
-from fleetmend.contracts.text import inert
-from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.maintenance.lease import hold_id
-from fleetmend.workflows.system.notice import announce
+from fleetmend.workflows.engine.children import announce
+from fleetmend.workflows.engine.context import current_run, run_key
 
 # People have been told of these by the guard, or asked for them.
 _NO_NEWS = (Disposition.STORM, "breaker_tripped", "budget_full", "paused", "opted_out")
@@ -29,17 +26,18 @@ async def tell_of_gate(gate: Gate) -> None:
     """Runs for as long as the gate is open."""
     run, next_step = current_run(), how_to_answer(gate)
     facts = {
-        "Evidence": " ".join(run.evidence) or f"Started by hand or by a program; seen at {moment(run.evidence_at)}.",
+        "Evidence": " ".join(run.alerts.evidence)
+        or f"Started by hand or by a program; seen at {moment(run.evidence_at)}.",
         "At risk": gate.data_at_risk,
         "Answer by": moment(gate.expires_at),
         "If nobody answers": "Silence is a no. This is not done, the machine stays as it is, and you are told again.",
     }
-    if run.board.status.node_state is NodeState.HELD and not run.committed:
+    if run.node_state is NodeState.HELD and not run.committed:
         facts["If you reject"] = "The node goes back into service as it is, unless you add --keep-out."
     facts |= {"Pool": run.policy.pool, "Machine": gate.identity}
     await tell(NoticeKind.APPROVAL_NEEDED, gate.id, f"Approval needed: {gate.action}", next_step, facts)
     await workflow.sleep(_REMIND_AT * run.policy.waits.approval, summary="Wait to remind")
-    if run.gatekeeper.gate == gate:
+    if run.gates.gate == gate:
         summary = f"Still waiting for approval: {gate.action}"
         await tell(NoticeKind.APPROVAL_REMINDER, gate.id, summary, next_step, facts)
 
@@ -50,36 +48,20 @@ async def tell_of_end(result: Result) -> str | None:
     if not run.candidates or not run.policy.notifies or run.mode is Mode.OBSERVE:
         return None
     # Whoever starts a run sees its refusal, but nobody is watching one that an alert started.
-    unseen_refusal = result.outcome is Outcome.REFUSED and run.alerted is not None and result.reason not in _NO_NEWS
+    unseen_refusal = (
+        result.outcome is Outcome.REFUSED and run.alerts.first is not None and result.reason not in _NO_NEWS
+    )
     if result.outcome is Outcome.REPAIRED:
         kind = NoticeKind.REPAIRED
-    elif result.outcome is Outcome.DIAGNOSED and run.alerted is not None and not run.policy.is_nico:
+    elif result.outcome is Outcome.DIAGNOSED and run.alerts.first is not None and not run.policy.is_nico:
         kind = NoticeKind.DIAGNOSED  # NICo's runbooks tell each finding's owner instead
     elif unseen_refusal or (result.outcome is Outcome.NEEDS_HUMAN and result.reason != Disposition.SHARED_FAULT):
         kind = NoticeKind.NEEDS_HUMAN
     else:
         return None
     node = "held out of service" if result.node_state is NodeState.HELD else result.node_state.value
-    facts = {"Evidence": " ".join(run.evidence), "Result": f"{result.outcome} ({result.reason})", "Node": node}
+    facts = {"Evidence": " ".join(run.alerts.evidence), "Result": f"{result.outcome} ({result.reason})", "Node": node}
     return await tell(kind, result.reason, result.summary, result.next_step, facts)
-
-
-async def tell_owner(kind: NoticeKind, finding: Finding, summary: str, *incident: str) -> None:
-    """Once for each `incident`, whichever runs come across it."""
-    run = current_run()
-    if run.policy.notifies and run.mode is not Mode.OBSERVE:
-        await announce(
-            Notice(
-                event=kind,
-                incident=digest(run.policy.pool, finding.kind, *incident),
-                run_id=workflow.info().workflow_id,
-                target=run.board.status.target or f"pool {run.policy.pool}",
-                owner=finding.owner,
-                summary=summary,
-                next_step=f"{finding.fix} See `{finding.command}`.",
-                facts={"Evidence": inert(finding.evidence, 1000)},
-            )
-        )
 
 
 async def tell(kind: NoticeKind, about: str, summary: str, next_step: str, facts: dict[str, str]) -> str | None:
@@ -90,11 +72,10 @@ async def tell(kind: NoticeKind, about: str, summary: str, next_step: str, facts
     return await announce(
         Notice(
             event=kind,
-            incident=digest(run.alerted.incident if run.alerted else hold_id(), about),
+            incident=digest(run.alerts.first.incident if run.alerts.first else run_key(), about),
             run_id=workflow.info().workflow_id,
-            target=run.board.status.target or f"pool {run.policy.pool}",
-            # Whoever was told of a block hears of its end too.
-            owner=run.board.details.get("owner") or run.board.details.get("last_owner"),
+            target=run.target or f"pool {run.policy.pool}",
+            owner=run.owner,
             summary=summary,
             next_step=next_step,
             facts={label: text for label, text in facts.items() if text},

@@ -1,8 +1,7 @@
-"""Making a call that cannot be undone, at most once. docs/architecture.md gives the argument."""
+"""Making a call to a provider that cannot be undone, at most once. docs/architecture.md gives the argument."""
 
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from temporalio import workflow
@@ -10,34 +9,27 @@ from temporalio import workflow
 from fleetmend.activities.guard.leases import LEASE_LOST
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.acts import Act, Intent, Observation, Send, Trace
-from fleetmend.contracts.machines import Action, Machine, Operation
+from fleetmend.contracts.guard import Lease
+from fleetmend.contracts.machines import Action, Machine
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.actions import request_id
-from fleetmend.diagnosis.gce import google_errors
 from fleetmend.workflows.engine.calls import PollRate, call, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, CallRefused, End, NeedsHuman, Overdue
-from fleetmend.workflows.maintenance.lease import lease
+from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.marks import NOT_OURS, stopped_by
 
-# A bare RATE_LIMIT_EXCEEDED that is still there after two minutes is not the per-minute quota.
-_MOST_TRIES = {google_errors.ALLOWANCE.reason: 3, "api_quota": 10, "no_worker": 3}
+# By the reason of the refusal. An allowance that is still spent after two minutes is not the per-minute quota.
+_MOST_TRIES = {"report_allowance_spent": 3, "api_quota": 10, "no_worker": 3}
 _MOST_TRIES_OTHERWISE = 5
 _MOST_DOUBTS = 3
-_EXPLAINED_BY: dict[str, tuple[Trace, ...]] = {
-    google_errors.SECOND_REPORT.reason: (Trace.FOUND,),
-    google_errors.NOT_RUNNING.reason: (Trace.FOUND,),
-    "not_found": (Trace.CHANGED,),
-}
-
-Prepare = Callable[[Act], Awaitable[tuple[Act, datetime]]]
-"""Runs before every send. Returns the act as it then stands, and when its checks were made."""
+_EXPLAINED_BY = {"report_collided": (Trace.FOUND,), "not_running": (Trace.FOUND,), "not_found": (Trace.CHANGED,)}
 
 
-def act_on(vm: Machine, action: Action, since: datetime) -> Act:
+def act_on(vm: Machine, action: Action, since: datetime, **particulars: object) -> Act:
     """`since` is how far back anyone's call of the same kind counts as this one."""
     policy = current_run().policy
-    return Act(
+    act = Act(
         pool=policy.pool,
         action=action,
         vm=vm,
@@ -45,145 +37,111 @@ def act_on(vm: Machine, action: Action, since: datetime) -> Act:
         run_started_at=workflow.info().workflow_start_time,
         longest_blindness=policy.waits.longest_blindness,
     )
+    return act.model_copy(update=particulars)
 
 
-async def act_once(act: Act, summary: str, prepare: Prepare) -> Observation:
-    """Returns SENT, FOUND or CHANGED, or ends the run."""
-    run = current_run()
-    setbacks: Counter[str] = Counter()
-    while setbacks["doubt"] < _MOST_DOUBTS:
-        sighting = await _try_once(act, summary, prepare, setbacks)
-        if sighting.trace is Trace.LOST:
-            break
-        if sighting.trace is not Trace.NONE:
-            run.committed |= sighting.trace is not Trace.CHANGED
-            note_operation(act.action, sighting.operation)
-            return sighting
-    raise _outcome_unknown(act)
+class Sender:
+    """What it returns is SENT, FOUND or CHANGED."""
 
+    def __init__(self, act: Act, summary: str, checkpoints: Checkpoints) -> None:
+        self.act, self._summary, self._checkpoints = act, summary, checkpoints
+        self._run, self._setbacks, self._last_doubt = current_run(), Counter[str](), ""
 
-async def _try_once(act: Act, summary: str, prepare: Prepare, setbacks: Counter[str]) -> Observation:
-    run = current_run()
-    act = act.model_copy(update={"in_doubt": bool(setbacks["doubt"])})
-    try:
-        act, checked_at = await prepare(act)
-    except End as end:
-        return await _despite(act, end)
-    run.board.show(Phase.ACTING, f"{summary}.")
-    intent = _note_intent(act)
-    send = Send(
-        act=act,
-        # A machine whose repair is being followed has been disrupted already, and takes no new turn.
-        lease=lease(turn=not run.committed),
-        not_after=min(checked_at, intent.at) + run.policy.waits.send_window,
-        watch_until=intent.watch_until,
-    )
-    try:
-        sighting = await call(ProviderActivities.send_act, send, summary)
-    except CallInDoubt as doubt:
-        setbacks["doubt"] += 1
-        run.board.details["last_doubt"] = doubt.summary
-        sighting = await _watch(act.model_copy(update={"in_doubt": True}), intent.watch_until)
-        # A label has no request id by which a second one could be told from the first.
-        return Observation(trace=Trace.LOST) if act.gke and sighting.trace is Trace.NONE else sighting
-    except CallFailed as refusal:
-        _forget(intent)
-        return await _after_refusal(act, refusal, setbacks)
-    if sighting.trace is not Trace.SENT:
-        _forget(intent)
-    if sighting.watch_until is None:
-        return sighting
-    setbacks["doubt"] += 1
-    return await _watch(act, sighting.watch_until)
+    async def try_once(self, lease: Lease, checked_at: datetime) -> Observation | None:
+        """None if it was not sent, and may be tried again."""
+        seen = await self._send(lease, checked_at)
+        self.act = self.act.model_copy(update={"in_doubt": bool(self._setbacks["doubt"])})
+        if seen.trace is Trace.LOST or (seen.trace is Trace.NONE and self._setbacks["doubt"] >= _MOST_DOUBTS):
+            raise self._outcome_unknown(self._last_doubt)
+        return None if seen.trace is Trace.NONE else self._noted(seen)
 
+    async def despite(self, end: End) -> Observation:
+        """Raises `end`, unless it came too late: the run may have sent the call before a Reset took it back here."""
+        if end.reason == "vm_changed":
+            return self._noted(await self._found_instead(end, (Trace.FOUND, Trace.CHANGED)))
+        with contextlib.suppress(CallFailed):
+            seen = await self.look("Make sure that nothing was sent")
+            if seen.before_a_reset and seen.watch_until is not None:
+                if (watched := await self._watch(seen.watch_until)).trace is Trace.FOUND:
+                    return self._noted(watched)
+            elif seen.before_a_reset and seen.trace is Trace.FOUND:
+                return self._noted(seen)
+        raise end
 
-async def _watch(act: Act, until: datetime) -> Observation:
-    """Only looks, for as long as a call that was sent could still arrive or show up."""
-    run = current_run()
-    run.board.show(Phase.ACTING, f"{act.action} may or may not have reached Google. Looking for it before any resend.")
-    try:
-        return await poll(
-            ProviderActivities.watch_for_act, act, "Look for the call", until - workflow.now(), pace=PollRate.BRISK
+    async def look(self, summary: str = "Look at the machine again") -> Observation:
+        return await call(ProviderActivities.look_for_act, self.act, summary)
+
+    def _noted(self, seen: Observation) -> Observation:
+        self._checkpoints.note_operation(self.act.action, seen.operation)
+        return seen
+
+    async def _send(self, lease: Lease, checked_at: datetime) -> Observation:
+        act, waits, now = self.act, self._run.policy.waits, workflow.now()
+        self._run.display.show(Phase.ACTING, f"{self._summary}.")
+        ours = request_id(act.action, act.vm, act.last_failure)
+        intent = Intent(action=act.action, request_id=ours, at=now, watch_until=now + waits.send_settling)
+        self._checkpoints.note(intents=(*self._checkpoints.intents, intent))
+        not_after = min(checked_at, now) + waits.send_window
+        send = Send(act=act, lease=lease, not_after=not_after, watch_until=intent.watch_until)
+        try:
+            seen = await call(ProviderActivities.send_act, send, self._summary)
+        except CallInDoubt as doubt:
+            self._setbacks["doubt"] += 1
+            self._run.display.details["last_doubt"] = self._last_doubt = doubt.summary
+            self.act = act.model_copy(update={"in_doubt": True})
+            seen = await self._watch(intent.watch_until)
+            return Observation(trace=Trace.LOST) if seen.trace is Trace.NONE and not act.may_be_resent else seen
+        except CallFailed as refusal:
+            self._checkpoints.forget(intent)
+            return await self._after_refusal(refusal)
+        if seen.trace is not Trace.SENT:
+            self._checkpoints.forget(intent)
+        if seen.watch_until is None:
+            return seen
+        self._setbacks["doubt"] += 1
+        seen = await self._watch(seen.watch_until)
+        return (
+            Observation(trace=Trace.LOST)
+            if seen.trace is Trace.NONE and not act.vm.actions[act.action].has_request_id
+            else seen
         )
-    except Overdue:
-        # After a long gap, the operation could have come and expired unseen.
-        return Observation(trace=Trace.LOST if workflow.now() > until + act.longest_blindness else Trace.NONE)
-    except CallFailed as failure:
-        raise _outcome_unknown(act, failure.summary) from None
 
+    async def _watch(self, until: datetime) -> Observation:
+        """Only looks, for as long as a call that was sent could still arrive or show up."""
+        act, left = self.act, until - workflow.now()
+        doubt = f"{act.action} may or may not have reached {act.vm.provider_name}."
+        self._run.display.show(Phase.ACTING, f"{doubt} Looking for it before any resend.")
+        try:
+            return await poll(ProviderActivities.watch_for_act, act, "Look for the call", left, pace=PollRate.FAST)
+        except Overdue:
+            # After a long gap, the operation could have come and expired unseen.
+            return Observation(trace=Trace.LOST if workflow.now() > until + act.longest_blindness else Trace.NONE)
+        except CallFailed as failure:
+            raise self._outcome_unknown(failure.summary) from None
 
-async def _after_refusal(act: Act, refusal: CallFailed, setbacks: Counter[str]) -> Observation:
-    run, reason = current_run(), refusal.reason
-    setbacks[reason] += 1
-    if reason in NOT_OURS:
-        raise stopped_by(reason, refusal.summary)
-    passing = isinstance(refusal, CallRefused) or reason == LEASE_LOST
-    if not passing or setbacks[reason] >= _MOST_TRIES.get(reason, _MOST_TRIES_OTHERWISE):
-        return await _found_instead(act, refusal, _EXPLAINED_BY.get(reason, ()))
-    if reason not in ("send_late", "no_worker", LEASE_LOST):
-        run.board.show(Phase.ACTING, f"{refusal.summary} Trying again shortly.")
-        await run.unless_cancelled(workflow.sleep(run.policy.waits.quota_retry, summary="Wait before trying again"))
-    return Observation(trace=Trace.NONE)
+    async def _after_refusal(self, refusal: CallFailed) -> Observation:
+        run, reason = self._run, refusal.reason
+        self._setbacks[reason] += 1
+        if reason in NOT_OURS:
+            raise stopped_by(reason, refusal.summary)
+        passing = isinstance(refusal, CallRefused) or reason == LEASE_LOST
+        if not passing or self._setbacks[reason] >= _MOST_TRIES.get(reason, _MOST_TRIES_OTHERWISE):
+            return await self._found_instead(refusal, _EXPLAINED_BY.get(reason, ()))
+        if reason not in ("send_late", "no_worker", LEASE_LOST):
+            run.display.show(Phase.ACTING, f"{refusal.summary} Trying again shortly.")
+            await run.unless_cancelled(workflow.sleep(run.policy.waits.quota_retry, summary="Wait before trying again"))
+        return Observation(trace=Trace.NONE)
 
+    async def _found_instead(self, failure: End, explanations: tuple[Trace, ...]) -> Observation:
+        """Raises `failure`, unless another look at the machine explains it."""
+        if explanations and (seen := await self.look()).trace in explanations:
+            return seen
+        raise failure
 
-async def _despite(act: Act, end: End) -> Observation:
-    """Raises `end`, unless it came too late: the run may have sent the call before a Reset took it back here."""
-    if end.reason == "vm_changed":
-        return await _found_instead(act, end, (Trace.FOUND, Trace.CHANGED))
-    with contextlib.suppress(CallFailed):
-        sighting = await call(ProviderActivities.look_for_act, act, "Make sure that nothing was sent")
-        if sighting.before_a_reset and sighting.watch_until is not None:
-            if (watched := await _watch(act, sighting.watch_until)).trace is Trace.FOUND:
-                return watched
-        elif sighting.before_a_reset and sighting.trace is Trace.FOUND:
-            return sighting
-    raise end
-
-
-async def _found_instead(act: Act, failure: End, explanations: tuple[Trace, ...]) -> Observation:
-    """Raises `failure`, unless another look at the VM explains it."""
-    if explanations:
-        sighting = await call(ProviderActivities.look_for_act, act, "Look at the VM again")
-        if sighting.trace in explanations:
-            return sighting
-    raise failure
-
-
-def _outcome_unknown(act: Act, cause: str = "") -> NeedsHuman:
-    vm = act.vm
-    return NeedsHuman(
-        "outcome_unknown",
-        f"Cannot tell whether Google received {act.action} for {vm.name}, so it is not sent again. "
-        f"{cause or current_run().board.details.get('last_doubt', '')}".strip(),
-        f"{vm.where_to_look} If the call is not there, start a new run.",
-    )
-
-
-def _note_intent(act: Act) -> Intent:
-    run, now = current_run(), workflow.now()
-    intent = Intent(
-        action=act.action,
-        request_id=request_id(act.action, act.vm, act.last_failure),
-        at=now,
-        watch_until=now + run.policy.waits.send_settling,
-    )
-    run.leave_trail(intents=(*run.intents, intent))
-    return intent
-
-
-def _forget(intent: Intent) -> None:
-    run = current_run()
-    run.leave_trail(intents=tuple(kept for kept in run.intents if kept != intent))
-
-
-def note_operation(action: Action, operation: Operation | None) -> None:
-    """Tells later executions what became of the call, whoever made it. Google may forget within the hour."""
-    run, now = current_run(), workflow.now()
-    if operation is not None:
-        kept = next(
-            (i for i in run.intents if i.action is action),
-            Intent(action=action, request_id="", at=now, watch_until=now),
+    def _outcome_unknown(self, cause: str) -> NeedsHuman:
+        vm = self.act.vm
+        summary = (
+            f"Cannot tell whether {vm.provider_name} received {self.act.action} for {vm.name}, so it is not sent again."
         )
-        others = [intent for intent in run.intents if intent.action is not action]
-        noted = kept.model_copy(update={"operation": operation})
-        run.leave_trail(intents=tuple(sorted([*others, noted], key=lambda intent: intent.at)))
+        next_step = f"{vm.where_to_look} If the call is not there, start a new run."
+        return NeedsHuman("outcome_unknown", f"{summary} {cause}".strip(), next_step)

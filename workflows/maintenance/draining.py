@@ -8,69 +8,18 @@ from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import Draining
-from fleetmend.contracts.nodes import MOST_WORKLOADS, DrainHow, DrainOrder, Workloads
+from fleetmend.contracts.nodes import DrainHow, DrainOrder, Workloads
 from fleetmend.contracts.policy import EmptyDirs
 from fleetmend.contracts.results import Phase
 from fleetmend.contracts.text import some
+from fleetmend.diagnosis.drain_plan import describe_drain
 from fleetmend.workflows.engine.calls import PollRate, call, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, Overdue
 from fleetmend.workflows.maintenance.empty_dirs import EmptyDirSaver
-from fleetmend.workflows.maintenance.lease import lease
 from fleetmend.workflows.maintenance.marks import NOT_OURS, Marks, stopped_by
-from fleetmend.workflows.maintenance.suspensions import how_to_free
 
 _MOST_NAMED = 20
-
-
-def describe_drain(node: str, work: Workloads, *, most_named: int = MOST_WORKLOADS) -> str:
-    """For a plan, and for whoever approves it."""
-    said = [_describe_removal(node, work, most_named), work.caveat]
-    if work.to_suspend and current_run().policy.drain.how is DrainHow.EVICT:
-        jobs = some(each.job for each in work.to_suspend)
-        said.append(
-            f"The end of job {jobs} would delete the VM, so it is only suspended, on all its nodes, until one of their "
-            f"VMs stops. It stays suspended if the run ends with the node held. {how_to_free(work.to_suspend)}"
-        )
-    return " ".join(filter(None, said))
-
-
-def _describe_removal(node: str, work: Workloads, most_named: int) -> str:
-    policy = current_run().policy.drain
-    if not work.total:
-        return f"Drain node {node}, where nothing runs now."
-    names = ", ".join(workload.name for workload in work.listed[:most_named])
-    unnamed = work.total - len(work.listed[:most_named])
-    names += f" and {unnamed} more" if unnamed else ""
-    if policy.how is DrainHow.WAIT:
-        return f"Wait for these to finish on {node}: {names}."
-    text = f"Evict from {node}: {names}."
-    if scratch := [workload.name for workload in work.listed if workload.scratch]:
-        fate = {
-            EmptyDirs.SAVE: "is saved first",
-            EmptyDirs.DELETE: "is LOST",
-            EmptyDirs.BLOCK: "would be lost, so the run stops there unless drain.empty_dirs says save or delete",
-        }[policy.empty_dirs]
-        text += f" The emptyDir data of {', '.join(scratch[:most_named])} {fate}."
-    if waived := [workload.name for workload in work.listed if workload.gives_up_scratch]:
-        text += f" The emptyDir data that is annotated safe-to-evict in {', '.join(waived[:most_named])} is LOST."
-    if returning := [workload.name for workload in work.listed if workload.may_return]:
-        text += (
-            f" The cordon does not keep off {', '.join(returning[:most_named])}: a replacement that lands here stays."
-        )
-    if bare := [workload.name for workload in work.listed if workload.bare]:
-        fate = "" if policy.bare else ", so the run stops there unless drain.bare is true"
-        text += f" Nothing would run {', '.join(bare[:most_named])} again{fate}."
-    held = [workload.held for workload in work.listed if workload.held]
-    return text + (f" At present {'; '.join(held[:most_named])}." if held else "")
-
-
-def would_stop(work: Workloads) -> bool:
-    policy = current_run().policy.drain
-    refused = (
-        (w.bare and not policy.bare) or (bool(w.scratch) and policy.empty_dirs is EmptyDirs.BLOCK) for w in work.listed
-    )
-    return policy.how is DrainHow.EVICT and any(refused)
 
 
 class Drain:
@@ -86,7 +35,7 @@ class Drain:
         """Lists afresh: more may have landed between the plan and the cordon."""
         claim = self._marks.claim
         self._work = await call(SchedulerActivities.list_workloads, claim, f"List what runs on {claim.node}")
-        return describe_drain(claim.node, self._work, most_named=_MOST_NAMED)
+        return describe_drain(claim.node, self._work, self._policy, most_named=_MOST_NAMED)
 
     async def prepare(self) -> None:
         """All that needs no turn: waiting for jobs to finish, or checking that what eviction destroys can be saved."""
@@ -108,7 +57,7 @@ class Drain:
                 await self._empty_dirs.through(partial(self._empty, f"Draining {self._marks.claim.node}", evict=True))
             if self._marks.suspended:
                 record["suspended"] = [each.job for each in self._marks.suspended]
-            self._run.board.details["drain"] = self._run.board.details.get("drain", {}) | record
+            self._run.display.details["drain"] = self._run.display.details.get("drain", {}) | record
 
     async def is_empty(self) -> bool:
         with self._explaining():
@@ -127,13 +76,13 @@ class Drain:
         )
         draining = Draining(
             order=order,
-            lease=lease(turn=True, hold=order.claim.hold_id),
+            lease=self._marks.hold.lease(turn=True),
             dead_kubelet=self._waits.dead_kubelet,
             past_dead_kubelet=policy.past_dead_kubelet,
         )
-        self._run.board.show(Phase.DRAINING, f"{doing}, for up to {spoken(limit)}.")
+        self._run.display.show(Phase.DRAINING, f"{doing}, for up to {spoken(limit)}.")
         try:
-            pace = PollRate.BRISK if evict else PollRate.EASY
+            pace = PollRate.FAST if evict else PollRate.SLOWING
             looking = poll(SchedulerActivities.drain_node, draining, doing, limit, pace=pace)
             state = await self._run.unless_cancelled(looking)
         except Overdue:
@@ -143,12 +92,12 @@ class Drain:
                 raise CallFailed(first.reason, f"after {spoken(limit)}, {causes}", first.fix) from None
         self._marks.suspended = state.suspended
         if state.returned:
-            self._run.board.notes.append(
+            self._run.display.notes.append(
                 f"In spite of the cordon, {some(state.returned)} came back in place of what was evicted, and was left."
             )
         if state.remaining:
             self._unconfirmed = state.remaining
-            self._run.board.notes.append(
+            self._run.display.notes.append(
                 f"The node's kubelet was dead, so {state.remaining} evictions went unconfirmed."
             )
 

@@ -9,7 +9,7 @@ from temporalio import workflow
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.guest.agent.spec import SET_ASIDE
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.backups import BackupSpec
+from fleetmend.contracts.backups import BackupSpec, GuestJob
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import SavedVolumes
 from fleetmend.contracts.nodes import Workload
@@ -49,11 +49,11 @@ class EmptyDirSaver:
                 "backup_not_configured", summary, "Set the pool's backup.destination, then run this again."
             )
         spec = self._spec([path for owner in owners for path in owner.scratch])
-        self._run.board.show(Phase.BACKING_UP, f"Checking that emptyDir volumes can be saved to {spec.location}.")
+        self._run.display.show(Phase.BACKING_UP, f"Checking that emptyDir volumes can be saved to {spec.location}.")
         if workflow.patched(_AFTER_EVICTION):
-            await wait_for_guest(GuestActivities.survey, guest_job(self._vm, spec), "Try the volumes' destination")
+            await wait_for_guest(GuestActivities.survey, self._job(spec), "Try the volumes' destination")
         else:
-            await wait_for_guest(GuestActivities.back_up, guest_job(self._vm, spec), "Save emptyDir volumes")
+            await wait_for_guest(GuestActivities.back_up, self._job(spec), "Save emptyDir volumes")
             self._record(spec)
         self.owners, self._checked_at = owners, workflow.now()
 
@@ -81,16 +81,16 @@ class EmptyDirSaver:
             back = [pod for pod in self.owners if pod.uid in staying]
             if await self._move(GuestActivities.put_empty_dirs_back, back, "Put the emptyDir volumes back"):
                 await self._save([pod for pod in self.owners if pod not in back])
-                self._run.board.notes.append(f"They are also in {self._folder} on the node, for you to remove.")
+                self._run.display.notes.append(f"They are also in {self._folder} on the node, for you to remove.")
         except CallFailed:
-            self._run.board.notes.append(f"The pods' emptyDir volumes may be in {self._folder} on the node.")
+            self._run.display.notes.append(f"The pods' emptyDir volumes may be in {self._folder} on the node.")
 
     async def _save(self, pods: Sequence[Workload]) -> None:
         # Named for this moment, so that after a Reset an earlier save does not pass for this one.
         spec = self._spec([self._folder], workflow.now())
-        self._run.board.show(Phase.BACKING_UP, f"Saving the evicted pods' emptyDir volumes to {spec.location}.")
+        self._run.display.show(Phase.BACKING_UP, f"Saving the evicted pods' emptyDir volumes to {spec.location}.")
         try:
-            job = guest_job(self._vm, spec)
+            job = self._job(spec)
             await wait_for_guest(GuestActivities.back_up, job, "Save emptyDir volumes", despite_cancel=True)
         except CallFailed as failure:
             summary = f"the evicted pods' emptyDir volumes are only in {self._folder} on the node. {failure.summary}"
@@ -102,19 +102,19 @@ class EmptyDirSaver:
         """With no drain, since Google is about to stop the VM: as they stand, if the pool saves them at all."""
         if not workflow.patched("empty-dirs-with-no-drain"):
             return
-        board, policy, pods, why = self._run.board, self._run.policy, [], "drain.empty_dirs is not save"
+        display, policy, pods, why = self._run.display, self._run.policy, [], "drain.empty_dirs is not save"
         try:
             pods = await self._list()
             if pods and policy.drain.empty_dirs is EmptyDirs.SAVE and policy.backup.destination:
                 spec = self._spec([path for pod in pods for path in pod.scratch], workflow.now())
-                await wait_for_guest(GuestActivities.back_up, guest_job(self._vm, spec), "Save emptyDir volumes")
+                await wait_for_guest(GuestActivities.back_up, self._job(spec), "Save emptyDir volumes")
                 self._record(spec, [pod.name for pod in pods])
                 await self._tell(pods, spec)
                 return
         except CallFailed as failure:
             why = failure.summary.rstrip(".")
-        board.details["drain"] = {"empty_dirs_given_up": (names := [pod.name for pod in pods])}
-        board.notes.append(f"The emptyDir volumes of {some(names) or 'its pods'} were not saved: {why}.")
+        display.details["drain"] = {"empty_dirs_given_up": (names := [pod.name for pod in pods])}
+        display.notes.append(f"The emptyDir volumes of {some(names) or 'its pods'} were not saved: {why}.")
 
     async def _tell(self, pods: Sequence[Workload], spec: BackupSpec) -> None:
         message = (
@@ -126,12 +126,12 @@ class EmptyDirSaver:
             saved = SavedVolumes(pool=self._run.policy.pool, pods=tuple(pods), message=message)
             told = await call(SchedulerActivities.tell_owners, saved, "Tell the pods' owners")
         if not told:
-            self._run.board.notes.append("Tell their owners: no Event could be left in the pods' namespaces.")
+            self._run.display.notes.append("Tell their owners: no Event could be left in the pods' namespaces.")
 
     def _record(self, spec: BackupSpec, names: Sequence[str] = ()) -> None:
-        board, self._saves = self._run.board, self._saves + 1
-        board.details["drain"] = board.details.get("drain", {}) | {"empty_dirs_saved_to": spec.location}
-        board.notes.append(f"The emptyDir volumes of {some(names) or 'the evicted pods'} are at {spec.location}.")
+        display, self._saves = self._run.display, self._saves + 1
+        display.details["drain"] = display.details.get("drain", {}) | {"empty_dirs_saved_to": spec.location}
+        display.notes.append(f"The emptyDir volumes of {some(names) or 'the evicted pods'} are at {spec.location}.")
 
     async def _list(self) -> list[Workload]:
         # Afresh, since a pod that has gone has taken its volumes along.
@@ -145,7 +145,7 @@ class EmptyDirSaver:
             for path in pod.scratch
             for name in path.split("/")[-1:]
         }
-        job = guest_job(self._vm, self._spec([self._kubelet_dir]), places=places)
+        job = self._job(self._spec([self._kubelet_dir]), places=places)
         return await wait_for_guest(move, job, summary, despite_cancel=True)
 
     @property
@@ -155,6 +155,9 @@ class EmptyDirSaver:
     @property
     def _folder(self) -> str:
         return f"{self._kubelet_dir}/{SET_ASIDE}"
+
+    def _job(self, spec: BackupSpec, **more: object) -> GuestJob:
+        return guest_job(self._vm, self._marks.claim.node, spec, None, **more)
 
     def _spec(self, paths: Sequence[str], at: datetime | None = None) -> BackupSpec:
         # They lie on the boot disk as often as not, and are never restored: their pods are gone.

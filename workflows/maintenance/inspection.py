@@ -12,6 +12,7 @@ from fleetmend.diagnosis.actions import difference
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import Refused, Stopped
+from fleetmend.workflows.maintenance.lease import report_leaked_hold
 
 
 async def inspect_vm(target: str) -> Inspection:
@@ -27,9 +28,10 @@ async def inspect_vm(target: str) -> Inspection:
         raise Refused("ambiguous_target", f"{target} could mean: {options}.", "Give the full path, or name the pool.")
     policy, seen = found[0]
     run.settle_on(policy)
-    run.was_reset |= any(trail.run_started_at == workflow.info().workflow_start_time for trail in seen.trails)
-    run.board.set(target=seen.vm.path)
-    run.board.details |= {"before": seen.vm, "reservation_mode": seen.reservation_mode}
+    if any(earlier.run_started_at == workflow.info().workflow_start_time for earlier in seen.trails):
+        run.last_step = report_leaked_hold
+    run.target = seen.vm.path
+    run.display.details |= {"before": seen.vm, "reservation_mode": seen.reservation_mode}
     return seen
 
 
@@ -46,8 +48,9 @@ async def _inspect_by_node(policy: Policy, name: str) -> list[Inspection]:
     return await _inspect(policy, located.node.vm) if located and located.node.vm else []
 
 
-async def require_unchanged(vm: Machine, consequence: str, next_step: str) -> None:
+async def require_unchanged(vm: Machine, consequence: str, next_step: str) -> Inspection:
     query = VmQuery(pool=current_run().policy.pool, target=vm.path)
     found = await call(ProviderActivities.inspect_vms, query, f"Look at {vm.name} again")
     if reason := difference(vm, found[0].vm if found else None):
         raise Stopped(reason, f"{vm.name} changed while the run waited ({reason}), so {consequence}.", next_step)
+    return found[0]

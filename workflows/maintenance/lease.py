@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -29,11 +28,12 @@ from fleetmend.contracts.guard import (
 )
 from fleetmend.contracts.names import HOLD_MEMO
 from fleetmend.contracts.results import NodeState, Phase
-from fleetmend.workflows.engine.alerts import await_ruling
+from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.calls import call
-from fleetmend.workflows.engine.commands import how_to_settle
-from fleetmend.workflows.engine.context import current_run, left_running_if_cancelled
+from fleetmend.workflows.engine.context import current_run, run_key
 from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, NothingToDo, Refused
+from fleetmend.workflows.engine.tasks import left_running_if_cancelled
+from fleetmend.workflows.maintenance.next_steps import how_to_settle
 from fleetmend.workflows.maintenance.steering import Steering
 
 # In real time whatever `speedup` says. Asks are counted, not timed, since the worker may have been away.
@@ -43,20 +43,10 @@ _LONGEST_REPEAT = timedelta(hours=1)
 _MOST_UNANSWERED = 6
 
 
-def hold_id(part: str = "") -> str:
-    """The same after a Reset, and different for the next run under the same id. `part` tells a run's holds apart."""
-    info = workflow.info()
-    return hashlib.sha256(f"{info.workflow_id} {info.workflow_start_time.isoformat()}{part}".encode()).hexdigest()[:12]
-
-
 def inherited_hold() -> str | None:
     """That of the run which started this one. This run's first ask takes it over."""
     inherited: str | None = workflow.memo_value(HOLD_MEMO, None, type_hint=str)
     return inherited
-
-
-def lease(*, turn: bool, hold: str | None = None) -> Lease:
-    return Lease(guard=current_run().policy.guard, hold_id=hold or hold_id(), turn=turn)
 
 
 async def counted_with_no_run() -> tuple[str, ...]:
@@ -68,17 +58,17 @@ async def counted_with_no_run() -> tuple[str, ...]:
     return tuple(h.machine for h in holders if h.pool == policy.pool and h.is_left_behind)
 
 
-async def own_up_to_forgotten_hold() -> None:
+async def report_leaked_hold() -> None:
     """A run that a Reset took back to its start may find nothing to do, although it had taken the machine out."""
     run, guard = current_run(), None
-    if run.was_reset and run.board.status.node_state is NodeState.UNTOUCHED:
+    if run.node_state is NodeState.UNTOUCHED:
         with contextlib.suppress(CallFailed):
             guard = await call(read_guard, run.policy.guard, "Ask the guard what this run held before its Reset")
     for holder in guard.holders if guard else ():
         if holder.run_id == workflow.info().workflow_id and holder.state != "waiting":
-            run.board.set(node_state=NodeState.HELD)
-            run.board.notes.append("Before it was reset, this run took the machine out of service, and it stays so.")
-            run.board.afterwards = f"`fleetmend release {holder.node or holder.machine}` checks it and gives it back."
+            run.node_state = NodeState.HELD
+            run.display.notes.append("Before it was reset, this run took the machine out of service, and it stays so.")
+            run.display.afterwards = f"`fleetmend release {holder.node or holder.machine}` checks it and gives it back."
 
 
 class GuardHold:
@@ -93,12 +83,13 @@ class GuardHold:
         hold: str | None = None,
     ) -> None:
         self._run = current_run()
-        self.hold_id = hold or hold_id()
+        self.hold_id = hold or run_key()
         self._evidence_at = evidence_at or self._run.evidence_at
         self._machines, self.purpose, self._by_hand = machines, purpose, by_hand
         self._names = ", ".join(machine.name for machine in machines)
         self._follows_call, self._may_have_turn = follows_call, False
         self.waited = False
+        self.repeat_offence: str | None = None
         self.steering: Steering | None = None
         self.owed: list[Owed] = []
         """The backups that its machines lack, oldest first."""
@@ -107,17 +98,21 @@ class GuardHold:
     def machine(self) -> MachineRef:
         return self._machines[0]
 
+    def lease(self, *, turn: bool) -> Lease:
+        """For the activity that acts, which must confirm it."""
+        return Lease(guard=self._run.policy.guard, hold_id=self.hold_id, turn=turn)
+
     async def preview(self) -> Reply | None:
         """What the guard would say now; to an alert's run, had those before it acted. It uses none of the budget."""
-        letter = self._letter(self._asking(turn=True))
+        message = self._message(self._asking(turn=True))
         with contextlib.suppress(CallFailed):
-            if self._run.alerted is None:
-                return await call(preview_guard, letter, "Ask what the guard would say")
+            if self._run.alerts.first is None:
+                return await call(preview_guard, message, "Ask what the guard would say")
             at_home = self._run.policy.model_copy(update={"task_queue": workflow.info().task_queue})
-            return await call(IntakeActivities.tell_shadow, letter, "Ask the shadow ledger", policy=at_home)
+            return await call(IntakeActivities.tell_shadow, message, "Ask the shadow ledger", policy=at_home)
         return None
 
-    async def hold(self) -> Reply:
+    async def take(self) -> Reply:
         run, asking = self._run, self._ask(f"Ask the guard to take {self._names} out of service", False)
         wait = run.unless_cancelled_in_time if self.purpose is Purpose.FOLLOW else run.unless_cancelled
         try:
@@ -125,7 +120,7 @@ class GuardHold:
         finally:
             if self.steering is not None:
                 self.steering.stop()
-        self.owed = list(grant.owed)
+        self.owed, self.repeat_offence = list(grant.owed), grant.repeat_offence
         return grant
 
     async def owe(self, owed: Owed | None, *, settled: Sequence[str] = ()) -> None:
@@ -133,12 +128,12 @@ class GuardHold:
         self.owed = event.applied_to(self.owed)
         if owed is not None and not self._run.committed:
             # Nothing is erased until the guard has this.
-            await call(tell_guard, self._letter(event), "Tell the guard that a restore is owed")
+            await call(tell_guard, self._message(event), "Tell the guard that a restore is owed")
         else:
             await self._tell(event, "Tell the guard which restores are owed")
 
     async def turn(self) -> None:
-        await await_ruling()
+        await await_correlation()
         self._may_have_turn = True  # also if the wait is abandoned
         try:
             await self._run.unless_cancelled(self._ask(f"Ask the guard for a turn to disrupt {self._names}", True))
@@ -164,15 +159,15 @@ class GuardHold:
     async def _tell(self, event: Event, summary: str) -> None:
         # If this is lost, the guard finds out when it next checks on the run.
         with contextlib.suppress(CallFailed):
-            await call(tell_guard, self._letter(event), summary)
+            await call(tell_guard, self._message(event), summary)
 
     async def _ask(self, summary: str, turn: bool) -> Reply:
         run, repeat, unanswered = self._run, _FIRST_REMINDER, 0
-        since, run.guard_reply = workflow.now(), None
+        since, run.inbox.guard_reply = workflow.now(), None
         deadline = since + run.policy.waits.queue
         while unanswered < _MOST_UNANSWERED:
-            await call(tell_guard, self._letter(self._asking(turn=turn)), summary)
-            reply = await self._await_ruling(since, _FIRST_REPEAT * 2**unanswered, repeat, deadline, turn)
+            await call(tell_guard, self._message(self._asking(turn=turn)), summary)
+            reply = await self._await_reply(since, _FIRST_REPEAT * 2**unanswered, repeat, deadline, turn)
             if reply is None:
                 unanswered += 1
             elif reply.ruling is Admission.GRANTED:
@@ -185,7 +180,7 @@ class GuardHold:
         fix = f"Look at the workflow {run.policy.guard} in Temporal, then run this again."
         raise Refused("guard_silent", f"The guard did not answer, so {self._names} was not disrupted.", fix)
 
-    async def _await_ruling(
+    async def _await_reply(
         self, since: datetime, patience: timedelta, repeat: timedelta, deadline: datetime, turn: bool
     ) -> Reply | None:
         """The last reply, once it is final or it is time to ask again. A busy guard may answer an earlier copy."""
@@ -193,14 +188,14 @@ class GuardHold:
         with contextlib.suppress(asyncio.TimeoutError):
             while last is None or last.ruling is Admission.WAIT:
                 await workflow.wait_condition(
-                    lambda: run.guard_reply is not None and run.guard_reply.at >= since,
+                    lambda: run.inbox.guard_reply is not None and run.inbox.guard_reply.at >= since,
                     timeout=max(until - workflow.now(), timedelta(milliseconds=1)),
                     timeout_summary="Wait for the guard",
                 )
-                last, run.guard_reply = run.guard_reply, None
+                last, run.inbox.guard_reply = run.inbox.guard_reply, None
                 if last is not None and last.ruling is Admission.WAIT:
                     self.waited, until = True, min(workflow.now() + repeat, deadline)
-                    run.board.show(
+                    run.display.show(
                         Phase.AWAITING_BUDGET, f"{last.summary} Waiting until {moment(deadline)}.", last.next_step
                     )
                     # A person's pause is the emergency stop, so nothing begins under it.
@@ -219,12 +214,12 @@ class GuardHold:
         if run_id := reply.details.get("previous_run_id"):
             with contextlib.suppress(CallFailed):
                 if result := await call(find_last_repair, run_id, "Fetch the result of the last repair"):
-                    self._run.board.details["previous"] = result
+                    self._run.display.details["previous"] = result
                     return f" That run said: {result.summary}"
         return ""
 
     def _end(self, reply: Reply, previous: str) -> End:
-        self._run.board.details |= reply.details
+        self._run.display.details |= reply.details
         if reply.ruling is Admission.WAIT:
             summary = (
                 f"Gave up after waiting {spoken(self._run.policy.waits.queue)} to act on {self._names}. {reply.summary}"
@@ -247,9 +242,9 @@ class GuardHold:
             by_hand=self._by_hand,
             inherits=inherited_hold(),
             follows_call=self._follows_call,
-            by_alert=self._run.alerted is not None,
-            vouched_for=bool(self._run.alerted and self._run.alerted.started_by),
+            by_alert=self._run.alerts.first is not None,
+            vouched_for=bool(self._run.alerts.first and self._run.alerts.first.started_by),
         )
 
-    def _letter(self, event: Event) -> GuardMessage:
+    def _message(self, event: Event) -> GuardMessage:
         return GuardMessage(guard=self._run.policy.guard, event=event)

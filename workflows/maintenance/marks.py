@@ -11,9 +11,10 @@ from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.node_work import Marking, NodeQuery, NodeWatch
 from fleetmend.contracts.nodes import Claim, Node, NodePhase, Suspension
 from fleetmend.workflows.engine.calls import PollRate, call, poll
-from fleetmend.workflows.engine.context import abandon, current_run, until
+from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, Overdue, Stopped
-from fleetmend.workflows.maintenance.lease import lease
+from fleetmend.workflows.engine.tasks import abandon, until
+from fleetmend.workflows.maintenance.lease import GuardHold
 
 NOT_OURS = ("overridden", "taken_over", "opted_out", "node_deleted", "node_replaced")
 _REREGISTERED = ("node_deleted", "node_replaced")
@@ -27,14 +28,14 @@ def stopped_by(reason: str, summary: str) -> Stopped:
 
 
 class Marks:
-    def __init__(self, node: Node, hold: str) -> None:
+    def __init__(self, node: Node, hold: GuardHold) -> None:
         self._run = current_run()
-        self.before = node
+        self.before, self.hold = node, hold
         self.claim = Claim(
             pool=self._run.policy.pool,
             node=node.name,
             uid=node.uid,
-            hold_id=hold,
+            hold_id=hold.hold_id,
             run_id=workflow.info().workflow_id,
             devices_due=node.devices_due,
         )
@@ -76,17 +77,17 @@ class Marks:
         node = await call(SchedulerActivities.uncordon_node, self.claim, f"Uncordon {self.claim.node}")
         if node is not None and node.cordoned and node.mark is None:
             whose = node.foreign_cordon or "someone else's cordon"
-            self._run.board.notes.append(
+            self._run.display.notes.append(
                 f"Node {node.name} stays out of service under {whose}, which is not ours to lift."
             )
 
     def _marking(self, phase: NodePhase) -> Marking:
-        return Marking(claim=self.claim, phase=phase, lease=lease(turn=False, hold=self.claim.hold_id))
+        return Marking(claim=self.claim, phase=phase, lease=self.hold.lease(turn=False))
 
     def _pin(self, node: Node) -> None:
         self.claim = self.claim.model_copy(update={"uid": node.uid, "unmarked": node.mark is None})
         self.suspends_jobs |= bool(node.suspends_jobs)
-        self._run.board.details["node"] = node.model_dump(include={"name", "uid", "foreign_cordon"})
+        self._run.display.details["node"] = node.model_dump(include={"name", "uid", "foreign_cordon"})
 
     async def _watch(self) -> None:
         while self.lost is None:
@@ -117,7 +118,7 @@ class Marks:
             watch,
             summary,
             _FOR_EVER,
-            pace=PollRate.WATCHFUL if acted else PollRate.IDLE,
+            pace=PollRate.STEADY if acted else PollRate.IDLE,
         )
         task = await until(looking, self._next_phase_since_now())
         if task.cancelled():
@@ -137,22 +138,22 @@ class Marks:
         if self.displaced:
             return
         marking, summary = self._marking(phase), f"Mark node {self.claim.node} as {phase}"
-        self._pin(await poll(SchedulerActivities.keep_marked, marking, summary, _FOR_EVER, pace=PollRate.WATCHFUL))
+        self._pin(await poll(SchedulerActivities.keep_marked, marking, summary, _FOR_EVER, pace=PollRate.STEADY))
 
     async def _lose(self, reason: str, fact: str) -> None:
         if reason == "overridden" and not self.displaced and await self._is_still_cordoned():
             self.displaced, self.claim = True, self.claim.model_copy(update={"unmarked": True})
-            self._run.board.notes.append(f"{fact} Whoever did so must put it back in service.")
+            self._run.display.notes.append(f"{fact} Whoever did so must put it back in service.")
             return
         self.lost = reason
         self._run.interruption = stopped_by(reason, fact)
         if not self._run.committed:
-            self._run.board.notes.append(fact)
+            self._run.display.notes.append(fact)
             return
-        self._run.board.notes.append(
+        self._run.display.notes.append(
             f"{fact} The repair could no longer be stopped, and the node was left as they set it."
         )
-        self._run.board.warn(
+        self._run.display.warn(
             f"{fact} The repair will still stop the VM or its accelerators, and whatever runs on them."
         )
 

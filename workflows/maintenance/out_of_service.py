@@ -12,11 +12,15 @@ from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Node, NodePhase
 from fleetmend.contracts.results import NodeState
 from fleetmend.workflows.engine import commands
-from fleetmend.workflows.engine.approval import require_leave_to_act
-from fleetmend.workflows.engine.context import current_run, until
+from fleetmend.workflows.engine.approval import require_config_still_allows
+from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
+from fleetmend.workflows.engine.tasks import until
+from fleetmend.workflows.maintenance.checkpoints import Checkpoints
+from fleetmend.workflows.maintenance.draining import Drain
 from fleetmend.workflows.maintenance.lease import GuardHold, inherited_hold
 from fleetmend.workflows.maintenance.marks import NOT_OURS, Marks, stopped_by
+from fleetmend.workflows.maintenance.next_steps import how_to_settle
 from fleetmend.workflows.maintenance.steering import Steering
 from fleetmend.workflows.maintenance.suspensions import say_what_stays_suspended
 from fleetmend.workflows.maintenance.validation import validate
@@ -29,12 +33,13 @@ _DISMISSED = ("overridden", "rejected")
 class OutOfServiceNode:
     """A machine that is out of service in this run's name."""
 
-    def __init__(self, machine: MachineRef, node: Node | None, guarded: GuardHold) -> None:
+    def __init__(self, node: Node | None, hold: GuardHold) -> None:
         self._run = current_run()
-        self.guarded = guarded
-        self.marks = Marks(node, guarded.hold_id) if node else None
-        if self.marks and guarded.purpose is Purpose.DISRUPT and self._run.policy.scheduler == "kubernetes":
-            guarded.steering = Steering(self.marks.claim)
+        self.hold = hold
+        self.marks = Marks(node, hold) if node else None
+        if self.marks and hold.purpose is Purpose.DISRUPT and self._run.policy.scheduler == "kubernetes":
+            hold.steering = Steering(self.marks.claim)
+        self.checkpoints = Checkpoints()
         self.grant: Reply | None = None
         self.back_at: datetime | None = None
         """When the machine came back from its repair."""
@@ -48,7 +53,7 @@ class OutOfServiceNode:
         """If not, a fault that another run hands to this one keeps the machine out."""
         self.success = "repaired"
         """The reason that the guard remembers, if the block ends well."""
-        self._machine = machine
+        self._machine = hold.machine
         self._maybe_marked = False
 
     async def cordon(self, phase: NodePhase) -> None:
@@ -57,7 +62,7 @@ class OutOfServiceNode:
         try:
             for last_try in [False] * _MOST_ASKS + [True]:
                 if phase is NodePhase.DRAINING:
-                    await require_leave_to_act()  # the wait for the hold can last for days
+                    await require_config_still_allows()  # the wait for the hold can last for days
                 self._maybe_marked = True
                 try:
                     return await self.marks.cordon(phase)
@@ -65,12 +70,20 @@ class OutOfServiceNode:
                     if failure.reason != LEASE_LOST or last_try:
                         raise
                 # A pause came after the grant, or a Reset replayed it.
-                self.grant = await self.guarded.hold()
+                self.grant = await self.hold.take()
         except CallFailed as failure:
             if failure.reason not in (*NOT_OURS, "scheduler_forbidden"):
                 raise
             self._maybe_marked = failure.reason == "overridden"
             raise Refused(failure.reason, f"{failure.summary} Nothing was done to it.", failure.next_step) from None
+
+    def show(self, phase: NodePhase) -> None:
+        if self.marks is not None:
+            self.marks.show(phase)
+
+    def drain(self, vm: Machine | None = None) -> Drain | None:
+        """None where the pool has no scheduler. With no `vm`, emptyDir volumes cannot be saved."""
+        return Drain(self.marks, vm) if self.marks else None
 
     async def uncordon(self) -> None:
         """While the machine stays this run's."""
@@ -92,7 +105,8 @@ class OutOfServiceNode:
         else:
             self.marks.claim = self.marks.claim.model_copy(update={"unmarked": True})
 
-    async def validate(self, vm: Machine, *, rebooted: bool, accelerators: int | None) -> None:
+    async def validate(self, vm: Machine, *, rebooted: bool, accelerators: int | None) -> bool:
+        """Raises if it fails. False if someone has taken the node over, so that it was not checked."""
         run, marks = self._run, self.marks
         validating = validate(vm, marks, rebooted=rebooted, accelerators=accelerators)
         try:
@@ -106,14 +120,17 @@ class OutOfServiceNode:
                 fix = "Remove the opt-out to have it validated, or release it with --force."
                 raise NeedsHuman("opted_out", "it opted out during the repair, and was not checked", fix)
             if marks is not None and marks.lost is not None:
-                run.board.notes.append("It was not validated.")  # it is back in use, or another run's
-                return
+                run.display.notes.append("It was not validated.")  # it is back in use, or another run's
+                return False
             task.result()
-            if self.back_at and run.latest_evidence and run.latest_evidence > self.back_at:
-                raise NeedsHuman("fault_after_repair", f"a fault was seen on it again at {moment(run.latest_evidence)}")
+            if self.back_at and run.inbox.latest_evidence and run.inbox.latest_evidence > self.back_at:
+                raise NeedsHuman(
+                    "fault_after_repair", f"a fault was seen on it again at {moment(run.inbox.latest_evidence)}"
+                )
         except NeedsHuman as failure:
             summary = f"{vm.name} failed validation: {failure.summary.rstrip('.')}."
             raise NeedsHuman(failure.reason, summary, failure.next_step or "Find out what is wrong with it.") from None
+        return True
 
     async def close(self, end: End | None) -> None:
         """Gives the machine back, or leaves it held. Raises if it should go back and cannot."""
@@ -121,10 +138,10 @@ class OutOfServiceNode:
         if self.marks is not None:
             await self.marks.stop_watching()
         keep = self.grant is not None and self._keeps(end)
-        if not (keep or self.mends_faults or reason in _GONE) and run.joined_from_elsewhere:
+        if not (keep or self.mends_faults or reason in _GONE) and run.inbox.for_other_runbooks:
             before = end.summary if end else f"The work on {self._machine.name} is done."
             summary = f"{before} But another runbook was asked for meanwhile, and this one mends no fault."
-            run.board.details["unanswered"] = run.joined_from_elsewhere
+            run.display.details["unanswered"] = run.inbox.for_other_runbooks
             failure = NeedsHuman("fault_unanswered", summary, "Start that runbook again: see details.unanswered.")
             keep, reason = True, failure.reason
         if not keep and reason not in _GONE and (owed := self._stands_in_the_way(end)):
@@ -132,7 +149,7 @@ class OutOfServiceNode:
             summary = f"{before} But its backup at {owed.location} is still to be restored."
             failure, keep, reason = NeedsHuman("restore_owed", summary), True, "restore_owed"
         # A Reset forgets a cordon, and the run may then end well with no need of one.
-        self._maybe_marked |= end is None and not keep and self.guarded.purpose is not Purpose.RELEASE
+        self._maybe_marked |= end is None and not keep and self.hold.purpose is not Purpose.RELEASE
         if self.marks is not None and self._maybe_marked and not keep:
             try:
                 await self.marks.uncordon()
@@ -144,14 +161,14 @@ class OutOfServiceNode:
                 keep, reason = True, failed.reason
         cordoned = keep and self._maybe_marked and not self._lost
         self.kept = keep = keep or self.has_isolated
-        run.settled_at = self.back_at or (workflow.now() if reason in _DISMISSED else None)
-        await self.guarded.finish(reason, keep=keep if self.grant else None, settled_at=run.settled_at)
+        run.alerts.settled_at = self.back_at or (workflow.now() if reason in _DISMISSED else None)
+        await self.hold.finish(reason, keep=keep if self.grant else None, settled_at=run.alerts.settled_at)
         if keep:
             self._say_that_it_is_held(cordoned=cordoned)
         elif self.grant is not None:
-            run.board.set(node_state=NodeState.UNTOUCHED if isinstance(end, Refused) else NodeState.RETURNED)
-        if self.guarded.owed and reason == "vm_deleted":
-            run.board.afterwards = commands.how_to_settle(self.guarded.owed[-1], force=True)
+            run.node_state = NodeState.UNTOUCHED if isinstance(end, Refused) else NodeState.RETURNED
+        if self.hold.owed and reason == "vm_deleted":
+            run.display.afterwards = how_to_settle(self.hold.owed[-1], force=True)
         if self.marks is not None and self.grant is not None:
             await say_what_stays_suspended(self.marks)
         if failure is not None:
@@ -160,22 +177,22 @@ class OutOfServiceNode:
     def _stands_in_the_way(self, end: End | None) -> Owed | None:
         """A run that is called off leaves a node as it found it, unless its own backup is what the node lacks."""
         began = workflow.info().workflow_start_time
-        return next((owed for owed in reversed(self.guarded.owed) if end is None or owed.since >= began), None)
+        return next((owed for owed in reversed(self.hold.owed) if end is None or owed.since >= began), None)
 
     def _say_that_it_is_held(self, *, cordoned: bool) -> None:
-        run, board = self._run, self._run.board
-        board.set(node_state=NodeState.HELD)
-        board.notes += ["Our faults keep its NPUs isolated."] if self.has_isolated else []
+        run, display = self._run, self._run.display
+        display.set(node_state=NodeState.HELD)
+        display.notes += ["Our faults keep its NPUs isolated."] if self.has_isolated else []
         if cordoned or not self.has_isolated:
-            board.notes.append("The node stays cordoned." if cordoned else "Keep it out of service.")
-        release = commands.command("release", run.node or self._machine.key)
-        if self.guarded.owed:
-            board.details["restore_owed"] = self.guarded.owed[-1].location
-            board.afterwards = commands.how_to_settle(self.guarded.owed[-1])
-        elif not run.committed and self.guarded.purpose is Purpose.DISRUPT:
-            board.afterwards = f"A new run takes the node over; {release} gives it back unrepaired."
+            display.notes.append("The node stays cordoned." if cordoned else "Keep it out of service.")
+        release = commands.command("release", self._machine.node or self._machine.key)
+        if self.hold.owed:
+            display.details["restore_owed"] = self.hold.owed[-1].location
+            display.afterwards = how_to_settle(self.hold.owed[-1])
+        elif not run.committed and self.hold.purpose is Purpose.DISRUPT:
+            display.afterwards = f"A new run takes the node over; {release} gives it back unrepaired."
         else:
-            board.afterwards = f"It counts as out of service until {release}."
+            display.afterwards = f"It counts as out of service until {release}."
 
     @property
     def _lost(self) -> bool:
@@ -197,36 +214,36 @@ def out_of_service(
     machine: MachineRef, node: Node | None, purpose: Purpose, *, by_hand: bool = False, follows_call: bool = False
 ) -> contextlib.AbstractAsyncContextManager[OutOfServiceNode]:
     """The machine is this run's inside the block. It is given back unless the block needs a person."""
-    guarded = GuardHold((machine,), purpose, by_hand=by_hand, follows_call=follows_call)
-    return _OutOfService(OutOfServiceNode(machine, node, guarded), node)
+    hold = GuardHold((machine,), purpose, by_hand=by_hand, follows_call=follows_call)
+    return _OutOfService(OutOfServiceNode(node, hold), node)
 
 
 class _OutOfService:
     # Not a generator: when a worker exits, one may be collected before the run that is paused in it.
 
-    def __init__(self, service: OutOfServiceNode, node: Node | None) -> None:
-        self._service, self._node = service, node
+    def __init__(self, out: OutOfServiceNode, node: Node | None) -> None:
+        self._out, self._node = out, node
 
     async def __aenter__(self) -> OutOfServiceNode:
         try:
             await self._hold()
         except End as end:
-            await self._service.close(end)
+            await self._out.close(end)
             raise
-        return self._service
+        return self._out
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None or isinstance(error, End):
-            await self._service.close(error)
+            await self._out.close(error)
 
     async def _hold(self) -> None:
         run, node = current_run(), self._node
         try:
-            self._service.grant = await self._service.guarded.hold()
+            self._out.grant = await self._out.hold.take()
         except CallFailed as failure:
             raise Refused(failure.reason, f"{failure.summary} Nothing was changed.", failure.next_step) from None
-        run.board.set(node_state=NodeState.HELD)
+        run.node_state = NodeState.HELD
         if inherited_hold():
-            run.board.details["inherited_hold"] = True
+            run.display.details["inherited_hold"] = True
             if node is not None and not node.cordoned:
                 raise stopped_by("overridden", f"Someone put node {node.name} back in service.")

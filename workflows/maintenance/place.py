@@ -8,11 +8,11 @@ from fleetmend.contracts.machines import OPT_OUT_LABEL, Machine
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.node_work import Located, NodeQuery
 from fleetmend.contracts.nodes import Node
+from fleetmend.diagnosis.drain_plan import describe_drain
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.children import has_own_worker
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import Refused
-from fleetmend.workflows.maintenance.draining import describe_drain
 from fleetmend.workflows.maintenance.lease import GuardHold
 
 
@@ -64,7 +64,8 @@ class Place:
         return f"Cordon node {self.node.name}.{stays}"
 
     def describe_drain(self) -> str | None:
-        return describe_drain(self.located.node.name, self.located.workloads) if self.located else None
+        at = self.located
+        return describe_drain(at.node.name, at.workloads, current_run().policy.drain) if at else None
 
 
 async def locate(vm: Machine, *, needs_node: bool = True) -> Place:
@@ -83,15 +84,15 @@ async def locate(vm: Machine, *, needs_node: bool = True) -> Place:
         raise Refused(
             "opted_out", f"{vm.name} opts out of fleetmend with {label}.", "Remove that to let fleetmend act."
         )
-    run.node = node.name if node else None
     return Place(vm, located)
 
 
-async def guards_objection(guarded: GuardHold, *, of_repeats: bool = True) -> str | None:
+async def guards_objection(hold: GuardHold, *, of_repeats: bool = True) -> str | None:
     """Only an observe run asks beforehand; any other simply finds out."""
-    reply = await guarded.preview() if current_run().mode is Mode.OBSERVE else None
+    reply = await hold.preview() if current_run().mode is Mode.OBSERVE else None
     if reply is not None and reply.ruling is not Admission.GRANTED:
-        return f"The guard would now {'make it wait' if reply.ruling is Admission.WAIT else 'end the run'}: {reply.summary}"
+        would = "make it wait" if reply.ruling is Admission.WAIT else "end the run"
+        return f"The guard would now {would}: {reply.summary}"
     if reply is not None and reply.repeat_offence and of_repeats:
         return f"The guard would leave the decision to a person: {reply.repeat_offence}"
     return None

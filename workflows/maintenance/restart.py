@@ -1,67 +1,55 @@
-"""Restarting a VM where it is: drained, once, and validated, through the steps of a host's repair."""
-
-from collections.abc import Callable, Sequence
+"""Restarting a machine where it is, with its provider's hard reset."""
 
 from temporalio import workflow
 
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.durations import spoken
-from fleetmend.contracts.machines import Operation, OperationQuery
+from fleetmend.contracts.machines import Action, Machine, Operation, OperationQuery
 from fleetmend.contracts.nodes import NodePhase
-from fleetmend.contracts.results import RESTARTED, Phase
+from fleetmend.contracts.results import Phase
+from fleetmend.diagnosis.actions import forerunner
 from fleetmend.workflows.engine.calls import PollRate, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import NeedsHuman, Overdue
-from fleetmend.workflows.maintenance.act_once import note_operation
-from fleetmend.workflows.maintenance.local_ssd import LocalSsd
+from fleetmend.workflows.maintenance.act_once import act_on
+from fleetmend.workflows.maintenance.disrupt import disrupt
+from fleetmend.workflows.maintenance.inspection import require_unchanged
 from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode
-from fleetmend.workflows.runbooks.host.plan import RepairPlan
-from fleetmend.workflows.runbooks.host.repair_request import RepairRequest
-
-_BY_HAND = "Look at the VM and its operations in the Google Cloud console."
+from fleetmend.workflows.maintenance.provider_action import ProviderAction
 
 
-async def restart_vm(
-    plan: RepairPlan, service: OutOfServiceNode, xids: Callable[[], Sequence[int]], is_outgrown: Callable[[], bool]
-) -> None:
-    """Returns once the machine is validated. Raises Outgrown if `is_outgrown` before the call is made."""
-    run, vm = current_run(), plan.place.vm
-    run.leave_trail(vm=vm)
-    if plan.under_way:
-        await service.cordon(NodePhase.REPAIRING)
-        run.committed, operation = True, plan.under_way.operation
-        note_operation(plan.action, operation)
-    else:
-        kept = LocalSsd(vm, service.guarded, erased=False)
-        operation = await RepairRequest(plan, service, kept, lambda: plan.reasons, is_outgrown).send()
-    sent_for = tuple(xids())
-    if service.marks is not None:
-        service.marks.show(NodePhase.REPAIRING)
-    operation = await _finished(plan, operation)
-    note_operation(plan.action, operation)
-    run.board.details["operations"] = [operation.model_dump(exclude_none=True)]
-    await service.guarded.give_back_turn(acted=not operation.failed)
-    if operation.failed:
-        raise NeedsHuman("restart_failed", f"Google could not restart {vm.name}: {operation.error}", _BY_HAND)
-    service.back_at, service.success = operation.ended_at or workflow.now(), RESTARTED
-    run.leave_trail(restarted_for=sent_for)
-    try:
-        # A run that was reset may have seen its node only after the new boot.
-        await service.validate(vm, rebooted=plan.under_way is None, accelerators=plan.accelerators)
-    except NeedsHuman as failure:
-        raise NeedsHuman(failure.reason, f"{vm.name} was restarted. {failure.summary}", failure.next_step) from None
-    run.leave_trail(finished=True)
+async def restart(node: OutOfServiceNode, vm: Machine, why: str) -> None:
+    """Through `disrupt`, once. It keeps Local SSD and mends no fault. Validate with `rebooted=True` afterwards."""
+    run = current_run()
+    node.mends_faults &= run.committed
+    seen = await require_unchanged(vm, "it was not restarted", "Start a new run if it is still needed.")
+    # A reset from before this step did not do its job. One by the run that this one takes up did.
+    since = run.retry.first_started_at if run.retry else workflow.now()
+    act = act_on(vm, Action.RESET, since, last_failure=forerunner(seen, Action.RESET))
+    reset = ProviderAction(node, act, f"Restart {vm.name} with a hard reset, for {why}.")
+    await wait_for_restart(node, vm, await reset.accepted(await disrupt(reset)), repairs=False)
 
 
-async def _finished(plan: RepairPlan, operation: Operation | None) -> Operation:
-    run, vm = current_run(), plan.place.vm
+async def wait_for_restart(
+    node: OutOfServiceNode, vm: Machine, operation: Operation | None, *, repairs: bool
+) -> Operation:
+    run = current_run()
+    node.show(NodePhase.REPAIRING)
     if operation is None:
         summary = f"{vm.name} changed while its restart was in doubt, so it is not restarted again."
-        raise NeedsHuman("outcome_unknown", summary, _BY_HAND)
-    run.board.show(Phase.REPAIRING, f"Restarting {vm.name}.")
-    query, limit = OperationQuery(pool=run.policy.pool, vm=vm, operation=operation), run.policy.waits.stuck_operation
+        raise NeedsHuman("outcome_unknown", summary, vm.where_to_look)
+    run.display.show(Phase.REPAIRING, f"Restarting {vm.name}.")
+    query = OperationQuery(pool=run.policy.pool, vm=vm, operation=operation)
+    limit = getattr(run.policy.waits, vm.actions[Action.RESET].deadline)
     try:
-        return await poll(ProviderActivities.await_operation, query, "Wait for the restart", limit, pace=PollRate.BRISK)
+        ended = await poll(ProviderActivities.await_operation, query, "Wait for the restart", limit, pace=PollRate.FAST)
     except Overdue:
         summary = f"The restart of {vm.name} has not finished after {spoken(limit)}, and may still happen."
-        raise NeedsHuman("operation_stuck", summary, _BY_HAND) from None
+        raise NeedsHuman("operation_stuck", summary, vm.where_to_look) from None
+    node.checkpoints.note_operation(Action.RESET, ended)
+    run.display.details["operations"] = [ended.model_dump(exclude_none=True)]
+    await node.hold.give_back_turn(acted=repairs and not ended.failed)
+    if ended.failed:
+        summary = f"{vm.provider_name} could not restart {vm.name}: {ended.error}"
+        raise NeedsHuman("restart_failed", summary, vm.where_to_look)
+    return ended

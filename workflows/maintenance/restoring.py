@@ -13,18 +13,18 @@ from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman
 from fleetmend.workflows.maintenance.guest import guest_job, wait_for_guest
 
 
-async def restore(vm: Machine, backup: Backup) -> None:
-    board = current_run().board
-    board.show(Phase.RESTORING, f"Restoring {backup.spec.location} to {vm.name}.")
+async def restore(vm: Machine, node: str | None, backup: Backup) -> None:
+    display = current_run().display
+    display.show(Phase.RESTORING, f"Restoring {backup.spec.location} to {vm.name}.")
     try:
         restored = await wait_for_guest(
-            GuestActivities.restore, guest_job(vm, backup.spec, backup), "Restore Local SSD"
+            GuestActivities.restore, guest_job(vm, node, backup.spec, backup), "Restore Local SSD"
         )
     except CallFailed as failure:
-        board.details["restore"] = {"restored": False, "reason": failure.reason, "why": failure.summary}
+        display.details["restore"] = {"restored": False, "reason": failure.reason, "why": failure.summary}
         raise NeedsHuman(failure.reason, f"Its files are not all back. {failure.summary}", failure.next_step) from None
-    board.details["restore"] = {"restored": True, "files": restored.files, "bytes": restored.bytes}
-    board.notes += [f"Restored and verified {spoken_files(restored.files, restored.bytes)}.", *restored.notes]
+    display.details["restore"] = {"restored": True, "files": restored.files, "bytes": restored.bytes}
+    display.notes += [f"Restored and verified {spoken_files(restored.files, restored.bytes)}.", *restored.notes]
 
 
 async def owed_to(machine: MachineRef, guard: GuardStatus | None) -> list[Owed]:

@@ -38,7 +38,7 @@ class Steering:
             try:
                 await call(SchedulerActivities.steer_away, self._claim, f"Steer new work away from {node}")
             except CallFailed as failure:
-                current_run().board.notes.append(f"New work was not steered away while it waited: {failure.summary}")
+                current_run().display.notes.append(f"New work was not steered away while it waited: {failure.summary}")
             await workflow.wait_condition(lambda: not self._wanted)
             # If this fails, the cordon takes the taint off, or else a worker does once the run has ended.
             with contextlib.suppress(CallFailed):

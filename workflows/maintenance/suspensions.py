@@ -1,22 +1,16 @@
 """Telling of Slurm jobs that a drain suspends, since nothing else shows why they stand still."""
 
 import asyncio
-from collections.abc import Sequence
 
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.nodes import Suspension
 from fleetmend.contracts.text import some
+from fleetmend.diagnosis.drain_plan import how_to_free
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed
 from fleetmend.workflows.maintenance.marks import Marks
 
 _PATIENCE_SECONDS = 60
-
-
-def how_to_free(jobs: Sequence[Suspension]) -> str:
-    commands = some(f"`{each.way_out}`" for each in jobs)
-    return f"{commands} frees its nodes, and gives up their VMs with their Local SSD."
 
 
 async def say_what_stays_suspended(marks: Marks) -> None:
@@ -31,7 +25,7 @@ async def say_what_stays_suspended(marks: Marks) -> None:
     except (CallFailed, TimeoutError):
         jobs, verb = marks.suspended, "may still be"
     if jobs:
-        current_run().board.notes.append(
+        current_run().display.notes.append(
             f"Job {some(each.job for each in jobs)} {verb} suspended on all its nodes, and stays so while fleetmend "
             f"holds one of them. {how_to_free(jobs)}"
         )

@@ -10,7 +10,7 @@ from fleetmend.contracts.backups import SiteCheck
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import Readiness
-from fleetmend.contracts.nodes import Node, NodePhase
+from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.readiness import SETTLING
 from fleetmend.workflows.engine.calls import PollRate, poll
@@ -20,18 +20,11 @@ from fleetmend.workflows.maintenance.guest import wait_for_guest
 from fleetmend.workflows.maintenance.marks import Marks
 
 
-def describe_validation(node: Node | None, count: int | None) -> str:
-    policy = current_run().policy
-    checks = ["the node is Ready" + (f" with {count} accelerators" if count else "") if node else "the VM runs"]
-    checks += ["the site's check passes"] if policy.validation.has_command else []
-    return f"Return it to service once {' and '.join(checks)}, after settling for {spoken(policy.waits.settle)}."
-
-
 async def validate(vm: Machine, marks: Marks | None, *, rebooted: bool, accelerators: int | None) -> None:
     """Raises NeedsHuman, with a clause that says what is wrong."""
     run = current_run()
     policy, waits = run.policy, run.policy.waits
-    run.board.show(Phase.VALIDATING, f"Validating {vm.name}: it must look healthy for {spoken(waits.settle)}.")
+    run.display.show(Phase.VALIDATING, f"Validating {vm.name}: it must look healthy for {spoken(waits.settle)}.")
     if marks is not None:
         marks.show(NodePhase.VALIDATING)
         await marks.shown(waits.validation)
@@ -51,17 +44,19 @@ async def validate(vm: Machine, marks: Marks | None, *, rebooted: bool, accelera
     await _ready(wanted, waits.validation + waits.settle)
     passed = {"settled_for": spoken(waits.settle), "accelerators": wanted.accelerators if marks else None}
     if policy.validation.has_command:
-        run.board.show(Phase.VALIDATING, f"Running the site's check on {vm.name}.")
+        run.display.show(Phase.VALIDATING, f"Running the site's check on {vm.name}.")
         check_id = f"{workflow.now():%Y%m%dT%H%M%S%f}"
-        check = SiteCheck(pool=policy.pool, vm=vm, node=run.node, check_id=check_id, patience=waits.guest)
+        check = SiteCheck(
+            pool=policy.pool, vm=vm, node=before.name if before else None, check_id=check_id, patience=waits.guest
+        )
         result = await wait_for_guest(GuestActivities.run_site_check, check, "Run the site's check")
         if not result.passed:
             raise NeedsHuman("site_check_failed", f"the site's check failed: {result.summary}")
         # A check under load is what makes a weak accelerator drop out.
         await _ready(wanted.model_copy(update={"steady_for": timedelta(0)}), waits.validation)
         passed["site_check"] = result.summary
-        run.board.notes.append("The site's check passed.")
-    run.board.details["validation"] = passed
+        run.display.notes.append("The site's check passed.")
+    run.display.details["validation"] = passed
 
 
 async def _ready(wanted: Readiness, limit: timedelta) -> None:
@@ -72,7 +67,7 @@ async def _ready(wanted: Readiness, limit: timedelta) -> None:
                 wanted,
                 "Wait until it is steadily ready",
                 limit,
-                pace=PollRate.BRISK,
+                pace=PollRate.FAST,
             )
         except Overdue as late:
             cause = late.summary

@@ -12,24 +12,14 @@ from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
 from fleetmend.activities.guard.surroundings import GuardActivities, Inheritance
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.guard import (
-    Ask,
-    Event,
-    GuardMessage,
-    GuardStatus,
-    HeldBy,
-    Leases,
-    Pause,
-    Reply,
-    Surroundings,
-)
+from fleetmend.contracts.guard import Ask, Event, GuardMessage, GuardStatus, HeldBy, Leases, Pause, Reply, Surroundings
 from fleetmend.contracts.names import GUARD, LEASES_MEMO, STATUS_MEMO
 from fleetmend.contracts.notices import Notice
 from fleetmend.diagnosis.ledger.admission import Round, preview
 from fleetmend.diagnosis.ledger.holds import Hold, State
 from fleetmend.diagnosis.ledger.ledger import Ledger
 from fleetmend.diagnosis.ledger.notices import notices_due
-from fleetmend.workflows.system.notice import announce
+from fleetmend.workflows.engine.children import announce
 
 LOST_LEDGER = "the guard was restarted and could not read its old ledger"
 

@@ -27,8 +27,8 @@ from fleetmend.diagnosis.alerts import backlog
 from fleetmend.diagnosis.alerts.files import IntakeState, InventoryOutage
 from fleetmend.diagnosis.alerts.logbook import for_a_memo, with_matches, with_records
 from fleetmend.diagnosis.alerts.tracker import AlertTracker, Order
-from fleetmend.workflows.engine.context import may_fail_unheard
-from fleetmend.workflows.system.notice import announce
+from fleetmend.workflows.engine.children import announce
+from fleetmend.workflows.engine.tasks import may_fail_unheard
 
 # Short, because a worker that takes the intake over replays all of it.
 _LONGEST_HISTORY = 500

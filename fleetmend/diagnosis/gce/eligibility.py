@@ -9,16 +9,9 @@ from fleetmend.contracts.durations import moment
 from fleetmend.contracts.gce import Maintenance, Vm
 from fleetmend.contracts.machines import Action, Operation
 from fleetmend.contracts.policy import RepairPolicy
-from fleetmend.diagnosis.actions import accepted_request, resets
+from fleetmend.diagnosis.actions import Objection, accepted_request, resets
 
 _MOVES = ("migrateOnHostMaintenance", "automaticRestart", "repair.recreateInstance")
-
-
-@dataclass(frozen=True)
-class Objection:
-    reason: str
-    summary: str
-    next_step: str
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """How far a repair has come. The VM decides; operations come in any order or not at all, and are evidence."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action, Operation
@@ -10,6 +10,9 @@ from fleetmend.diagnosis.gce.eligibility import customer_reported, is_put_off, p
 from fleetmend.diagnosis.gce.google_errors import SECOND_REPORT, meaning_of
 
 MOST_OPERATIONS = 30
+
+_BACKUPS_AT = (-360, -60, -10, 0, 15, 30, 60, 120, 180, 240)
+"""In minutes from the opening of its window. Each copies only if a file has changed."""
 
 
 def in_order(operations: Sequence[Operation]) -> tuple[Operation, ...]:
@@ -147,4 +150,11 @@ def logging_query(repair: Repair) -> str:
         "(reportHostAsFaulty|performMaintenance|upcomingMaintenance|terminateOnHostMaintenance|"
         'migrateOnHostMaintenance|automaticRestart|hostError|repair|start|stop|reset)" '
         f'AND timestamp>="{repair.since.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"'
+    )
+
+
+def next_backup(window_opens: datetime, last: datetime, speedup: float) -> datetime | None:
+    """When to renew the backup of a VM whose repair is only scheduled. Google may stop it at any time in the window."""
+    return next(
+        (at for minutes in _BACKUPS_AT if (at := window_opens + timedelta(minutes=minutes) / speedup) > last), None
     )

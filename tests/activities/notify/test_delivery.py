@@ -21,7 +21,8 @@ from fleetmend.contracts.converter import data_converter
 from fleetmend.contracts.notices import Notice
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.sandbox import workflow_runner
-from fleetmend.workflows.system.notice import Notifier, announce
+from fleetmend.workflows.engine.children import announce
+from fleetmend.workflows.system.notice import Notifier
 from tests.activities.notify.conftest import Inbox
 from tests.drill import eventually
 

@@ -21,10 +21,10 @@ from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Outcome
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.search_attributes import register_search_attributes
-from fleetmend.workflows.engine import context as state
+from fleetmend.workflows import kit
 from fleetmend.workflows.engine.base import Runbook
 from fleetmend.workflows.engine.calls import load_policies
-from fleetmend.workflows.engine.context import until
+from fleetmend.workflows.engine.tasks import until
 from fleetmend.workflows.maintenance.lease import GuardHold
 
 LONG = {"start_to_close_timeout": timedelta(hours=1)}
@@ -120,7 +120,7 @@ async def test_cancel_stops_a_sites_runbook_that_calls_temporal_directly(start, 
 
 def test_no_workflow_awaits_in_a_finally():
     """A stopped worker's runs are garbage collected, and their `finally` blocks then run inside some other run."""
-    sources = {path: ast.parse(path.read_text()) for path in Path(state.__file__).parent.rglob("*.py")}
+    sources = {path: ast.parse(path.read_text()) for path in Path(kit.__file__).parent.rglob("*.py")}
     blocks = [
         (path, line) for path, tree in sources.items() for at in ast.walk(tree) for line in getattr(at, "finalbody", ())
     ]

@@ -5,60 +5,104 @@ A cancel does not reach this step: what has been set going is seen through.
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from temporalio import workflow
 
+from fleetmend.activities.guard.leases import LEASE_LOST
 from fleetmend.activities.providers.gce.activities import GceActivities
-from fleetmend.contracts.acts import Act, Trace
+from fleetmend.contracts.acts import Trace
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.gce import Vm
-from fleetmend.contracts.machines import Action
+from fleetmend.contracts.machines import Action, Operation
+from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.policy import WhenDepleted
-from fleetmend.contracts.repairs import Repair, Stage, Start
-from fleetmend.contracts.results import Phase
+from fleetmend.contracts.repairs import SOON, Repair, Stage, Start
 from fleetmend.diagnosis.gce.eligibility import may_be_started
 from fleetmend.diagnosis.gce.google_errors import STOCKOUT, meaning_of
-from fleetmend.diagnosis.gce.repair_progress import awaits_a_host, logging_query, stop_in_force
-from fleetmend.diagnosis.gce.repair_verdict import failure_of, nothing_happened
-from fleetmend.workflows.engine.approval import Question, asking, refusal, require_leave_to_act
-from fleetmend.workflows.engine.calls import PollRate, call, poll
-from fleetmend.workflows.engine.context import current_run, until
-from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Overdue, Stopped
-from fleetmend.workflows.maintenance.act_once import act_on, act_once, note_operation
-from fleetmend.workflows.maintenance.lease import GuardHold
+from fleetmend.diagnosis.gce.repair_progress import (
+    awaits_a_host,
+    logging_query,
+    may_be_wiped,
+    next_backup,
+    stop_in_force,
+)
+from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, failure_of, judge_repair, nothing_happened
+from fleetmend.workflows.engine.approval import asking, refusal, require_config_still_allows
+from fleetmend.workflows.engine.calls import PollRate
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.tasks import until
+from fleetmend.workflows.kit import (
+    CallFailed,
+    End,
+    LocalSsd,
+    NeedsHuman,
+    OutOfServiceNode,
+    Overdue,
+    Phase,
+    Question,
+    Stopped,
+    call,
+    poll,
+)
+from fleetmend.workflows.maintenance.act_once import Sender, act_on
+from fleetmend.workflows.maintenance.local_ssd import NothingErased
+from fleetmend.workflows.runbooks.host.plan import RepairPlan
 
 MOST_STARTS = 3
-_BACK_UP_AHEAD = timedelta(hours=6)
 _BY_HAND = "Follow the VM in the Google Cloud console, and ask Google's support if it stays so."
 
 
-class Follower:
-    def __init__(
-        self,
-        repair: Repair,
-        guarded: GuardHold,
-        *,
-        in_place: bool,
-        drained: bool,
-        back_up: Callable[[], Awaitable[object]],
-        displaced: Callable[[], bool],
-    ) -> None:
-        """`drained` says that this run had leave for the repair, and emptied the node for it."""
+@dataclass(frozen=True)
+class Repaired:
+    vm: Vm
+    was_wiped: bool
+    verdict: RepairVerdict
+
+
+async def follow_repair(
+    plan: RepairPlan, operation: Operation | None, node: OutOfServiceNode, ssd: LocalSsd
+) -> Repaired:
+    run, before = current_run(), plan.vm
+    node.show(NodePhase.REPAIRING)
+    await ssd.stop_copying()
+    began = operation.inserted_at if operation else None
+    repair = Repair(
+        pool=run.policy.pool,
+        action=Action(operation.type) if operation and operation.type in tuple(Action) else plan.action,
+        before=before,
+        since=began or min((intent.at for intent in node.checkpoints.intents), default=run.evidence_at),
+        gke_node=plan.gke_node,
+        after_report=plan.after_report,
+        soon=SOON / run.policy.speedup,
+        operation=operation,
+        went_down=not before.running,
+    )
+    try:
+        repair, vm = await _Follower(repair, plan, node, ssd).follow()
+    except CallFailed:
+        run.display.notes.append("Google's repair goes on, and nobody follows it now.")
+        raise
+    node.back_at = vm.last_start if vm.last_start != before.last_start else workflow.now()
+    verdict = judge_repair(repair, vm, plan.in_place, run.policy.waits.shortest_repair_in_place)
+    return Repaired(vm, may_be_wiped(repair), verdict)
+
+
+class _Follower:
+    def __init__(self, repair: Repair, plan: RepairPlan, node: OutOfServiceNode, ssd: LocalSsd) -> None:
         self._run = current_run()
-        self._waits = self._run.policy.waits
-        self._repair = repair
-        self._guarded = guarded
-        self._confirmed = False
-        self._in_place = in_place
-        self._name = repair.before.name
+        self._waits, self._mode = self._run.policy.waits, self._run.mode
+        self._repair, self._node, self._hold, self._ssd = repair, node, node.hold, ssd
+        self._name, self._in_place = repair.before.name, plan.in_place
         self._ends_at = workflow.now() + self._waits.repair
-        self._restart_tried = False
+        self._confirmed = self._restart_tried = False
         self._starts = 0
+        # An intent with no request id is someone else's call, which may have come before any approval or drain.
+        drained = plan.under_way.drained if plan.under_way else any(i.request_id for i in node.checkpoints.intents)
         self._may_start_repair = drained and repair.action is Action.REPORT
-        self._start_by, self._mode = workflow.now() + self._waits.nothing_happened, self._run.mode
-        self._back_up, self._displaced = back_up, displaced
-        self._backup_will_age = False
+        self._start_by, self._before_start = workflow.now() + self._waits.nothing_happened, self._waits.longest_look
+        self._backed_up_at = workflow.now()
 
     async def follow(self) -> tuple[Repair, Vm]:
         """The repair and the VM, once the VM is running after it."""
@@ -88,12 +132,7 @@ class Follower:
         """The disruption is over, as far as it is ours: the wait for Google holds no turn."""
         if not self._confirmed:
             self._confirmed = True
-            await self._guarded.give_back_turn(acted=self._repair.stage is not Stage.FAILED)
-
-    @property
-    def was_refused(self) -> bool:
-        """Whether Google's operation failed, and left the VM as it was."""
-        return self._repair.stage is Stage.FAILED
+            await self._hold.give_back_turn(acted=self._repair.stage is not Stage.FAILED)
 
     @property
     def _vm(self) -> Vm:
@@ -126,17 +165,16 @@ class Follower:
         # Days later, neither the approval nor the drain can be relied on.
         if self._may_start_repair and unchanged and may_be_started(vm) and workflow.now() < self._start_by:
             # A repair that follows its report at once begins within a minute, whatever an older notice says.
-            if not await self._moves_on(f"{waiting}; about to start it", self._waits.longest_look):
+            if not await self._moves_on(f"{waiting}; about to start it", self._before_start):
                 await self._start_repair()
             return
-        back_up_at = opens - _BACK_UP_AHEAD / self._run.policy.speedup
-        if workflow.now() < back_up_at:
-            self._backup_will_age, deadline = True, back_up_at
-        else:
-            deadline = max(opens, notice.window_end or opens) + self._waits.nothing_happened
-            if self._backup_will_age and unchanged:
-                self._backup_will_age = False
-                await self._back_up()
+        gives_up_at = max(opens, notice.window_end or opens) + self._waits.nothing_happened
+        renew_at = next_backup(opens, self._backed_up_at, self._run.policy.speedup) if unchanged else None
+        if renew_at and renew_at <= workflow.now():
+            await self._ssd.renew()
+            self._backed_up_at = workflow.now()
+            renew_at = next_backup(opens, self._backed_up_at, self._run.policy.speedup)
+        deadline = min(renew_at or gives_up_at, gives_up_at)
         by_hand = (
             f"Once its work has been moved off, `gcloud compute instances perform-maintenance {vm.name} "
             f"--zone {vm.zone} --project {vm.project}` starts it now, and loses what was written to Local SSD since "
@@ -144,23 +182,22 @@ class Follower:
         )
         startable = may_be_started(vm) and not self._repair.saw(Action.START_REPAIR)
         moved_on = await self._moves_on(waiting, deadline - workflow.now(), next_step=by_hand if startable else "")
-        if not moved_on and deadline > back_up_at:
+        if not moved_on and deadline == gives_up_at:
             summary = f"{waiting}, but the window has passed and the VM has not been stopped. It may be at any time."
             raise NeedsHuman("nothing_happened", summary, _BY_HAND)
 
     async def _start_repair(self) -> None:
-        self._may_start_repair = False
-        await self._back_up()
-        if (
-            await self._act(Action.START_REPAIR, f"Start the repair that Google scheduled for {self._name}")
-            is Trace.SENT
-        ):
-            self._run.board.notes.append("Google had only scheduled the repair, so the run started it.")
+        await self._ssd.secure()
+        done = await self._act(Action.START_REPAIR, f"Start the repair that Google scheduled for {self._name}")
+        # A pause only puts it off.
+        self._may_start_repair, self._before_start = done == LEASE_LOST, 2 * self._before_start
+        if done is Trace.SENT:
+            self._run.display.notes.append("Google had only scheduled the repair, so the run started it.")
         self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the repair"))
 
     async def _repairing(self) -> None:
-        # A guard that was terminated may have lost the first letter, and this wait can take weeks.
-        await self._guarded.give_back_turn(acted=True)
+        # A guard that was terminated may have lost the first message, and this wait can take weeks.
+        await self._hold.give_back_turn(acted=True)
         if self._in_place:
             await self._wait_out(f"Google is repairing the host of {self._name}, which takes 3 to 14 days")
             return
@@ -219,11 +256,11 @@ class Follower:
     async def _failed(self) -> None:
         failure = failure_of(self._repair)
         assert failure is not None
-        raise NeedsHuman(failure.reason, f"{failure.summary} The VM is still running as it was.", failure.next_step)
+        raise NothingErased(failure.reason, f"{failure.summary} The VM is still running as it was.", failure.next_step)
 
     async def _restart_if_approved(self) -> None:
         """Google's remedy for a stuck operation. It is asked for in every mode, since it is a guess."""
-        keeper, why_not = self._run.gatekeeper, "The run was cancelled or overridden, so the VM was not restarted."
+        gates, why_not = self._run.gates, "The run was cancelled or overridden, so the VM was not restarted."
         deadline = workflow.now() + self._waits.approval
         if not self._run.called_off:
             action = (
@@ -232,12 +269,12 @@ class Follower:
             risk = "A hard reset keeps the Local SSD, but loses whatever is not yet written to it."
             with asking(Question(action, self._vm.identity, risk)) as gate:
                 watching = self._watch("Watch the stuck operation", deadline)
-                await until(watching, lambda: keeper.gate is None or self._run.called_off)
-            answer = keeper.answer_to(gate)
+                await until(watching, lambda: gates.gate is None or self._run.called_off)
+            answer = gates.answer_to(gate)
             if self._repair.stage is not Stage.REQUESTED:
                 return
             if answer is not None and answer.approved:
-                self._restart_tried = await self._act(Action.RESET, f"Reset {self._name}") is not None
+                self._restart_tried = isinstance(await self._act(Action.RESET, f"Reset {self._name}"), Trace)
                 if self._restart_tried:
                     return
                 why_not = "The VM was not restarted."
@@ -249,7 +286,7 @@ class Follower:
     async def _stop_for_want_of_a_host(self) -> None:
         """Ends the run, unless the VM has moved on meanwhile or may not be stopped."""
         trace = await self._act(Action.STOP, f"Stop {self._name}, since its block has no healthy host")
-        if trace in (None, Trace.CHANGED):
+        if trace not in (Trace.SENT, Trace.FOUND):
             return
         self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the stopped VM"))
         while not self._vm.stopped and await self._moves_on(f"Stopping {self._name}", self._waits.automatic_restart):
@@ -260,22 +297,27 @@ class Follower:
         )
         raise NeedsHuman("block_depleted", summary, STOCKOUT.fix)
 
-    async def _act(self, action: Action, summary: str) -> Trace | None:
-        """None if it could not be done. The repair goes on regardless, so the run must too."""
-
-        async def prepare(act: Act) -> tuple[Act, datetime]:
-            await require_leave_to_act()
-            if action is Action.START_REPAIR and (self._displaced() or self._run.mode is not self._mode):
-                raise Stopped("overridden", "Someone has taken the node over, or the mode was lowered.")
-            return act, workflow.now()
-
-        act = act_on(self._vm, action, self._repair.since)
-        act = act.model_copy(update={"after_report": action is Action.START_REPAIR})
+    async def _act(self, action: Action, summary: str) -> Trace | str:
+        """Or the reason why it could not be done. The repair goes on regardless, so the run must too."""
+        starts, marks = action is Action.START_REPAIR, self._node.marks
+        sender = Sender(
+            act_on(self._vm, action, self._repair.since, after_report=starts), summary, self._node.checkpoints
+        )
         try:
-            return (await act_once(act, summary, prepare)).trace
+            while True:
+                try:
+                    await require_config_still_allows()
+                    if starts and ((marks and marks.displaced) or self._run.mode is not self._mode):
+                        raise Stopped("overridden", "Someone has taken the node over, or the mode was lowered.")
+                except End as end:
+                    return (await sender.despite(end)).trace
+                # The machine has been disrupted already, and takes no new turn.
+                if seen := await sender.try_once(self._hold.lease(turn=False), workflow.now()):
+                    return seen.trace
         except End as end:
-            self._run.board.notes.append(f"The {action} of {self._name} was given up: {end.summary}")
-            return None
+            given = "put off" if starts and end.reason == LEASE_LOST else "given up"
+            self._run.display.notes.append(f"The {action} of {self._name} was {given}: {end.summary}")
+            return end.reason
 
     async def _start(self) -> None:
         self._starts += 1
@@ -285,7 +327,7 @@ class Follower:
             )
         # A host that is repaired in place has no room until the repair ends.
         limit = self._ends_at - workflow.now() if self._in_place else self._waits.start
-        self._run.board.show(Phase.STARTING, f"Starting {self._name}; trying until {moment(workflow.now() + limit)}.")
+        self._run.display.show(Phase.STARTING, f"Starting {self._name}; trying until {moment(workflow.now() + limit)}.")
         start = Start(
             pool=self._repair.pool,
             vm=self._vm,
@@ -323,12 +365,12 @@ class Follower:
         if workflow.now() > self._ends_at:
             raise self._overdue()
         deadline = min(workflow.now() + limit, self._ends_at)
-        self._run.board.show(Phase.REPAIRING, f"{waiting}. Deadline: {moment(deadline)}.", next_step)
+        self._run.display.show(Phase.REPAIRING, f"{waiting}. Deadline: {moment(deadline)}.", next_step)
         return await self._watch(waiting, deadline, or_finished=or_finished)
 
     async def _watch(self, summary: str, deadline: datetime, *, or_finished: bool = False) -> bool:
         # A repair in place takes days, so minutes do not matter, and many may be waiting.
-        stage, pace = self._repair.stage, PollRate.EASY if self._in_place else PollRate.KEEN
+        stage, pace = self._repair.stage, PollRate.SLOWING if self._in_place else PollRate.PRECISE
         with contextlib.suppress(Overdue):
             while True:
                 left = deadline - workflow.now()
@@ -340,12 +382,14 @@ class Follower:
         return False
 
     def _keep(self, repair: Repair) -> None:
-        unnoted = not any(intent.operation for intent in self._run.intents if intent.action is repair.action)
+        unnoted = not any(
+            intent.operation for intent in self._node.checkpoints.intents if intent.action is repair.action
+        )
         if repair.operation and (repair.operation.failed or unnoted):
-            note_operation(repair.action, repair.operation)
+            self._node.checkpoints.note_operation(repair.action, repair.operation)
         self._repair = repair
         operations = [op.model_dump(exclude_none=True) for op in repair.operations or filter(None, [repair.operation])]
-        self._run.board.details |= {
+        self._run.display.details |= {
             "after": repair.vm,
             "operations": operations,
             "logging_query": logging_query(repair),

@@ -1,32 +1,38 @@
 """Deciding what a host's repair takes, and saying it in steps that a person can check."""
 
-from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 
 from temporalio import workflow
 
+from fleetmend.activities.guest.agent.exclusions import BUILT_IN
 from fleetmend.contracts.acts import Checkpoint, Inspection
 from fleetmend.contracts.gce import Vm
-from fleetmend.contracts.guard import Purpose
 from fleetmend.contracts.machines import Action
-from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.repairs import SOON
 from fleetmend.contracts.requests import FaultReason, FaultReport
-from fleetmend.contracts.text import inert
 from fleetmend.diagnosis import actions
+from fleetmend.diagnosis.drain_plan import would_stop
 from fleetmend.diagnosis.gce import eligibility
+from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_following, describe_rivals
 from fleetmend.diagnosis.gce.repair_verdict import repairs_in_place
-from fleetmend.diagnosis.readiness import expected_accelerators
+from fleetmend.diagnosis.readiness import describe_validation, expected_accelerators
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import NothingToDo, Refused
-from fleetmend.workflows.engine.plans import Plan
-from fleetmend.workflows.maintenance.backup_plan import BackupPlan
-from fleetmend.workflows.maintenance.draining import would_stop
+from fleetmend.workflows.kit import (
+    NothingToDo,
+    OutOfServiceNode,
+    Place,
+    Plan,
+    Purpose,
+    Refused,
+    backup_blockers,
+    locate,
+    out_of_service,
+)
+from fleetmend.workflows.maintenance.disrupt import describe_disruption
 from fleetmend.workflows.maintenance.lease import GuardHold
-from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode, out_of_service
-from fleetmend.workflows.maintenance.place import Place, guards_objection, locate
-from fleetmend.workflows.maintenance.validation import describe_validation
+from fleetmend.workflows.maintenance.local_ssd import plan_backup
+from fleetmend.workflows.maintenance.place import guards_objection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +41,25 @@ class RepairPlan(Plan):
     place: Place
     action: Action
     reasons: tuple[FaultReason, ...]
-    under_way: eligibility.UnderWay | None
     by_hand: bool
+    under_way: eligibility.UnderWay | None = None
     after_report: bool = False
     """Whether the repair to be started is one that someone's report has scheduled."""
-    unreportable: eligibility.Objection | None = None
+    unreportable: actions.Objection | None = None
     """If set, the machine is only held for a person."""
+
+    @property
+    def vm(self) -> Vm:
+        return Vm.of(self.place.vm)
+
+    @property
+    def in_place(self) -> bool:
+        return repairs_in_place(self.vm, self.seen.reservation_mode)
+
+    @property
+    def resumed(self) -> bool:
+        """Then this execution may have seen the node only after its new boot."""
+        return self.under_way is not None and self.under_way.resumed
 
     @property
     def purpose(self) -> Purpose:
@@ -62,17 +81,15 @@ class RepairPlan(Plan):
 
     @property
     def caveats(self) -> str:
-        """What else Google may do to the VM, for whoever decides."""
-        vm, node = self.place.vm, self.place.node
-        if self.under_way or self.action is Action.START_REPAIR:
-            return ""
-        said = [eligibility.describe_pending(vm)]
-        if vm.scheduler == "GKE" and node is not None and not node.ready:
-            said.append(
-                f"Node {node.name} is not Ready. After about 10 min of that, GKE's auto-repair may recreate the VM, "
-                "which erases its Local SSD and reports no host."
-            )
-        return " ".join(filter(None, said))
+        is_settled = self.under_way or self.action is Action.START_REPAIR
+        return "" if is_settled else describe_rivals(self.vm, self.place.node)
+
+
+def repair_to_resume(seen: Inspection) -> Checkpoint | None:
+    """This run's own from before a Reset, or that of the run which it takes up."""
+    retry = current_run().retry
+    own = actions.interrupted_repair(seen, workflow.info().workflow_start_time)
+    return own or (actions.repair_to_retry(seen, retry.first_started_at) if retry else None)
 
 
 async def plan_host_repair(
@@ -80,18 +97,20 @@ async def plan_host_repair(
 ) -> RepairPlan:
     run = current_run()
     under_way = eligibility.repair_under_way(seen, run.evidence_at)
-    trail = actions.interrupted_repair(seen, workflow.info().workflow_start_time)
-    if trail := trail or eligibility.abandoned_repair(seen, under_way):
-        seen = seen.model_copy(update={"vm": trail.vm})
-        first = trail.intents[0]
-        drained = bool(first.request_id) and trail.run_started_at == workflow.info().workflow_start_time
+    if checkpoint := repair_to_resume(seen) or eligibility.abandoned_repair(seen, under_way):
+        seen = seen.model_copy(update={"vm": checkpoint.vm})
+        first = checkpoint.intents[0]
+        drained = bool(first.request_id) and checkpoint.run_started_at == workflow.info().workflow_start_time
         under_way = eligibility.UnderWay(first.action, first.operation, resumed=True, drained=drained)
-        run.board.details["before"] = trail.vm
+        run.display.details["before"] = checkpoint.vm
     vm = seen.vm
     action, unreportable = (under_way.action, None) if under_way else _choose_action(seen, report_anyway=report_anyway)
     place = await locate(vm)
+    plan = RepairPlan(summary="", steps=(), seen=seen, place=place, action=action, reasons=reasons, by_hand=by_hand)
     if unreportable:
-        return await _plan_hold(seen, place, reasons, unreportable, by_hand=by_hand)
+        summary = f"{unreportable.summary} It would be held out of service for a person."
+        blockers = place.blockers() if place.node else ()
+        return await _spelt_out(replace(plan, blockers=blockers, unreportable=unreportable), summary)
     if not under_way and place.node and place.node.gke and place.node.gke.requested:
         action, under_way = Action.REPORT, eligibility.UnderWay(Action.REPORT, None)
     if not under_way and place.node and place.node.reported_by_toolkit:
@@ -106,136 +125,73 @@ async def plan_host_repair(
         summary = f"Google is already at work on {vm.name}; the run would follow that repair and send no report."
     elif action is Action.START_REPAIR:
         summary = f"Google has a repair pending for {vm.name}, which would be started instead of a report."
-    plan = RepairPlan(
-        summary=summary,
-        steps=(),
-        blockers=() if under_way else BackupPlan(vm).blockers() + place.blockers(),
-        seen=seen,
-        place=place,
-        action=action,
-        reasons=reasons,
-        under_way=under_way,
-        by_hand=by_hand,
-        after_report=after_report,
-    )
-    return await _spelt_out(plan, _steps(plan))
+    blockers = () if under_way else backup_blockers(vm) + place.blockers()
+    plan = replace(plan, action=action, under_way=under_way, after_report=after_report, blockers=blockers)
+    return await _spelt_out(plan, summary)
 
 
 def _starts_what_was_reported(seen: Inspection, place: Place, under_way: eligibility.UnderWay) -> bool:
     """That takes an approval, a drain and a backup like any repair. Where they cannot be had, it is only followed."""
     return (
         eligibility.report_awaits_a_start(seen, under_way, workflow.now() + SOON / current_run().policy.speedup)
-        and not (BackupPlan(seen.vm).blockers() or place.blockers() or (place.node and place.node.reported_by_toolkit))
+        and not (backup_blockers(seen.vm) or place.blockers() or (place.node and place.node.reported_by_toolkit))
         and workflow.patched("start-scheduled-repair")
     )
-
-
-async def _plan_hold(
-    seen: Inspection, place: Place, reasons: tuple[FaultReason, ...], obstacle: eligibility.Objection, *, by_hand: bool
-) -> RepairPlan:
-    plan = RepairPlan(
-        summary=f"{obstacle.summary} It would be held out of service for a person.",
-        steps=(),
-        blockers=place.blockers() if place.node else (),
-        seen=seen,
-        place=place,
-        action=Action.REPORT,
-        reasons=reasons,
-        under_way=None,
-        by_hand=by_hand,
-        unreportable=obstacle,
-    )
-    return await _spelt_out(plan, [*filter(None, [place.describe_cordon()]), "Call a person."])
 
 
 async def plan_restart(
     seen: Inspection, reasons: tuple[FaultReason, ...], *, by_hand: bool = False, resuming: Checkpoint | None = None
 ) -> RepairPlan:
-    """`resuming` is this run's own trail, if a Reset came after its call."""
+    """`resuming` is from `repair_to_resume`."""
     vm = seen.vm
     if not (vm.running or resuming):
         summary = f"{vm.name} is {vm.status}, so it cannot be restarted."
         raise Refused("not_running", summary, "Run this again if the fault is still there once the VM is running.")
     place = await locate(vm)
     plan = RepairPlan(
-        summary=f"{vm.name} would be restarted.",
-        steps=(),
-        blockers=() if resuming else place.blockers(),
-        seen=seen,
-        place=place,
-        action=Action.RESET,
-        reasons=reasons,
-        under_way=eligibility.UnderWay(Action.RESET, resuming.intents[0].operation, resumed=True) if resuming else None,
-        by_hand=by_hand,
+        summary="", steps=(), seen=seen, place=place, action=Action.RESET, reasons=reasons, by_hand=by_hand
     )
-    steps = [*_first_steps(plan), describe_action(vm, plan.action, reasons)]
-    return await _spelt_out(plan, [*steps, describe_validation(place.node, plan.accelerators)])
+    under_way = eligibility.UnderWay(Action.RESET, resuming.intents[0].operation, resumed=True) if resuming else None
+    plan = replace(plan, under_way=under_way, blockers=() if resuming else place.blockers())
+    return await _spelt_out(plan, f"{vm.name} would be restarted.")
 
 
-async def _spelt_out(plan: RepairPlan, steps: list[str]) -> RepairPlan:
+async def _spelt_out(plan: RepairPlan, summary: str) -> RepairPlan:
     place = plan.place
     objection = await guards_objection(GuardHold((place.machine,), plan.purpose, by_hand=plan.by_hand))
     drains = not (plan.under_way or plan.unreportable)
-    stops = drains and place.located is not None and would_stop(place.located.workloads)
+    stops = drains and place.located is not None and would_stop(place.located.workloads, current_run().policy.drain)
     caveats = [plan.caveats or None, objection, stops and "As things stand, the run would stop at the drain."]
     return replace(
         plan,
-        summary=" ".join([plan.summary, *(caveat for caveat in caveats if isinstance(caveat, str))]),
-        steps=(objection or "Ask the guard for a place in the budget.", *steps),
+        summary=" ".join([summary, *(caveat for caveat in caveats if isinstance(caveat, str))]),
+        steps=(objection or "Ask the guard for a place in the budget.", *filter(None, _steps(plan))),
     )
 
 
-def _choose_action(seen: Inspection, *, report_anyway: bool) -> tuple[Action, eligibility.Objection | None]:
+def _choose_action(seen: Inspection, *, report_anyway: bool) -> tuple[Action, actions.Objection | None]:
     """Also why Google would not take it, where the fault keeps the VM out of service all the same."""
-    run = current_run()
-    action = Action.START_REPAIR if eligibility.has_startable_repair(seen.vm) and not report_anyway else Action.REPORT
-    if obstacle := eligibility.why_not_reportable(seen.vm, run.policy.repair, action):
+    run, vm = current_run(), Vm.of(seen.vm)
+    action = Action.START_REPAIR if eligibility.has_startable_repair(vm) and not report_anyway else Action.REPORT
+    if objection := eligibility.why_not_reportable(vm, run.policy.repair, action):
         # Whoever asks for the report itself is there to read the refusal.
-        only_asked_to_report = isinstance(run.request, FaultReport) and run.alerted is None
+        only_asked_to_report = isinstance(run.request, FaultReport) and run.alerts.first is None
         if only_asked_to_report or not seen.vm.running or not workflow.patched("hold-unreportable"):
-            raise Refused(obstacle.reason, obstacle.summary, obstacle.next_step)
+            raise Refused(objection.reason, objection.summary, objection.next_step)
     if stale := eligibility.why_stale(seen, run.evidence_at):
         raise NothingToDo(stale.reason, stale.summary, stale.next_step)
-    return action, obstacle
+    return action, objection
 
 
-def describe_action(vm: Vm, action: Action, reasons: Sequence[FaultReason]) -> str:
-    said = "; ".join(inert(reason.description if action is Action.RESET else str(reason), 500) for reason in reasons)
-    if action is Action.RESET:
-        return f"Restart {vm.name} with a hard reset, for {said}."
-    if action is Action.START_REPAIR and vm.maintenance is not None:
-        found = ", ".join(vm.maintenance.reasons)
-        return f"Start the repair that Google has pending for {vm.name} ({found}), instead of reporting its host."
-    return f"Report the host of {vm.name} as faulty ({said}). This cannot be undone."
-
-
-def _first_steps(plan: RepairPlan) -> list[str]:
-    steps, ssd = [plan.place.describe_cordon()], BackupPlan(plan.place.vm, erased=plan.action is not Action.RESET)
-    if plan.under_way is None:
-        ask = "Ask for approval, unless the mode is auto." if current_run().policy.mode is not Mode.AUTO else None
-        ask = "Ask a person to approve, and to waive the backup." if ssd.declined else ask
-        steps += [ssd.describe_check(), ask, plan.place.describe_drain()]
-    return [step for step in steps if step]
-
-
-def _steps(plan: RepairPlan) -> list[str]:
-    place, vm, adopted = plan.place, plan.place.vm, plan.under_way is not None
-    ssd = BackupPlan(vm)
-    if repairs_in_place(vm, plan.seen.reservation_mode):
-        wait, check = "repair the host, which takes 3 to 14 days", "Check that the VM is back on its repaired host."
-    else:
-        wait, check = "move the VM to a healthy host", f"Check that the VM has left host {vm.host}."
-    if vm.host is None:
-        check = "Call a person: Google shows no physical host, so the repair cannot be verified."
-    route = " GKE does it, when the node is given its fault label." if plan.gke_node else ""
-    steps = [
-        *_first_steps(plan),
-        ssd.describe_backup(),
-        "Adopt the repair that is under way." if adopted else describe_action(vm, plan.action, plan.reasons) + route,
-        f"Wait for Google to {wait}.",
-        not vm.automatic_restart and "Start the VM, since its automaticRestart is off.",
-        check,
-        ssd.describe_restore(plan.reasons),
-        describe_validation(place.node, plan.accelerators),
-    ]
-    return [step for step in steps if isinstance(step, str)]
+def _steps(plan: RepairPlan) -> list[str | None]:
+    vm, place, policy = plan.vm, plan.place, current_run().policy
+    if plan.unreportable:
+        return [place.describe_cordon(), "Call a person."]
+    ssd = plan_backup(vm) if vm.actions[plan.action].erases_local_ssd else None
+    action = describe_action(vm, plan.action, plan.reasons)
+    action += " GKE does it, when the node is given its fault label." if plan.gke_node else ""
+    steps = [place.describe_cordon(), *([] if plan.under_way else describe_disruption(place, ssd))]
+    if ssd is not None:
+        steps += [ssd.describe_backup(BUILT_IN), "Adopt the repair that is under way." if plan.under_way else action]
+        steps += [*describe_following(vm, in_place=plan.in_place), ssd.describe_restore(plan.reasons)]
+    return [*steps, None if ssd else action, describe_validation(place.node, plan.accelerators, policy)]

@@ -11,15 +11,11 @@ from fleetmend.contracts.diagnoses import NOT_LATE, Diagnosis
 from fleetmend.contracts.nico import Finding
 from fleetmend.contracts.nico_requests import NicoDiagnosis, NicoRelease, is_machine_id
 from fleetmend.contracts.notices import NoticeKind
-from fleetmend.contracts.results import Outcome, Result
 from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.nico.release import FIXES
-from fleetmend.workflows.engine.base import Runbook
-from fleetmend.workflows.engine.calls import call
-from fleetmend.workflows.engine.ends import Refused
-from fleetmend.workflows.engine.notices import tell_owner
-from fleetmend.workflows.engine.plans import Plan
-from fleetmend.workflows.runbooks.nico.site import find_host, require_one_site
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.kit import Outcome, Plan, Refused, Result, Runbook, call
+from fleetmend.workflows.runbooks.nico.site import find_host, require_one_site, tell_owner
 
 MOST_NOTICES = 20
 _SCHEDULED_BY = SearchAttributeKey.for_keyword("TemporalScheduledById")
@@ -34,14 +30,15 @@ class DiagnoseNico(Runbook[NicoDiagnosis, Plan]):
         return await self.execute(raw)
 
     async def assess(self, request: NicoDiagnosis) -> Result:
+        run = current_run()
         diagnosis = await (self._diagnose_host(request.target) if request.target else self._diagnose_site())
-        findings, details = diagnosis.findings, self.board.details
+        findings, details = diagnosis.findings, run.display.details
         details |= {key: value for key, value in diagnosis if key not in ("reason", "summary") and value is not None}
         if request.target and findings:
-            details["owner"] = findings[0].owner
+            run.owner = details["owner"] = findings[0].owner
         # Whoever starts a run reads its result, but nobody is watching one that an alert or a schedule started.
         scheduled_by = workflow.info().typed_search_attributes.get(_SCHEDULED_BY)
-        if (self.alerted is not None or scheduled_by) and diagnosis.reason != NOT_LATE:
+        if (run.alerts.first is not None or scheduled_by) and diagnosis.reason != NOT_LATE:
             await self._tell_owners(findings)
         next_step = f"{findings[0].fix} See `{findings[0].command}`." if findings else ""
         if stuck := next((finding for finding in findings if finding.kind in FIXES and finding.machines), None):
@@ -54,12 +51,12 @@ class DiagnoseNico(Runbook[NicoDiagnosis, Plan]):
 
     async def _diagnose_site(self) -> Diagnosis:
         require_one_site()
-        return await call(SurveyActivities.diagnose_nico_site, self.policy.pool, "Read and judge the site")
+        return await call(SurveyActivities.diagnose_nico_site, current_run().policy.pool, "Read and judge the site")
 
     async def _diagnose_host(self, target: str) -> Diagnosis:
         if placed := await find_host(target):
             return await call(
-                SurveyActivities.diagnose_nico_host, (self.policy.pool, placed), "Read and judge the host"
+                SurveyActivities.diagnose_nico_host, (current_run().policy.pool, placed), "Read and judge the host"
             )
         if is_machine_id(target):
             raise Refused("machine_not_found", f"NICo knows no machine {target}.", "Check the id and the site.")
@@ -76,5 +73,7 @@ class DiagnoseNico(Runbook[NicoDiagnosis, Plan]):
             gravest.setdefault((finding.kind, finding.owner), finding)
         for finding in [*gravest.values()][:MOST_NOTICES]:
             where = finding.machines[0] if finding.count == 1 and finding.machines else counted(finding.count, "host")
-            summary = f"Pool {self.policy.pool} has {finding.kind}{f' on {where}' if finding.machines else ''}."
+            summary = (
+                f"Pool {current_run().policy.pool} has {finding.kind}{f' on {where}' if finding.machines else ''}."
+            )
             await tell_owner(NoticeKind.DIAGNOSED, finding, summary, finding.owner, str(workflow.now().date()))

@@ -1,26 +1,29 @@
 """A call to NICo that cannot be undone: asked about, passed by the guard, and never sent twice."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from datetime import datetime
 from enum import Enum, auto
 
 from temporalio import workflow
 
 from fleetmend.activities.guard.leases import LEASE_LOST
 from fleetmend.activities.providers.nico.release import ReleaseActivities
-from fleetmend.contracts.guard import MachineRef, Purpose
-from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.guard import MachineRef
 from fleetmend.contracts.names import FIXES_MEMO
 from fleetmend.contracts.releases import Fix, Fixing, FixIntent, FixSend, Release, ReleaseLook
-from fleetmend.contracts.results import NodeState, Phase
-from fleetmend.contracts.text import inert
-from fleetmend.workflows.engine.approval import Question, approved_if_needed, needs_approval
-from fleetmend.workflows.engine.calls import call
-from fleetmend.workflows.engine.context import current_run, until
-from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, CallRefused, End, Stopped
-from fleetmend.workflows.maintenance.clearance import is_still_allowed
-from fleetmend.workflows.maintenance.lease import GuardHold, lease
+from fleetmend.contracts.results import NodeState
+from fleetmend.diagnosis.nico.release_wording import (
+    NAMES,
+    question_about,
+)
+from fleetmend.workflows.engine.approval import approved_if_needed
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.ends import CallInDoubt, CallRefused
+from fleetmend.workflows.engine.tasks import until
+from fleetmend.workflows.kit import CallFailed, Disruption, End, Phase, Purpose, Question, Stopped, call, disrupt
+from fleetmend.workflows.maintenance.disrupt import REPEAT_OFFENDER, require_no_repeat
+from fleetmend.workflows.maintenance.lease import GuardHold
 
-NAMES = {Fix.RELEASE: "release", Fix.POWER_CYCLE: "power cycle", Fix.VALIDATION: "on-demand validation"}
 _MOST_ROUNDS = 5
 
 
@@ -30,21 +33,49 @@ class Sent(Enum):
     NO = auto()
 
 
-def question_about(fix: Fix, release: Release, look: ReleaseLook) -> Question:
-    machine = release.machine
-    identity = f"{machine}, in state {look.state}"
-    if fix is Fix.RELEASE:
-        route = "" if release.by_rest else " It goes by gRPC, so a REST layer, if the site has one, is not told."
-        action = f"Release instance {release.instance} of tenant {inert(release.tenant, 100)}. This cannot be undone."
-        risk = f"The tenant's work is stopped, and all the host's disks are wiped with NO backup.{route} {look.remark}"
-        return Question(action, identity, risk.strip(), always=True)
-    # The version, so that one approval never covers the same trouble at another time.
-    where = f"{machine} (state version {look.state_version})"
-    why = f" It waits on {look.blocker.owner}: {inert(look.blocker.evidence, 400)}" if look.blocker else ""
-    if fix is Fix.POWER_CYCLE:
-        risk = "None of a tenant's: the instance is being released, and no wipe is under way."
-        return Question(f"Power-cycle {where}, once.{why}", identity, risk, always=True)
-    return Question(f"Run on-demand validation on {where}.{why}", identity, "The host reboots. It has no tenant.")
+class _FixOnce(Disruption[Sent]):
+    persists = False
+
+    def __init__(
+        self,
+        hold: GuardHold,
+        fix: Fix,
+        asked: Question,
+        send: Callable[[], Awaitable[Sent | None]],
+        moved_on: Callable[[], bool],
+    ) -> None:
+        super().__init__(hold)
+        self._fix, self._asked, self._send, self._moved_on = fix, asked, send, moved_on
+        self.always_asks, self.asked_the_guard = asked.always, False
+
+    async def question(self) -> Question:
+        current_run().stop_if_cancelled()
+        return self._asked
+
+    async def ask(self, question: Question) -> None:
+        await approved_if_needed(question, withdrawn=self._moved_on)
+
+    async def take_turn(self) -> bool:
+        async def hold_and_turn() -> None:
+            await self.hold.take()
+            require_no_repeat(self)
+            await self.hold.turn()
+
+        if self._moved_on():
+            return False
+        self.asked_the_guard = True
+        waiting = await until(hold_and_turn(), self._moved_on)
+        return not waiting.cancelled() and waiting.result() is None
+
+    async def act(self, checked_at: datetime) -> Sent | None:
+        if self._moved_on():
+            return None
+        sent = await self._send()
+        await self.hold.give_back_turn(acted=self._fix is not Fix.RELEASE and sent in (Sent.YES, Sent.PERHAPS))
+        return sent
+
+    def commits(self, done: Sent) -> bool:
+        return self._fix is Fix.RELEASE and done is not Sent.NO
 
 
 class Fixer:
@@ -75,58 +106,45 @@ class Fixer:
 
     async def _offer(self, fix: Fix, look: ReleaseLook, moved_on: Callable[[], bool]) -> Sent:
         self.why_not = await call(ReleaseActivities.check_fix, self._fixing(fix, look), f"Check a {NAMES[fix]}")
-        question, sent = question_about(fix, self._release, look), None
         for _ in range(_MOST_ROUNDS):
-            if self.why_not or sent is not None:
-                break
-            await approved_if_needed(question, withdrawn=moved_on)
-            if moved_on():
-                break
-            sent = await self._guarded(fix, look, question, moved_on)
-        else:
-            self.why_not = self.why_not or "NICo or the guard kept putting it off"
-        return sent or Sent.NO
+            if self.why_not or moved_on():
+                return Sent.NO
+            if (sent := await self._try_once(fix, look, moved_on)) is not None:
+                return sent
+        self.why_not = self.why_not or "NICo or the guard kept putting it off"
+        return Sent.NO
 
-    async def _guarded(
-        self, fix: Fix, look: ReleaseLook, question: Question, moved_on: Callable[[], bool]
-    ) -> Sent | None:
-        """None if it should be asked about or tried again."""
+    async def _try_once(self, fix: Fix, look: ReleaseLook, moved_on: Callable[[], bool]) -> Sent | None:
         machine = MachineRef(key=self._release.machine, pool=self._release.pool)
-        guarded, sent = self.within or GuardHold((machine,), Purpose.DISRUPT, evidence_at=workflow.now()), None
+        hold = self.within or GuardHold((machine,), Purpose.DISRUPT, evidence_at=workflow.now())
+        once = _FixOnce(
+            hold, fix, question_about(fix, self._release, look), lambda: self._send(fix, look, hold), moved_on
+        )
         try:
-            cleared = await until(self._clear(guarded, question), moved_on)
-            if not cleared.cancelled() and cleared.result():
-                sent = await self._send(fix, look)
-                await guarded.give_back_turn(acted=fix is not Fix.RELEASE and sent in (Sent.YES, Sent.PERHAPS))
-        except End:
-            await self._give_back(guarded, fix)
-            raise
-        await self._give_back(guarded, fix)
+            sent = await disrupt(once)
+        except End as end:
+            await self._give_back(once, fix)
+            if end.reason != REPEAT_OFFENDER:
+                raise
+            self.why_not = f"{hold.repeat_offence} Only a run in mode approve offers it"
+            return Sent.NO
+        await self._give_back(once, fix)
         return sent
 
-    async def _give_back(self, guarded: GuardHold, fix: Fix) -> None:
-        if guarded is self.within:
-            await guarded.give_back_turn()
-        else:
-            await guarded.finish(fix, keep=None, settled_at=None)
+    async def _give_back(self, once: _FixOnce, fix: Fix) -> None:
+        if once.hold is self.within:
+            await once.hold.give_back_turn()
+        elif once.asked_the_guard:
+            await once.hold.finish(fix, keep=None, settled_at=None)
 
-    async def _clear(self, guarded: GuardHold, question: Question) -> bool:
-        if offence := (await guarded.hold()).repeat_offence:
-            self._run.lower_mode(Mode.APPROVE)
-            self._run.evidence.append(offence)
-        if needs_approval(question):
-            return False
-        await guarded.turn()
-        return await is_still_allowed(question)
-
-    async def _send(self, fix: Fix, look: ReleaseLook) -> Sent | None:
+    async def _send(self, fix: Fix, look: ReleaseLook, hold: GuardHold) -> Sent | None:
         run, name, fixing = self._run, NAMES[fix], self._fixing(fix, look)
         at, waits, sent = fixing.intent.at, run.policy.waits, Sent.YES
-        run.board.show(Phase.ACTING, f"Asking NICo for a {name} of {self._release.machine}.")
+        run.display.show(Phase.ACTING, f"Asking NICo for a {name} of {self._release.machine}.")
         self._note([*self._intents, fixing.intent])
         send = FixSend(
             fixing=fixing,
-            lease=lease(turn=True),
+            lease=hold.lease(turn=True),
             not_after=at + waits.send_window,
             watch_until=at + waits.send_settling,
         )
@@ -134,7 +152,7 @@ class Fixer:
             self.why_not = await call(ReleaseActivities.send_fix, send, f"Ask for a {name}")
         except CallInDoubt as doubt:
             sent = Sent.PERHAPS
-            run.board.notes.append(
+            run.display.notes.append(
                 f"A {name} may or may not have reached NICo, and was not sent again: {doubt.summary}"
             )
             if fix is Fix.POWER_CYCLE:
@@ -148,11 +166,10 @@ class Fixer:
         if self.why_not:
             self._note(self._intents[:-1])
             return Sent.NO
-        run.committed |= fix is Fix.RELEASE
         if self.within is None:
-            run.board.set(node_state=NodeState.RETURNED)
-        run.board.details["actions"] = [intent.fix for intent in self._intents]
-        run.board.notes += [f"NICo was asked for one {name}."] if sent is Sent.YES else []
+            run.node_state = NodeState.RETURNED
+        run.display.details["actions"] = [intent.fix for intent in self._intents]
+        run.display.notes += [f"NICo was asked for one {name}."] if sent is Sent.YES else []
         return sent
 
     async def _see_that_it_is_on(self) -> None:
@@ -160,7 +177,7 @@ class Fixer:
             await call(ReleaseActivities.finish_power_cycle, self._release, "See that the host is on")
         except CallFailed as failure:
             # Some BMCs refuse that for a host which is on already.
-            self._run.board.notes.append(f"Check that it is powered on: {failure.summary}")
+            self._run.display.notes.append(f"Check that it is powered on: {failure.summary}")
 
     def _fixing(self, fix: Fix, look: ReleaseLook) -> Fixing:
         intent = FixIntent(

@@ -10,44 +10,31 @@ from fleetmend.activities.providers.nico.release import ReleaseActivities
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.nico import Finding
 from fleetmend.contracts.notices import NoticeKind
-from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.releases import Following, Release, ReleaseLook, Standing
-from fleetmend.contracts.results import Phase
-from fleetmend.contracts.text import inert
 from fleetmend.diagnosis.nico.release import UFM_DOWN
-from fleetmend.workflows.engine.calls import PollRate, poll
-from fleetmend.workflows.engine.context import abandon, current_run
-from fleetmend.workflows.engine.ends import NeedsHuman, Overdue, Stopped
-from fleetmend.workflows.engine.notices import tell_owner
-from fleetmend.workflows.runbooks.nico.fixes import NAMES, Fixer, Sent
+from fleetmend.diagnosis.nico.release_wording import (
+    NAMES,
+    blocker_of,
+    describe,
+)
+from fleetmend.workflows.engine.calls import PollRate
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.tasks import abandon
+from fleetmend.workflows.kit import NeedsHuman, Overdue, Phase, Stopped, poll
+from fleetmend.workflows.runbooks.nico.fixes import Fixer, Sent
+from fleetmend.workflows.runbooks.nico.site import tell_owner
 
 _USUAL_PATIENCE = timedelta(minutes=30)
 _LEAST_PATIENCE = timedelta(seconds=3)
 _MOST_CHANGES = 200
 
 
-def blocker_of(release: Release, look: ReleaseLook) -> Finding:
-    return look.blocker or Finding(
-        kind="no_reason_given",
-        owner=Owner.UNKNOWN,
-        evidence=f"NICo gives no reason for staying in {look.state}.",
-        fix="Read the log of NICo's state controller.",
-        command=f"nico-admin-cli managed-host show {release.machine}",
-    )
-
-
-def describe(release: Release, look: ReleaseLook) -> str:
-    blocker = blocker_of(release, look)
-    where = f"{release.machine} is Ready but not usable" if look.standing is not Standing.UNDER_WAY else None
-    where = where or f"The release of {release.machine} is blocked (step: {look.step})"
-    return f"{where}, and {blocker.owner} owns that: {inert(blocker.evidence, 600).rstrip('.')}."
-
-
 def show_blocker(blocker: Finding | None) -> None:
-    details = current_run().board.details
+    run, details = current_run(), current_run().display.details
     details.pop("owner", None)
     details.pop("blocker", None)
     if blocker is not None:
+        run.owner = blocker.owner  # who then hears of the block's end too
         details |= {"owner": blocker.owner, "blocker": blocker}
 
 
@@ -67,7 +54,9 @@ class ReleaseFollower:
             look, patience = self.look, self._patience()
             if not look.stuck and workflow.now() < self._since + patience:
                 show_blocker(None)
-                self._run.board.show(Phase.REPAIRING, f"Following the release of {self._release.machine}: {look.step}.")
+                self._run.display.show(
+                    Phase.REPAIRING, f"Following the release of {self._release.machine}: {look.step}."
+                )
                 await self._run.unless_cancelled_in_time(self.moves_on(self._since + patience))
             else:
                 await self._blocked(look)
@@ -78,7 +67,7 @@ class ReleaseFollower:
         following, limit = Following(release=self._release, last=before), deadline - workflow.now()
         try:
             self.look = await poll(
-                ReleaseActivities.watch_release, following, f"Watch {before.step}", limit, pace=PollRate.WATCHFUL
+                ReleaseActivities.watch_release, following, f"Watch {before.step}", limit, pace=PollRate.STEADY
             )
         except Overdue:
             return False
@@ -92,9 +81,9 @@ class ReleaseFollower:
         deadline = self._blocks.setdefault(look.step, workflow.now()) + self._waits.release
         summary = describe(release, look)
         show_blocker(blocker)
-        if blocker.kind not in (kinds := run.board.details.setdefault("blocked_on", [])):
+        if blocker.kind not in (kinds := run.display.details.setdefault("blocked_on", [])):
             kinds.append(blocker.kind)
-        run.board.details["last_owner"] = blocker.owner
+        run.display.details["last_owner"] = blocker.owner
         await self._tell(blocker, summary)
         if look.fix is not None and not self._fixer.has_tried(look.fix):
             if await self._offer_fix(look, deadline):
@@ -104,7 +93,7 @@ class ReleaseFollower:
             summary += f" One {NAMES[look.fix]} has not helped, and no second is sent."
             await self._tell(blocker, summary, "after the fix")
         next_step = f"{blocker.fix} See `{blocker.command}`."
-        run.board.show(Phase.BLOCKED, f"{summary} Waiting until {moment(deadline)}.", next_step)
+        run.display.show(Phase.BLOCKED, f"{summary} Waiting until {moment(deadline)}.", next_step)
         if not await run.unless_cancelled_in_time(self.moves_on(deadline)):
             waited = f"It has been so for {spoken(self._waits.release)}."
             raise NeedsHuman(
@@ -123,7 +112,7 @@ class ReleaseFollower:
         if not watching.cancelled():
             watching.result()
         if sent is not Sent.NO and self.look is look:
-            self._run.board.show(Phase.REPAIRING, f"Waiting to see whether the {NAMES[look.fix]} helps.")
+            self._run.display.show(Phase.REPAIRING, f"Waiting to see whether the {NAMES[look.fix]} helps.")
             await self._run.unless_cancelled_in_time(self.moves_on(workflow.now() + self._patience()))
         return sent is not Sent.NO or self.look is not look
 

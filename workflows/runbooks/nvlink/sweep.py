@@ -10,11 +10,9 @@ from fleetmend.activities.providers.nico.partitions import PartitionActivities
 from fleetmend.activities.providers.nico.partitions_runs import await_nvlink_runs
 from fleetmend.contracts.nico_requests import NvlinkCheck
 from fleetmend.contracts.nvlink import DOMAIN_MEMO, SiteSurvey, SurveyOrder
-from fleetmend.contracts.results import Phase
-from fleetmend.workflows.engine.calls import call, poll
 from fleetmend.workflows.engine.children import MOST_NEW_RUNS, Child, has_own_worker, start_child
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, Overdue
+from fleetmend.workflows.kit import CallFailed, Overdue, Phase, call, poll
 from fleetmend.workflows.maintenance.lease import counted_with_no_run
 from fleetmend.workflows.runbooks.nvlink.watch import time_for_a_row
 
@@ -25,7 +23,7 @@ async def survey_site() -> SiteSurvey:
     run = current_run()
     order = SurveyOrder(pool=run.policy.pool, counted=await counted_with_no_run())
     survey = await call(PartitionActivities.survey_nvlink, order, "Read every NVLink domain")
-    run.board.details |= {
+    run.display.details |= {
         "findings": survey.findings,
         "partitions": [partition.model_dump(exclude={"hosts"}) for partition in survey.partitions],
         "counts": {"domains": survey.domains, "unread": survey.unread, "partitions": survey.total},
@@ -34,9 +32,9 @@ async def survey_site() -> SiteSurvey:
 
 
 async def start_watches(survey: SiteSurvey) -> tuple[int, int]:
-    """Returns how many runs were started, and how many domains are left for the next sweep."""
+    """Returns how many domains have a run of their own now, and how many of those are new."""
     run, started = current_run(), list[Child]()
-    runs = run.board.details["runs"] = list[dict[str, object]]()
+    runs = run.display.details["runs"] = list[dict[str, object]]()
     for troubled in survey.troubled:
         if len(started) == MOST_NEW_RUNS:
             break
@@ -49,13 +47,13 @@ async def start_watches(survey: SiteSurvey) -> tuple[int, int]:
         started += [child] if child is not None else []
         runs.append({"domain": request.target, "run_id": request.run_id, "started": child is not None})
     if started:
-        run.board.show(Phase.ACTING, "Waiting for the domains' own runs to confirm what this one saw.")
+        run.display.show(Phase.ACTING, "Waiting for the domains' own runs to confirm what this one saw.")
         run_ids = [child.id for child in started]
         with contextlib.suppress(Overdue, CallFailed):
             await run.unless_cancelled(poll(await_nvlink_runs, run_ids, "Wait for the domains' runs", time_for_a_row()))
         if has_own_worker():
             await _call_off(started)
-    return len(started), survey.total_troubled - len(runs)
+    return len(runs), len(started)
 
 
 async def _call_off(children: list[Child]) -> None:

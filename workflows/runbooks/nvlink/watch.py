@@ -22,20 +22,14 @@ from fleetmend.contracts.nvlink import (
     WatchOrder,
 )
 from fleetmend.contracts.owners import Owner
-from fleetmend.contracts.results import Phase
 from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.nico.partitions_findings import findings_of, listed, sum_up
 from fleetmend.diagnosis.nico.partitions_watch import inherit, is_clear, next_move, worst
-from fleetmend.workflows.engine.calls import call, poll
-from fleetmend.workflows.engine.context import current_run, until
-from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, NothingToDo, Overdue
-from fleetmend.workflows.engine.notices import tell_owner
-from fleetmend.workflows.maintenance.keeping_out import (
-    despite_a_cancel,
-    is_to_be_kept_out,
-    keep_out_in_nico,
-    say_how_to_lift,
-)
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.tasks import until
+from fleetmend.workflows.kit import CallFailed, End, NeedsHuman, NothingToDo, Overdue, Phase, call, poll
+from fleetmend.workflows.maintenance.keeping_out import despite_a_cancel, is_to_be_kept_out
+from fleetmend.workflows.runbooks.nico.site import keep_out_in_nico, say_how_to_lift, tell_owner
 from fleetmend.workflows.runbooks.nvlink.holds import DomainHolds
 
 STILL_UNHEALTHY = "partition_unhealthy"
@@ -61,7 +55,7 @@ class DomainWatch:
         """One reading if all is well; otherwise as many as it takes to believe them."""
         policy = self._run.policy
         self._note_episode()
-        self._run.board.show(Phase.ASSESSING, f"Reading the partitions of domain {self.domain.id}.")
+        self._run.display.show(Phase.ASSESSING, f"Reading the partitions of domain {self.domain.id}.")
         watch = DomainState(needed=policy.readings, interval=policy.waits.reading)
         order = WatchOrder(domain=self.domain, watch=watch, first_row=True)
         try:
@@ -105,7 +99,7 @@ class DomainWatch:
             if not holds.asking:
                 if not (self.look.watch.held or self.look.reading.kept_out):
                     await holds.leave("nothing_held", keep=False)
-                run.board.show(Phase.WATCHING, f"{self._state()} Watching until {moment(ends_at)}.", self.fix)
+                run.display.show(Phase.WATCHING, f"{self._state()} Watching until {moment(ends_at)}.", self.fix)
             order = WatchOrder(domain=self.domain, watch=self.look.watch, asking=holds.asking)
             watching = poll(
                 PartitionActivities.watch_nvlink_domain, order, "Watch the partitions", ends_at - workflow.now()
@@ -176,7 +170,7 @@ class DomainWatch:
         self._see(DomainLook(watch=self.look.watch.model_copy(update=fields), reading=self.look.reading))
 
     def _see(self, look: DomainLook) -> None:
-        self.look, watch, details = look, look.watch, self._run.board.details
+        self.look, watch, details = look, look.watch, self._run.display.details
         details |= {
             "findings": findings_of([look.reading]),
             "partitions": [p.model_dump(exclude={"hosts"}) for p in listed(look.reading.partitions)],
@@ -185,7 +179,7 @@ class DomainWatch:
             "removed_by_people": sorted(watch.waived),
         }
         if worst(watch) is not None:
-            details["owner"] = Owner.NMX
+            self._run.owner = details["owner"] = Owner.NMX
         self._episode = self._episode.model_copy(update={"held": watch.held, "waived": watch.waived})
         self._note_episode()
 
@@ -219,7 +213,7 @@ class DomainWatch:
             await despite_a_cancel(self.holds.take_over(self.look, hosts))
 
     async def _leave(self, reason: str, end: End | None = None) -> None:
-        held, board, failure = self.look.watch.held, self._run.board, None
+        held, display, failure = self.look.watch.held, self._run.display, None
         if asked := is_to_be_kept_out(end):
             try:
                 await self._keep_out()
@@ -230,8 +224,8 @@ class DomainWatch:
         await self.holds.leave(reason, keep=bool(held) or self.holds.in_doubt or kept_out)
         if held or self.holds.in_doubt:
             hosts = "some of its hosts may" if self.holds.in_doubt else f"{counted(len(held), 'host')} will"
-            board.notes.append(f"No recovery was confirmed, so {hosts} stay held under {NVLINK_SOURCE}.")
-            board.afterwards = (
+            display.notes.append(f"No recovery was confirmed, so {hosts} stay held under {NVLINK_SOURCE}.")
+            display.afterwards = (
                 f"A sweep, or `fleetmend run check-nvlink-partitions {self.domain.id}`, "
                 "takes the holds over and lifts them on recovery."
             )

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import groupby
 
 from temporalio import workflow
@@ -14,19 +14,28 @@ from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.notices import NoticeKind
 from fleetmend.contracts.pingmesh_runs import Isolating, Move, NodeProgress, NpuWatch, Resetting, Sight, Spot
-from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.pingmesh.acting import lost, named, next_move, taking_on, to_drain, to_isolate, to_reset
-from fleetmend.workflows.engine.alerts import await_ruling
-from fleetmend.workflows.engine.approval import Question, approved_if_needed, needs_approval
-from fleetmend.workflows.engine.calls import PollRate, call, poll
-from fleetmend.workflows.engine.context import abandon, current_run
-from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Overdue, Stopped
+from fleetmend.workflows.engine.approval import approved_if_needed, await_correlation
+from fleetmend.workflows.engine.calls import PollRate
+from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.notices import tell
-from fleetmend.workflows.maintenance.clearance import is_still_allowed, take_turn
+from fleetmend.workflows.engine.tasks import abandon
+from fleetmend.workflows.kit import (
+    CallFailed,
+    Disruption,
+    End,
+    NeedsHuman,
+    OutOfServiceNode,
+    Overdue,
+    Phase,
+    Question,
+    Stopped,
+    call,
+    disrupt,
+    poll,
+)
 from fleetmend.workflows.maintenance.draining import Drain
-from fleetmend.workflows.maintenance.lease import lease
 from fleetmend.workflows.maintenance.marks import NOT_OURS, stopped_by
-from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode
 from fleetmend.workflows.runbooks.pingmesh.recovery import recover
 from fleetmend.workflows.runbooks.pingmesh.results import evidence_of, shown, tell_of_troubles
 
@@ -36,13 +45,13 @@ _NO_RESET = ("rejected", "approval_expired")
 
 
 class NodeFault:
-    def __init__(self, spot: Spot, sight: Sight, service: OutOfServiceNode, *, again: bool) -> None:
-        assert service.marks is not None
+    def __init__(self, spot: Spot, sight: Sight, node: OutOfServiceNode, *, again: bool) -> None:
+        assert node.marks is not None
         self._run, self._waits = current_run(), current_run().policy.waits
-        self._spot, self._service, self._marks = spot, service, service.marks
-        was_marked = service.marks.before.mark is not None
+        self._spot, self._node, self._marks = spot, node, node.marks
+        was_marked = node.marks.before.mark is not None
         self.sight, self.progress = sight, taking_on(sight, NodeProgress(again=again, whole_node=was_marked))
-        self._drain = Drain(service.marks)
+        self.hold, self.drain = node.hold, Drain(node.marks)
         self._cordoned = was_marked
         self._ends_at = workflow.now() + self._waits.repair
         self.acted = bool(sight.ours) or was_marked
@@ -60,46 +69,50 @@ class NodeFault:
             Move.FLAPPING: self._flapping,
             Move.LIFTED: self._lifted,
         }
-        self._service.has_isolated = bool(self.sight.ours)
+        self._node.has_isolated = bool(self.sight.ours)
         if self._cordoned:
-            await self._service.take_over_marks(NodePhase.REPAIRING)
+            await self._node.take_over_marks(NodePhase.REPAIRING)
         for _ in range(_MOST_MOVES):
             try:
-                if (move := await self._look()) is Move.RETURN:
+                if (move := await self.look()) is Move.RETURN:
                     return await self._return()
                 await moves[move]()
             except CallFailed as failure:
-                if failure.reason in NOT_OURS and not self._service.has_isolated:
+                if failure.reason in NOT_OURS and not self._node.has_isolated:
                     raise stopped_by(failure.reason, failure.summary) from None
                 if failure.reason not in (LEASE_LOST, NO_ROOM):
                     raise
-            await self._service.guarded.give_back_turn()
+            await self.hold.give_back_turn()
         summary = f"The results of {self._spot.node} keep changing. {evidence_of(self.sight.findings)}"
         raise NeedsHuman("npu_flapping", summary, "Have its NPUs and their links checked.")
 
     async def keep_out(self) -> None:
         """A no to an isolation leaves nothing on the node that would keep work off it."""
-        self._service.stays_out = True
+        self._node.stays_out = True
         if not self._cordoned:
-            await self._service.cordon(NodePhase.REPAIRING)
+            await self._node.cordon(NodePhase.REPAIRING)
             self._cordoned = True
 
     async def _isolate(self) -> None:
         npus, node = to_isolate(self.sight), self._spot.node
         risk = "Volcano moves the jobs on it that carry `fault-scheduling`. What they have not checkpointed is lost."
         question = self._question(f"Isolate {named(npus)} of {node}.", risk)
-        if not await self._may_act(question, Move.ISOLATE) or to_isolate(self.sight) != npus:
-            return
-        self._run.board.show(Phase.ACTING, f"Isolating {named(npus)} of {node}, and waiting for ClusterD to confirm.")
-        order = Isolating(spot=self._spot, npus=npus, lease=lease(turn=True))
-        self._service.has_isolated = True  # from here on it may have
+        await disrupt(_Move(self, Move.ISOLATE, question, lambda: self._publish_faults(npus)))
+
+    async def _publish_faults(self, npus: tuple[int, ...]) -> bool | None:
+        if to_isolate(self.sight) != npus:
+            return None
+        node = self._spot.node
+        self._run.display.show(Phase.ACTING, f"Isolating {named(npus)} of {node}, and waiting for ClusterD to confirm.")
+        order = Isolating(spot=self._spot, npus=npus, lease=self.hold.lease(turn=True))
+        self._node.has_isolated = True  # from here on it may have
         try:
             await poll(
                 PingmeshActivities.isolate_npus,
                 order,
                 f"Isolate {named(npus)}",
                 self._waits.clusterd,
-                pace=PollRate.BRISK,
+                pace=PollRate.FAST,
             )
         except Overdue as late:
             await self._cordon()
@@ -111,48 +124,50 @@ class NodeFault:
             )
             raise NeedsHuman("isolation_unconfirmed", summary, fix) from None
         self.acted = True
-        self._run.board.details["isolated"] = sorted({*self._run.board.details.get("isolated", ()), *npus})
+        self._run.display.details["isolated"] = sorted({*self._run.display.details.get("isolated", ()), *npus})
+        return True
 
     async def _take_node_out(self) -> None:
         await self._cordon()
-        if (grant := self._service.grant) and grant.repeat_offence and not self.progress.again:
-            summary = f"{grant.repeat_offence} It has failed again, so clean rounds prove nothing."
-            raise NeedsHuman("repeat_offender", summary, "Have the node and its switch ports checked.")
-        question = self._question(f"Drain {self._spot.node}.", await self._drain.describe())
-        if await self._emptied(question, Move.DRAIN):
+        question = self._question(f"Drain {self._spot.node}.", await self.drain.describe())
+        if await disrupt(_Move(self, Move.DRAIN, question, self.evict)):
             self._note(drained=True)
-            await self._service.guarded.give_back_turn(acted=True)
+            await self.hold.give_back_turn(acted=True)
 
     async def _offer_reset(self) -> None:
         npus, node = to_reset(self.sight, self.progress), self._spot.node
         await self._cordon()
-        risk = f"A reset can hit four NPUs, so the node is drained first. {await self._drain.describe()}"
+        risk = f"A reset can hit four NPUs, so the node is drained first. {await self.drain.describe()}"
         action = f"Run the site's reset command for {named(npus)} of {node}, now isolated."
         question = self._question(action, risk, always=True)
         try:
-            if await self._emptied(question, Move.RESET) and to_reset(self.sight, self.progress) == npus:
-                return await self._reset(npus)
+            if await disrupt(_Move(self, Move.RESET, question, lambda: self._reset(npus))):
+                return
         except (Stopped, NeedsHuman) as end:
             if end.reason not in _NO_RESET:
                 raise
             self._note(offered=self.progress.offered + npus)
-            self._run.board.notes.append(end.summary)
+            self._run.display.notes.append(end.summary)
         if not (self.progress.whole_node or self._run.keep_out):
-            await self._service.uncordon()
+            await self._node.uncordon()
             self._cordoned = False
-        return None
 
-    async def _reset(self, npus: tuple[int, ...]) -> None:
+    async def _reset(self, npus: tuple[int, ...]) -> bool | None:
+        if to_reset(self.sight, self.progress) != npus:
+            return None
         for card, chips in groupby(npus, lambda npu: npu // 2):
             self._run.stop_if_cancelled()
-            self._run.board.show(Phase.ACTING, f"Resetting card {card} of {self._spot.node}.")
-            order = Resetting(spot=self._spot, npus=tuple(chips), lease=lease(turn=True), claim=self._marks.claim)
+            self._run.display.show(Phase.ACTING, f"Resetting card {card} of {self._spot.node}.")
+            order = Resetting(
+                spot=self._spot, npus=tuple(chips), lease=self.hold.lease(turn=True), claim=self._marks.claim
+            )
             if await call(PingmeshActivities.reset_card, order, f"Reset card {card}"):
-                self._run.board.details.setdefault("reset_cards", []).append(card)
+                self._run.display.details.setdefault("reset_cards", []).append(card)
             else:
-                self._run.board.notes.append(f"A reset of card {card} had been begun before, and was not repeated.")
+                self._run.display.notes.append(f"A reset of card {card} had been begun before, and was not repeated.")
         self._note(was_reset=True)
-        await self._service.guarded.give_back_turn(acted=True)
+        await self.hold.give_back_turn(acted=True)
+        return True
 
     async def _wait_for_repair(self) -> None:
         state = self._state()
@@ -194,7 +209,7 @@ class NodeFault:
         npus = lost(self.sight)
         await self._cordon()
         await recover(self._spot, npus)  # only our own record of these is left
-        self._service.has_isolated = bool(set(self.sight.ours) - set(npus))
+        self._node.has_isolated = bool(set(self.sight.ours) - set(npus))
         summary = f"ClusterD no longer lists our fault on {named(npus)} of {self._spot.node}, which is not clean."
         fix = "A restart of ClusterD can lose a fault. If a person lifted it, release the node with --force."
         raise NeedsHuman("isolation_lifted", summary, fix)
@@ -203,60 +218,37 @@ class NodeFault:
         self._run.stop_if_cancelled()
         if self._run.keep_out:
             raise Stopped("kept_out", f"{self._spot.node} is clean, but a person asked to keep it out.")
-        if self._service.has_isolated:
-            self._run.board.show(Phase.VALIDATING, f"{self._spot.node} is clean. Recovering our faults.")
+        if self._node.has_isolated:
+            self._run.display.show(Phase.VALIDATING, f"{self._spot.node} is clean. Recovering our faults.")
             await recover(self._spot)
-        self._service.has_isolated = self._service.stays_out = False
-        self._service.back_at = workflow.now()
+        self._node.has_isolated = self._node.stays_out = False
+        self._node.back_at = workflow.now()
 
-    async def _emptied(self, question: Question, move: Move) -> bool:
-        """Whether the node is empty, and `move` is still called for and allowed."""
-        if not await self._may_act(question, move, self._drain):
-            return False
+    async def evict(self) -> bool:
         self._note(whole_node=True)
-        self.acted = self._service.stays_out = True
-        await self._drain.evict()
+        self.acted = self._node.stays_out = True
+        await self.drain.evict()
         self._marks.show(NodePhase.REPAIRING)
-        return move is Move.DRAIN or (await self._is_due(question, move) and await self._drain.is_empty())
-
-    async def _may_act(self, question: Question, move: Move, drain: Drain | None = None) -> bool:
-        """Approval, then a turn, then a fresh look. A fault that heals meanwhile withdraws the question."""
-        await await_ruling()
-        if needs_approval(question):
-            watching = asyncio.create_task(self._changes(move, 2 * self._waits.approval, quietly=True))
-            try:
-                await approved_if_needed(question, withdrawn=watching.done)
-            except End:
-                await abandon(watching)
-                raise
-            await abandon(watching)
-            if needs_approval(question):
-                return False
-        await take_turn(self._service.guarded, question, drain)
-        return await self._is_due(question, move)
-
-    async def _is_due(self, question: Question, move: Move) -> bool:
-        due = await self._look() is move
-        return await is_still_allowed(question) and due
+        return True
 
     async def _cordon(self) -> None:
         if not self._cordoned:
-            await self._service.cordon(NodePhase.DRAINING)
+            await self._node.cordon(NodePhase.DRAINING)
             self._cordoned = True
 
-    async def _look(self) -> Move:
+    async def look(self) -> Move:
         looking = call(PingmeshActivities.look_at_npus, self._spot, "Read the pingmesh results")
         self.sight = shown(await self._run.unless_cancelled(looking))
         self.progress = taking_on(self.sight, self.progress)
-        self._service.has_isolated = bool(self.sight.ours)
-        self.acted |= self._service.has_isolated
+        self._node.has_isolated = bool(self.sight.ours)
+        self.acted |= self._node.has_isolated
         return next_move(self.sight, self.progress)
 
     async def _wait(self, move: Move, phase: Phase, summary: str, limit: timedelta, next_step: str = "") -> bool:
-        self._run.board.show(phase, f"{summary} Watching until {moment(workflow.now() + limit)}.", next_step)
-        return await self._run.unless_cancelled(self._changes(move, limit))
+        self._run.display.show(phase, f"{summary} Watching until {moment(workflow.now() + limit)}.", next_step)
+        return await self._run.unless_cancelled(self.changes(move, limit))
 
-    async def _changes(self, move: Move, limit: timedelta, *, quietly: bool = False) -> bool:
+    async def changes(self, move: Move, limit: timedelta, *, quietly: bool = False) -> bool:
         watch = NpuWatch(spot=self._spot, progress=self.progress, move=move)
         # Whoever asks quietly looks again, and so meets the same failure.
         with contextlib.suppress(Overdue, *([CallFailed] if quietly else [])):
@@ -266,8 +258,8 @@ class NodeFault:
 
     def _question(self, action: str, risk: str, *, always: bool = False) -> Question:
         identity = f"node {self._spot.node} (UID {self._spot.uid}) in {self._spot.super_pod.name}"
-        self._run.evidence = [*dict.fromkeys([evidence_of(self.sight.findings), *self._run.evidence])][:6]
-        self._run.board.details["evidence"] = self._run.evidence
+        self._run.alerts.evidence = [*dict.fromkeys([evidence_of(self.sight.findings), *self._run.alerts.evidence])][:6]
+        self._run.display.details["evidence"] = self._run.alerts.evidence
         return Question(action, identity, risk, always)
 
     def _note(self, **done: object) -> None:
@@ -277,3 +269,45 @@ class NodeFault:
         node, isolated = self._spot.node, self.sight.isolated
         out = f"Isolated on {node}: {named(isolated)}. " if isolated else ""
         return out + (f"{node} is cordoned." if self._cordoned else f"{node} is not cordoned.")
+
+
+class _Move(Disruption[bool]):
+    """An isolation, a drain or a reset. A fault that heals meanwhile withdraws the question."""
+
+    persists = False
+
+    def __init__(
+        self, fault: NodeFault, move: Move, asked: Question, act: Callable[[], Awaitable[bool | None]]
+    ) -> None:
+        super().__init__(fault.hold, None if move is Move.ISOLATE else fault.drain)
+        self._fault, self._move, self._asked, self._act = fault, move, asked, act
+        self.only_moves_work, self.drain_is_the_act = move is Move.ISOLATE, move is Move.DRAIN
+        self.always_asks = asked.always
+
+    async def cordon(self) -> None:
+        await await_correlation()
+
+    async def question(self) -> Question:
+        return self._asked
+
+    async def ask(self, question: Question) -> None:
+        limit = 2 * current_run().policy.waits.approval
+        watching = asyncio.create_task(self._fault.changes(self._move, limit, quietly=True))
+        try:
+            await approved_if_needed(question, withdrawn=watching.done)
+        except End:
+            await abandon(watching)
+            raise
+        await abandon(watching)
+
+    async def is_due(self) -> bool:
+        return await self._fault.look() is self._move
+
+    async def evict(self, drain: Drain) -> None:
+        await self._fault.evict()
+
+    async def act(self, checked_at: datetime) -> bool | None:
+        return await self._act()
+
+    def commits(self, done: bool) -> bool:
+        return False

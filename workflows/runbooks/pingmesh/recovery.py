@@ -12,9 +12,9 @@ from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.pingmesh_runs import Aftermath, Recovering, Spot
 from fleetmend.contracts.requests import BY_FORCE
-from fleetmend.workflows.engine.calls import PollRate, call, poll
+from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman, Overdue, Refused
+from fleetmend.workflows.kit import CallFailed, NeedsHuman, Overdue, Refused, call, poll
 from fleetmend.workflows.runbooks.pingmesh.results import evidence_of, shown
 
 
@@ -27,7 +27,7 @@ async def recover(spot: Spot, npus: tuple[int, ...] | None = None) -> None:
             Recovering(spot=spot, npus=npus),
             "Recover our faults",
             patience,
-            pace=PollRate.BRISK,
+            pace=PollRate.FAST,
         )
     except Overdue as late:
         summary = f"{spot.node} stays isolated: after {spoken(patience)} the run was still {late.summary}."
@@ -41,11 +41,11 @@ async def what_stays_out(spot: Spot, awaited: tuple[int, ...] = ()) -> dict[int,
     run, look, summary = current_run(), PingmeshActivities.see_what_stays_out, "Look at ClusterD again"
     try:
         out = await poll(
-            look, Aftermath(spot=spot, awaited=awaited), summary, run.policy.waits.clusterd, pace=PollRate.BRISK
+            look, Aftermath(spot=spot, awaited=awaited), summary, run.policy.waits.clusterd, pace=PollRate.FAST
         )
     except Overdue:
         out = await call(look, Aftermath(spot=spot, at_once=True), summary)
-    run.board.details["isolated_by_others"] = sorted(out)
+    run.display.details["isolated_by_others"] = sorted(out)
     return out
 
 
@@ -75,7 +75,7 @@ async def give_back(spot: Spot, *, force: bool) -> None:
         # Or the next sweep would take it out again.
         await call(PingmeshActivities.note_dismissal, spot, "Note that a person wants it in service")
     await recover(spot)
-    notes = current_run().board.notes
+    notes = current_run().display.notes
     try:
         notes += [not_ours(out)] if (out := await what_stays_out(spot)) else []
     except CallFailed as failure:
@@ -87,4 +87,4 @@ async def _require_clean(spot: Spot) -> None:
     if not sight.all_clean:
         why = evidence_of(sight.findings) or " ".join(sight.not_measured[:3])
         raise Refused("not_clean", f"{spot.node} is not seen to be fit. {why}", f"Repair it first. {BY_FORCE}")
-    current_run().board.details["validation"] = {"clean_npus": sight.clean}
+    current_run().display.details["validation"] = {"clean_npus": sight.clean}

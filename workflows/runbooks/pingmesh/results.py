@@ -15,10 +15,10 @@ from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.contracts.pingmesh import FaultKind, PingFinding
 from fleetmend.contracts.pingmesh_runs import Found, Sight, Spot, SuperPod, Troubles
 from fleetmend.diagnosis.pingmesh.acting import subject_of
-from fleetmend.workflows.engine.calls import PollRate, call, poll
+from fleetmend.workflows.engine.calls import PollRate
+from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, Overdue, Refused
-from fleetmend.workflows.system.notice import announce
+from fleetmend.workflows.kit import CallFailed, Overdue, Refused, call, poll
 
 
 async def find_target(target: str) -> Found:
@@ -45,7 +45,6 @@ async def pin(super_pod: SuperPod, name: str) -> tuple[Spot, Node]:
     located = await call(SchedulerActivities.locate_node, NodeQuery(pool=super_pod.pool, name=name), f"Look at {name}")
     if located is None:
         raise Refused("not_found", f"Node {name} is gone.", "`kubectl get nodes` lists them.")
-    current_run().node = name
     return Spot(super_pod=super_pod, node=name, uid=located.node.uid), located.node
 
 
@@ -63,14 +62,14 @@ async def first_look(spot: Spot) -> Sight:
     if not all(finding.confirmed for finding in sight.findings):
         with contextlib.suppress(Overdue):
             sight = await poll(
-                PingmeshActivities.await_confirmation, spot, "Wait for more rounds", patience, pace=PollRate.WATCHFUL
+                PingmeshActivities.await_confirmation, spot, "Wait for more rounds", patience, pace=PollRate.STEADY
             )
     return shown(sight)
 
 
 def shown(sight: Sight) -> Sight:
     """The findings stay in the result after the fault has gone."""
-    details = current_run().board.details
+    details = current_run().display.details
     details["findings"] = sight.findings or details.get("findings", ())
     details |= {"not_measured": sight.not_measured, "isolated_by_others": sight.by_others}
     return sight
@@ -81,7 +80,7 @@ async def missing_prerequisites(super_pod: SuperPod) -> str:
     missing: list[str] = []
     with contextlib.suppress(CallFailed):
         missing = await call(PingmeshActivities.find_missing_prerequisites, super_pod, "Check the prerequisites")
-    current_run().board.details.setdefault("missing_prerequisites", []).extend(missing)
+    current_run().display.details.setdefault("missing_prerequisites", []).extend(missing)
     return " ".join(missing[:3])
 
 

@@ -8,10 +8,9 @@ from fleetmend.contracts.pingmesh import FaultKind
 from fleetmend.contracts.pingmesh_runs import PingmeshFault, SuperPod, Sweep
 from fleetmend.contracts.text import counted, some
 from fleetmend.diagnosis.pingmesh.acting import confirmed, named
-from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.children import MOST_NEW_RUNS, start_child
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, Refused
+from fleetmend.workflows.kit import CallFailed, Refused, call
 from fleetmend.workflows.runbooks.pingmesh.results import (
     evidence_of,
     held_for_people,
@@ -58,21 +57,21 @@ class Sweeping:
         if self._again:
             self.to_run, self._dismissed = [*dict.fromkeys(self.to_run + self._dismissed)], []
         self._findings = [finding for sweep in sweeps for finding in sweep.findings]
-        self._run.board.details |= {
+        self._gaps = [*dict.fromkeys([*self._unread, *(gap for sweep in sweeps for gap in sweep.not_measured)])]
+        self._isolated = {node: npus for sweep in sweeps for node, npus in sweep.isolated.items()}
+        self._run.display.details |= {
             "findings": self._findings[:_MOST_SHOWN],
-            "not_measured": [*dict.fromkeys([*self._unread, *(s for sweep in sweeps for s in sweep.not_measured)])][
-                :_MOST_SHOWN
-            ],
+            "not_measured": self._gaps[:_MOST_SHOWN],
             "held": self._held,
             "dismissed": self._dismissed,
-            "isolated": {node: npus for sweep in sweeps for node, npus in sweep.isolated.items()},
+            "isolated": self._isolated,
         }
 
     async def act(self) -> None:
         run, started = self._run, 0
         for super_pod, sweep in self._swept.items():
             await tell_of_troubles(super_pod, sweep.findings, sweep.measured, sweep.clean)
-        run.board.details["runs"] = self._runs
+        run.display.details["runs"] = self._runs
         run_ids = {node: run_id for sweep in self._swept.values() for node, run_id in sweep.run_ids.items()}
         for node in self.to_run:
             run.stop_if_cancelled()
@@ -88,7 +87,7 @@ class Sweeping:
         """The reason, the summary and the next step."""
         measured = sum(len(sweep.measured) for sweep in self._swept.values())
         read = f"{counted(measured, 'node')} in {counted(len(self._swept), 'SuperPoD')} had fresh results."
-        gaps = " ".join(self._run.board.details["not_measured"][:3])
+        gaps = " ".join(self._gaps[:3])
         if shared := confirmed(self._findings, [FaultKind.SHARED_FABRIC]):
             return Disposition.SHARED_FAULT, f"{evidence_of(shared)} Nothing was isolated there.", shared[0].next_step
         if self._findings or self.to_run:
@@ -99,7 +98,7 @@ class Sweeping:
         return "healthy", f"{read} No fault shows. {gaps}".strip(), ""
 
     def _standing(self) -> list[str]:
-        isolated = [f"{node} {named(npus)}" for node, npus in self._run.board.details["isolated"].items()]
+        isolated = [f"{node} {named(npus)}" for node, npus in self._isolated.items()]
         groups = {"Isolated": isolated, "Held for a person": self._held, "Left in service by a person": self._dismissed}
         return [f"{label}: {some(names)}." for label, names in groups.items() if names]
 

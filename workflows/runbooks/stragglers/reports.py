@@ -12,11 +12,10 @@ from fleetmend.activities.other_runs import await_result
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.names import HOLD_MEMO
 from fleetmend.contracts.requests import Behavior, FaultReason, FaultReport, MayReport
-from fleetmend.contracts.results import NodeState, Result
-from fleetmend.workflows.engine.calls import poll
+from fleetmend.contracts.results import NodeState
 from fleetmend.workflows.engine.children import start_child
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, Overdue
+from fleetmend.workflows.kit import CallFailed, Overdue, Result, poll
 from fleetmend.workflows.maintenance.lease import GuardHold
 
 
@@ -24,7 +23,7 @@ from fleetmend.workflows.maintenance.lease import GuardHold
 class Report:
     name: str
     run_id: str
-    guarded: GuardHold
+    hold: GuardHold
     result: Result | None = None
     """None if it could not be followed to its end."""
 
@@ -45,10 +44,10 @@ class Report:
         with contextlib.suppress(CallFailed, Overdue):
             self.result = await waiting
         # This means nothing to the guard if the hold was inherited, and otherwise keeps the machine counted.
-        await self.guarded.finish(self.result.reason if self.result else "cut_short", keep=True, settled_at=None)
+        await self.hold.finish(self.result.reason if self.result else "cut_short", keep=True, settled_at=None)
 
 
-async def start_report(vm: Vm, guarded: GuardHold, seen_at: datetime, proof: str) -> Report:
+async def start_report(vm: Vm, hold: GuardHold, seen_at: datetime, proof: str) -> Report:
     run = current_run()
     reason = FaultReason(behavior=Behavior.STRAGGLER, description=proof[:500])
     request = FaultReport(
@@ -59,7 +58,7 @@ async def start_report(vm: Vm, guarded: GuardHold, seen_at: datetime, proof: str
         reasons=reason,
         no_backup=isinstance(run.request, MayReport) and run.request.no_backup,
     )
-    run.board.details.setdefault("runs", []).append(request.run_id)
+    run.display.details.setdefault("runs", []).append(request.run_id)
     # One that is open already is this run's own, from before a Reset, or is about to be turned away by the guard.
-    await start_child(request, {HOLD_MEMO: guarded.hold_id})
-    return Report(vm.name, request.run_id, guarded)
+    await start_child(request, {HOLD_MEMO: hold.hold_id})
+    return Report(vm.name, request.run_id, hold)

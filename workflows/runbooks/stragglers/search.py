@@ -1,5 +1,6 @@
 """Finding a workload's VMs and asking Google which of them straggle. It only reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from statistics import median
@@ -8,14 +9,12 @@ from temporalio import workflow
 
 from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.contracts.durations import spoken
-from fleetmend.contracts.results import Phase
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.workloads import LogFindings, LogSearch, Member, SlowJob, SpeedQuery, WorkloadQuery
 from fleetmend.diagnosis import stragglers
 from fleetmend.diagnosis.speed import outliers
-from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, Refused
+from fleetmend.workflows.kit import CallFailed, Phase, Refused, call
 
 _MOST_SEARCHES = 3
 _MOST_LISTED = 200
@@ -57,7 +56,7 @@ async def find_workload(request: SlowWorkload) -> SlowJob:
         raise Refused("ambiguous_target", f"{request.subject} could be in pool {pools}.", "Name the pool.")
     if whole:
         run.settle_on(whole[0][0])
-        run.board.details["vms"] = len(whole[0][1].members)
+        run.display.details["vms"] = len(whole[0][1].members)
         return whole[0][1]
     if unknown := min((workload.unknown for _, workload in found if workload.unknown), key=len, default=()):
         more = f" and {len(unknown) - 5} more" if len(unknown) > 5 else ""
@@ -74,7 +73,7 @@ async def find_workload(request: SlowWorkload) -> SlowJob:
 
 async def search_log(workload: SlowJob, since: datetime, until: datetime) -> Search:
     run = current_run()
-    run.board.show(Phase.ASSESSING, f"Searching the straggler log for {len(workload.members)} VMs.")
+    run.display.show(Phase.ASSESSING, f"Searching the straggler log for {len(workload.members)} VMs.")
     ids = tuple(member.id for member in workload.members)
     search = LogSearch(pool=run.policy.pool, project=workload.project, instance_ids=ids, since=since, until=until)
     for tries_left in reversed(range(_MOST_SEARCHES)):
@@ -83,10 +82,10 @@ async def search_log(workload: SlowJob, since: datetime, until: datetime) -> Sea
             break
         await workflow.sleep(run.policy.waits.quota_retry, summary="Wait for Cloud Logging's quota")
     found = Search(workload, log, since, until)
-    names = [*run.board.details.get("suspects", ()), *(member.name for member in found.suspects)]
-    run.board.details |= {"suspects": [*dict.fromkeys(names)], "log_filter": log.filter}
+    names = [*run.display.details.get("suspects", ()), *(member.name for member in found.suspects)]
+    run.display.details |= {"suspects": [*dict.fromkeys(names)], "log_filter": log.filter}
     latencies = {m.name: log.latency_ms[m.id] for m in found.suspects[:_MOST_LISTED] if m.id in log.latency_ms}
-    run.board.details["latency_ms"] = run.board.details.get("latency_ms", {}) | latencies
+    run.display.details["latency_ms"] = run.display.details.get("latency_ms", {}) | latencies
     return found
 
 
@@ -96,19 +95,19 @@ async def search_once_warm(workload: SlowJob, since: datetime, until: datetime, 
     left = stragglers.still_warming_up(workload, workflow.now()) / run.policy.speedup
     if not (left and to_now and found.log.has_entries is False):
         return found
-    run.board.show(Phase.ASSESSING, f"The VMs are new, and detection takes 10 minutes. Waiting {spoken(left)}.")
+    run.display.show(Phase.ASSESSING, f"The VMs are new, and detection takes 10 minutes. Waiting {spoken(left)}.")
     await workflow.sleep(left, summary="Wait for detection to begin")
     return replace(await search_log(workload, since, workflow.now()), waited=True)
 
 
-async def other_options(request: SlowWorkload, workload: SlowJob) -> tuple[str, str]:
+async def other_options(request: SlowWorkload, workload: SlowJob, suspects: Sequence[str]) -> tuple[str, str]:
     """What the per-node queries show, and the next step."""
     run, said, odd = current_run(), [], list[str]()
     if run.policy.stragglers.has_node_queries:
         now = workflow.now()
         query = SpeedQuery(pool=run.policy.pool, variables=request.variables, start=now, end=now)
         ours = {key: member.name for member in workload.members for key in (member.name, member.id)}
-        run.board.details["outliers"] = shown = {}
+        run.display.details["outliers"] = shown = {}
         try:
             answers = await call(WorkloadActivities.read_node_queries, query, "Read the per-node metrics")
         except CallFailed as failure:
@@ -122,5 +121,5 @@ async def other_options(request: SlowWorkload, workload: SlowJob) -> tuple[str, 
             elif far:
                 listed = ", ".join(f"{name} ({value:g})" for name, value in far.items())
                 said.append(f"Outliers in {answer.query}, whose median is {median(values.values()):g}: {listed}.")
-    first = [*run.board.details.get("suspects", ())[:_MOST_LISTED], *odd]
+    first = [*suspects[:_MOST_LISTED], *odd]
     return " ".join(said), stragglers.other_options(workload, first, on_kubernetes=run.policy.scheduler == "kubernetes")

@@ -7,14 +7,12 @@ from temporalio import workflow
 
 from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.contracts.durations import spoken
-from fleetmend.contracts.results import Phase
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.workloads import SpeedQuery
 from fleetmend.diagnosis.speed import Speed, is_back_to_normal, is_faster, speed_of
-from fleetmend.workflows.engine.approval import Question, approved_if_needed
-from fleetmend.workflows.engine.calls import call
+from fleetmend.workflows.engine.approval import approved_if_needed
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import Diagnosed, NeedsHuman, Refused, Stopped
+from fleetmend.workflows.kit import Diagnosed, NeedsHuman, Phase, Question, Refused, Stopped, call
 
 _MOST_MEASUREMENTS = 30
 
@@ -42,7 +40,7 @@ class Throughput:
         # If it was no faster then, that time says nothing of what is normal.
         self._normal = normal if normal and is_faster(first, normal, self._policy.least_gain) else None
         self._first = self._last = first
-        self._run.board.details["speed"] = {"normal": self._normal and self._normal.shown, "before": first.shown}
+        self._run.display.details["speed"] = {"normal": self._normal and self._normal.shown, "before": first.shown}
         return f" Its speed is {first.shown:g}" + (f", and was {self._normal.shown:g}." if self._normal else ".")
 
     async def take_baseline(self) -> None:
@@ -59,7 +57,7 @@ class Throughput:
         if first is None or before is None:
             return await self._ask(moved)
         after = self._last = await self._read_settled(moved, before)
-        self._run.board.details["speed"]["after"] = after.shown
+        self._run.display.details["speed"]["after"] = after.shown
         faster = is_faster(before, after, gain)
         restored = faster and is_faster(first, after, gain) and is_back_to_normal(after, self._normal)
         verdict = "" if restored else ", which is still slow" if faster else ", which is no clear gain"
@@ -71,7 +69,7 @@ class Throughput:
         run, policy = self._run, self._policy
         settling, pause = policy.settle + policy.window, max(policy.window, policy.resume / _MOST_MEASUREMENTS)
         deadline, settled = workflow.now() + settling + policy.resume, True
-        run.board.show(Phase.MEASURING, f"The work has left {moved}. Letting it settle; it ran at {before.shown:g}.")
+        run.display.show(Phase.MEASURING, f"The work has left {moved}. Letting it settle; it ran at {before.shown:g}.")
         while True:
             await run.unless_cancelled(workflow.sleep(settling if settled else pause, summary="Let the workload run"))
             after = await self._read(workflow.now())
@@ -84,7 +82,7 @@ class Throughput:
                 next_step = "See whether it has resumed and has nodes to run on, and whether its metric still comes."
                 raise NeedsHuman("workload_not_resumed", f"{summary} Nothing is proved.", next_step)
             if after is None:
-                run.board.show(Phase.MEASURING, f"Waiting for the workload to run again without {moved}.")
+                run.display.show(Phase.MEASURING, f"Waiting for the workload to run again without {moved}.")
 
     async def _read_running(self) -> Speed:
         if (speed := await self._read(workflow.now())) is None:
@@ -101,7 +99,7 @@ class Throughput:
         except Stopped as answer:
             if answer.reason != "rejected":
                 raise
-        last = self._run.gatekeeper.answers[-1]
+        last = self._run.gates.answers[-1]
         said = "is back to normal" if last.approved else "is still slow"
         return SpeedChange(last.approved, last.approved, f"{last.by} says that without {moved} the workload {said}.")
 

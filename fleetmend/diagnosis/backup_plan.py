@@ -1,42 +1,39 @@
-"""What the config and the request mean for a VM's Local SSD, and how a plan and a question say that. It only reads."""
+"""What the config and the request mean for a VM's Local SSD, and how a plan and a question say that."""
 
 from collections.abc import Sequence
 
-from fleetmend.activities.guest.agent.exclusions import BUILT_IN
 from fleetmend.contracts.backups import Survey
 from fleetmend.contracts.machines import Machine
-from fleetmend.contracts.policy import BackupNeed, RestoreRule
-from fleetmend.contracts.requests import Behavior, FaultReason, MayReport
+from fleetmend.contracts.policy import BackupNeed, BackupPolicy, RestoreRule
+from fleetmend.contracts.requests import Behavior, FaultReason, MayReport, Request
 from fleetmend.contracts.sizes import spoken_files
 from fleetmend.contracts.text import counted, inert, some
-from fleetmend.workflows.engine.children import has_own_worker
-from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import Refused
+from fleetmend.diagnosis.actions import Objection
 
 
 class BackupPlan:
-    def __init__(self, vm: Machine, *, erased: bool = True) -> None:
-        run = current_run()
-        self._vm, self._policy = vm, run.policy.backup
-        self.disks = vm.local_ssds if erased else 0
+    def __init__(self, vm: Machine, policy: BackupPolicy, request: Request | None, *, by_flags: bool) -> None:
+        """`by_flags` says that the run is served by its own command."""
+        self._vm, self._policy, self._by_flags = vm, policy, by_flags
+        self.disks = vm.local_ssds
         self._wanted = self.disks > 0 and self._policy.need is not BackupNeed.SKIP
         self.backs_up = self._wanted and self._policy.destination is not None
-        self.asks_for_none = self.disks > 0 and isinstance(run.request, MayReport) and run.request.no_backup
+        self.asks_for_none = self.disks > 0 and isinstance(request, MayReport) and request.no_backup
         self.declined = self.asks_for_none and self._wanted
         """Whether the request asks for no backup where the config wants one. Only a person can grant that."""
 
-    def blockers(self) -> tuple[Refused, ...]:
+    def blockers(self) -> tuple[Objection, ...]:
         name = self._vm.name
         if self.asks_for_none and not self._policy.waivable:
             summary = f"The pool of {name} does not let a backup be waived (backup.waivable)."
-            return (Refused("backup_not_waivable", summary, "Run this without --no-backup."),)
+            return (Objection("backup_not_waivable", summary, "Run this without --no-backup."),)
         if not self._wanted or self.backs_up or self.declined or self._policy.need is BackupNeed.BEST_EFFORT:
             return ()
         summary = f"The repair erases the Local SSD of {name}, and no backup destination is set."
-        how = "Add --backup-to with" if has_own_worker() else "Restart the workers with backup.destination set to"
+        how = "Add --backup-to with" if self._by_flags else "Restart the workers with backup.destination set to"
         instead = " To give up the data instead, add --no-backup --mode approve." if self._policy.waivable else ""
         return (
-            Refused("backup_not_configured", summary, f"{how} gs://BUCKET/PREFIX or a mounted directory.{instead}"),
+            Objection("backup_not_configured", summary, f"{how} gs://BUCKET/PREFIX or a mounted directory.{instead}"),
         )
 
     def wants_restore(self, reasons: Sequence[FaultReason]) -> bool:
@@ -53,7 +50,7 @@ class BackupPlan:
         checks = "that the login can read all of it, and that the destination has room"
         return f"Find the data on Local SSD, and check {checks}." if self._would_back_up else None
 
-    def describe_backup(self) -> str | None:
+    def describe_backup(self, built_in: Sequence[str]) -> str | None:
         if not self._would_back_up:
             return f"Give up the data on {counted(self.disks, 'Local SSD')}, with no backup." if self.disks else None
         what = ", ".join(self._filled(self._policy.paths)) or "every file system on Local SSD"
@@ -61,7 +58,7 @@ class BackupPlan:
         return (
             f"Back up {what} to {destination}, and verify it by checksum. "
             f"The repair erases {counted(self.disks, 'Local SSD')}. "
-            + _leaving_out(BUILT_IN, self._filled(self._policy.exclude))
+            + _leaving_out(built_in, self._filled(self._policy.exclude))
         )
 
     def describe_restore(self, reasons: Sequence[FaultReason]) -> str | None:
@@ -70,8 +67,6 @@ class BackupPlan:
     def data_at_risk(self, found: Survey | None, waiver: str | None) -> str:
         if not self._vm.local_ssds:
             return "The VM has no Local SSD."
-        if not self.disks:
-            return "Its Local SSD is kept, but whatever is not yet written to it is lost."
         # A question's id follows from its text, so what a release has asked must stay word for word.
         erased = "Its Local SSD is erased" if found and self.disks == 1 else f"{self.disks} Local SSDs are erased"
         if self.declined:

@@ -1,0 +1,89 @@
+"""One of a provider's actions as a `Disruption`."""
+
+from datetime import datetime
+
+from fleetmend.contracts.acts import Act, Observation, Trace
+from fleetmend.contracts.machines import Machine, Operation
+from fleetmend.contracts.nodes import NodePhase
+from fleetmend.contracts.results import Question
+from fleetmend.diagnosis.actions import difference
+from fleetmend.workflows.engine.approval import await_correlation
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, NothingToDo, Stopped
+from fleetmend.workflows.maintenance.act_once import Sender
+from fleetmend.workflows.maintenance.disrupt import Disruption
+from fleetmend.workflows.maintenance.local_ssd import LocalSsd
+from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode
+
+
+class ProviderAction(Disruption[Observation]):
+    checks_as_it_sends = True
+
+    def __init__(self, node: OutOfServiceNode, act: Act, action: str, backup: LocalSsd | None = None) -> None:
+        """`action` is a sentence for whoever approves."""
+        rule = act.vm.actions[act.action]
+        assert backup is not None or not rule.erases_local_ssd
+        super().__init__(node.hold, node.drain(act.vm), backup)
+        self.node, self._vm, self._action = node, act.vm, action
+        self._sender = Sender(act, f"{rule.verb} {act.vm.name}", node.checkpoints)
+        self._was_prepared = False
+        node.checkpoints.note(vm=act.vm)
+
+    async def cordon(self) -> None:
+        if self.hold.waited:
+            await self.is_due()
+        await self.node.cordon(NodePhase.DRAINING)
+        await await_correlation()
+
+    async def question(self) -> Question:
+        jobs = await self.drain.describe() if self.drain else "Whatever runs on the VM is stopped."
+        kept = "Its Local SSD is kept, but whatever is not yet written to it is lost."
+        data = "" if self.backup else kept if self._vm.local_ssds else "The VM has no Local SSD."
+        self._was_prepared = True
+        return Question(self._action, self._vm.identity, f"{data} {jobs}".strip())
+
+    async def is_due(self) -> bool:
+        if (await self._sender.look()).trace in (Trace.FOUND, Trace.CHANGED):
+            raise CallFailed("vm_changed", f"{self._vm.name} changed while the run waited.", "Start a new run.")
+        return True
+
+    async def act(self, checked_at: datetime) -> Observation | None:
+        return await self._sender.try_once(self.hold.lease(turn=True), checked_at)
+
+    async def despite(self, end: End) -> Observation:
+        return await self._sender.despite(end)
+
+    def commits(self, done: Observation) -> bool:
+        return done.trace is not Trace.CHANGED
+
+    async def accepted(self, seen: Observation | None) -> Operation | None:
+        """From what `disrupt` returned. Someone else's call may have come before our cordon or our backup."""
+        assert seen is not None
+        if seen.trace is Trace.CHANGED:
+            raise _changed(self._vm, seen.vm)
+        current_run().display.details |= {"action": self._sender.act.action, "adopted": seen.trace is Trace.FOUND}
+        if not self._was_prepared:
+            await self.node.cordon(NodePhase.REPAIRING)
+        still_up = seen.vm is not None and seen.vm.is_same_boot_as(self._vm)
+        if self.backup is not None and still_up and not (self.backup.tried or seen.before_a_reset):
+            await self.backup.secure()
+        return seen.operation
+
+
+def _changed(assessed: Machine, now: Machine | None) -> End:
+    reason, name = difference(assessed, now) or "repair_withdrawn", assessed.name
+    end, fact = {
+        "vm_deleted": (Stopped, f"{name} was deleted"),
+        "vm_replaced": (Stopped, f"{name} was replaced by a new VM of the same name"),
+        "host_changed": (NothingToDo, f"{name} moved to another host"),
+        "status_changed": (Stopped, f"{name} became {now.status if now else ''}"),
+        "vm_restarted": (Stopped, f"{name} was restarted"),
+        "host_unknown": (NeedsHuman, f"{assessed.provider_name} stopped showing the physical host of {name}"),
+        "repair_withdrawn": (
+            NeedsHuman,
+            f"{assessed.provider_name}'s pending repair of {name} could no longer be started",
+        ),
+    }[reason]
+    return end(
+        reason, f"{fact} while the run waited, so nothing was sent.", "Start a new run if the fault is still there."
+    )

@@ -7,6 +7,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import WorkflowExecutionSignaledEventAttributes as Signal
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RawValue
+from temporalio.service import RPCError
 
 from fleetmend.activities.errors import Transient
 from fleetmend.activities.guard.leases import reaching_the_guard
@@ -14,6 +15,9 @@ from fleetmend.activities.kinds import read
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import earlier_executions, inquire
 from fleetmend.contracts.intake import Bequest
+
+# Temporal refuses every query to a workflow whose last task kept failing, and termination does not change that.
+_WAS_STUCK = "Workflow Task in failed state"
 
 
 @read
@@ -42,7 +46,11 @@ async def _left_by(intake: str, execution: str) -> tuple[Bequest, list[Signal]]:
     events = (await client.get_workflow_handle(intake, run_id=execution).fetch_history()).events
     if any(event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED for event in events):
         # A query replays a workflow even after its termination.
-        bequest = await inquire(client, intake, "bequest", Bequest, execution=execution)
+        try:
+            bequest = await inquire(client, intake, "bequest", Bequest, execution=execution)
+        except RPCError as error:
+            if _WAS_STUCK not in error.message:
+                raise
     started_runs = any(e.event_type == EventType.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED for e in events)
     if bequest is None:
         # It cannot say, so all that it was ever given is read again.

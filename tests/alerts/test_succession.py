@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from fleetmend.activities import intake_succession
 from fleetmend.config.settings import Config
+from fleetmend.diagnosis.alerts.desk import Desk
 from fleetmend.workers.unserved import unserved_runs
 from fleetmend.workflows import intake
 from tests.alerts.conftest import alert
@@ -48,6 +49,30 @@ async def test_old_alerts_that_must_be_judged_again_wait_behind_the_breaker(site
 
     await site.heard("approval_needed", "breaker_tripped")
     assert "could not replay" in (await drill.client.guard(fresh=True)).pauses[0].reason
+
+
+async def test_intake_that_was_terminated_because_it_was_stuck_leaves_its_alerts(site, drill, fleet, monkeypatch):
+    def bug(*_):
+        raise RuntimeError("a bug")
+
+    async def stuck():
+        # Terminating it fails the attempt that is under way, and from the third Temporal refuses queries.
+        task = (await intake_of(drill).describe()).raw_description.pending_workflow_task
+        return task.attempt >= 2 and task.HasField("started_time")
+
+    fleet.add_vm("gpu-1", local_ssds=0)
+    await site.send(alert("absent"))
+    await site.fates(unknown_target=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Desk, "receive", bug)
+        await site.send(alert("gpu-1"))
+        await eventually(stuck)
+        await drill.stop_worker()
+
+    await intake_of(drill).terminate()
+    await site.serve()
+
+    await site.fates(unknown_target=1, started=1)
 
 
 async def test_config_that_loses_a_site_or_a_pool_with_stopped_faults_is_found_out(site, drill, fleet):

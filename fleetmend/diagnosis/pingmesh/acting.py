@@ -94,6 +94,10 @@ def still_out(node: str, out: Isolations) -> dict[int, str]:
     """By NPU, what keeps work off it."""
     devices = out.devices.get(node, Devices({}, frozenset()))
     causes = {npu: [f"fault {code}" for code in codes] for npu, codes in devices.unhealthy.items()}
+    for npu, codes in devices.cut_off.items():
+        causes.setdefault(npu, []).append(" ".join(["network fault", *codes]))
+    for npu in lagging(node, out) & causes.keys():
+        causes[npu].append("a public fault that has ended, but that Volcano is still shown")
     for fault in _separated(out, node):
         for npu in fault.npus:
             causes.setdefault(npu, []).append(f"public fault {fault.code} from {fault.sender}")

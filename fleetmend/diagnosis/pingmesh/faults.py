@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,10 +33,12 @@ class Isolation:
 class Devices:
     """A node in the summary that Volcano reads. ClusterD has only the nodes that Ascend Device Plugin reports."""
 
-    unhealthy: dict[int, tuple[str, ...]]
+    unhealthy: dict[int, list[str]]
     """By NPU: the codes of its faults, but for public ones."""
     public: frozenset[int]
     """The NPUs that it shows under a public fault."""
+    cut_off: dict[int, list[str]] = field(default_factory=dict)
+    """By NPU: the codes of its RoCE link's faults. Volcano keeps only the jobs that need that network off it."""
 
 
 def devices_in(configmap: Mapping[str, Any]) -> dict[str, Devices]:
@@ -45,25 +47,27 @@ def devices_in(configmap: Mapping[str, Any]) -> dict[str, Devices]:
     try:
         nodes = json.loads(data.get(name) or "{}") or {}
         return {key.removeprefix(_DEVICE_INFO): _devices(info.get("DeviceList") or {}) for key, info in nodes.items()}
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise ValueError(f"the ConfigMap {name} does not hold faults in MindCluster's format") from None
 
 
 def _devices(lists: Mapping[str, str]) -> Devices:
     codes: dict[int, list[str]] = {npu: [] for npu in _unhealthy_npus(lists)}
+    cut_off: dict[int, list[str]] = {npu: [] for npu in _unhealthy_npus(lists, "-NetworkUnhealthy")}
     public = set()
     for text in (text for name, text in lists.items() if name.endswith("-Fault")):
         for fault in json.loads(text or "[]") or ():
-            for npu in codes.keys() & _npus(fault.get("npu_name") or ""):
+            listed = cut_off if fault.get("fault_type") == "CardNetworkUnhealthy" else codes
+            for npu in listed.keys() & _npus(fault.get("npu_name") or ""):
                 if fault.get("fault_type") == PUBLIC_FAULT_KEY:
                     public.add(npu)
                 elif code := fault.get("fault_code"):
-                    codes[npu].append(str(code)[:80])
-    return Devices({npu: tuple(found) for npu, found in codes.items()}, frozenset(public))
+                    listed[npu].append(str(code)[:80])
+    return Devices(codes, frozenset(public), cut_off)
 
 
-def _unhealthy_npus(lists: Mapping[str, str]) -> list[int]:
-    return _npus(",".join(text for name, text in lists.items() if name.endswith("-Unhealthy")))
+def _unhealthy_npus(lists: Mapping[str, str], suffix: str = "-Unhealthy") -> list[int]:
+    return _npus(",".join(text for name, text in lists.items() if name.endswith(suffix)))
 
 
 def _npus(names: str) -> list[int]:

@@ -1,9 +1,12 @@
 """What a new intake takes up from one that was terminated."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 from temporalio import activity
 from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.history.v1 import WorkflowExecutionSignaledEventAttributes as Signal
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import RawValue
@@ -54,11 +57,25 @@ async def _left_by(intake: str, execution: str) -> tuple[Bequest, list[Signal]]:
     started_runs = any(e.event_type == EventType.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED for e in events)
     if bequest is None:
         # It cannot say, so all that it was ever given is read again.
-        given = events[0].workflow_execution_started_event_attributes.input.payloads
-        bequest = Bequest(files=(await client.data_converter.decode(given[1:2]) or [{}])[0], forgetful=started_runs)
+        bequest = Bequest(files=await _first_files(events), forgetful=started_runs)
     seen, unread = Counter[str](), []
     for signal in (event.workflow_execution_signaled_event_attributes for event in events):
         seen[signal.signal_name] += 1
         if signal.signal_name and seen[signal.signal_name] > bequest.signals.get(signal.signal_name, 0):
             unread.append(signal)
     return bequest, unread
+
+
+async def _first_files(events: Sequence[HistoryEvent]) -> dict[str, Any]:
+    """Handed over, or taken up from a predecessor, which Temporal may have deleted since."""
+    decode = activity.client().data_converter.decode
+    taking_up = {
+        event.event_id
+        for event in events
+        if event.activity_task_scheduled_event_attributes.activity_type.name == take_up_intake.__name__
+    }
+    for done in (event.activity_task_completed_event_attributes for event in events):
+        if done.scheduled_event_id in taking_up:
+            return Bequest.model_validate((await decode(done.result.payloads))[0]).files
+    given = events[0].workflow_execution_started_event_attributes.input.payloads
+    return dict((await decode(given[1:2]))[0] or {}) if given[1:] else {}

@@ -2,7 +2,11 @@
 
 from datetime import timedelta
 
+import pytest
+from temporalio.service import RPCError
+
 from fleetmend.activities import intake_succession
+from fleetmend.client.guard import earlier_executions
 from fleetmend.config.settings import Config
 from fleetmend.diagnosis.alerts.desk import Desk
 from fleetmend.workers.unserved import unserved_runs
@@ -60,9 +64,16 @@ async def test_intake_that_was_terminated_because_it_was_stuck_leaves_its_alerts
         task = (await intake_of(drill).describe()).raw_description.pending_workflow_task
         return task.attempt >= 2 and task.HasField("started_time")
 
+    async def only_the_last(*arguments):
+        return (await earlier_executions(*arguments))[:1]
+
     fleet.add_vm("gpu-1", local_ssds=0)
     await site.send(alert("absent"))
     await site.fates(unknown_target=1)
+    await intake_of(drill).terminate()
+    await site.send(alert("missing"))
+    await site.fates(unknown_target=2)
+    monkeypatch.setattr(intake_succession, "earlier_executions", only_the_last)  # the first is past its retention
     with monkeypatch.context() as patch:
         patch.setattr(Desk, "receive", bug)
         await site.send(alert("gpu-1"))
@@ -70,9 +81,11 @@ async def test_intake_that_was_terminated_because_it_was_stuck_leaves_its_alerts
         await drill.stop_worker()
 
     await intake_of(drill).terminate()
+    with pytest.raises(RPCError, match="failed state"):
+        await intake_of(drill).query("bequest")
     await site.serve()
 
-    await site.fates(unknown_target=1, started=1)
+    await site.fates(unknown_target=2, started=1)
 
 
 async def test_config_that_loses_a_site_or_a_pool_with_stopped_faults_is_found_out(site, drill, fleet):

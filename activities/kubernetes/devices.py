@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 
 _GPU = "nvidia.com/gpu"
-_ALSO_GPUS = ("nvidia.com/gpu.shared", "nvidia.com/mig-")
+_MIG = "nvidia.com/mig-"
+_ALSO_GPUS = ("nvidia.com/gpu.shared", _MIG)
 _REPLICA_LABELS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
 
 
@@ -19,3 +20,9 @@ def counts(quantities: Mapping[str, str], resources: Collection[str]) -> dict[st
 
 def replicas(labels: Mapping[str, str]) -> int | None:
     return max((int(labels[key]) for key in _REPLICA_LABELS if labels.get(key, "").isdigit()), default=None)
+
+
+def mig_replicas(labels: Mapping[str, str], resources: Collection[str]) -> dict[str, int]:
+    """Each profile is shared on its own. Its label keeps the plain name when the resource is renamed `.shared`."""
+    found = {name: labels.get(f"{name.removesuffix('.shared')}.replicas", "") for name in resources}
+    return {name: int(n) for name, n in found.items() if name.startswith(_MIG) and n.isdigit() and int(n) > 1}

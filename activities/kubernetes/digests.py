@@ -33,6 +33,7 @@ def node_from(raw: Json, settings: KubernetesSettings) -> Node:
         devices=offered or None,
         devices_due=marks.devices_due(raw) or (offered | capacity) or None,
         replicas=devices.replicas(labels),
+        mig_replicas=devices.mig_replicas(labels, offered) or None,
         taints=taints.repelling(raw),
         domain=labels.get(settings.failure_domain_label),
         cordoned=bool(raw["spec"].get("unschedulable")),

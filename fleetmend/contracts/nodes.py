@@ -51,6 +51,8 @@ class Node(Record):
     """What it should offer: its capacity, failed devices included, as that was when we took it out if we have."""
     replicas: int | None = None
     """How many times each GPU is offered, where a label says."""
+    mig_replicas: dict[str, int] | None = None
+    """The same for each MIG resource that is shared."""
     taints: tuple[str, ...] | None = None
     """The keys of those that keep pods off, a cordon's aside."""
     domain: str | None = None

@@ -29,15 +29,18 @@ def _counted(node: Node, vm: Vm, wanted: int) -> tuple[int, int]:
     """What it has and what it should have, in one unit."""
     if not node.devices:
         return node.accelerators or 0, wanted
-    whole = sum(count for resource, count in node.devices.items() if not _MIG.match(resource))
-    partitioned = sum(count * _share(resource, vm) for resource, count in node.devices.items())
-    gpus = whole // (node.replicas or 1) + min(math.ceil(partitioned), _alike(node.devices, vm))
+    replicas, shared = node.replicas or 1, node.mig_replicas or {}
+    devices = {resource: count // shared.get(resource, 1) for resource, count in node.devices.items()}
+    whole = sum(count for resource, count in devices.items() if not _MIG.match(resource))
+    partitioned = sum(count * _share(resource, vm) for resource, count in devices.items())
+    gpus = whole // replicas + min(math.ceil(partitioned), _alike(devices, vm))
     if wanted != vm.accelerators:  # the pool's own figure, in whichever unit
         return max(gpus, whole, node.accelerators or 0), wanted
     if partitioned:
         return gpus, wanted
     # Each GPU is offered equally often, so 28 on a machine of 8 is 32 with one missing.
-    return whole, wanted * max(node.replicas or 1, math.ceil(whole / wanted))
+    step = wanted * replicas
+    return whole, step * max(1, math.ceil(whole / step))
 
 
 def _alike(devices: Mapping[str, int], vm: Vm) -> int:

@@ -95,6 +95,26 @@ def test_a_label_shows_what_the_count_alone_hides(label):
     assert "56 of 64" in complaint(seven_gpus, seven_gpus)
 
 
+@pytest.mark.parametrize(
+    ("offered", "replicas", "said"),
+    [
+        ({"mig-1g.10gb": 224}, {"gpu": 0, "mig-1g.10gb": 4}, None),
+        ({"mig-1g.10gb": 196}, {"gpu": 0, "mig-1g.10gb": 4}, "7 of 8"),
+        ({"mig-1g.10gb.shared": 196}, {"mig-1g.10gb": 4}, "7 of 8"),
+        ({"gpu": 12, "mig-1g.10gb": 56}, {"gpu": 2, "mig-1g.10gb": 4}, None),
+        ({"gpu": 10, "mig-1g.10gb": 56}, {"gpu": 2, "mig-1g.10gb": 4}, "7 of 8"),
+        (BALANCED | {"mig-1g.10gb": 48}, {"mig-1g.10gb": 3, "mig-2g.20gb": 1}, None),
+        ({"mig-1g.10gb": 42, "mig-2g.20gb": 7, "mig-3g.40gb": 7}, {"mig-1g.10gb": 3, "mig-2g.20gb": 1}, "7 of 8"),
+        ({"gpu": 448}, {"gpu": 8}, None),
+        ({"gpu": 392}, {"gpu": 8}, "392 of 448"),
+    ],
+    ids=str,
+)
+def test_time_slicing_on_top_of_mig_hides_no_gpu_that_was_missing_before_too(offered, replicas, said):
+    node = node_with(offered, labels={f"nvidia.com/{name}.replicas": str(n) for name, n in replicas.items()})
+    assert complaint(node, node) == (said and f"node n has {said} accelerators")
+
+
 def test_a_device_that_had_failed_before_is_expected_back_where_the_machine_type_gives_no_count():
     faulty = node_with({"gpu": 12}, capacity={"gpu": 16})
     assert "12 of 16" in complaint(faulty, node_with({"gpu": 12}), "g2-standard-48")

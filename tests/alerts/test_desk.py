@@ -2,11 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from fleetmend.config.policy import intake_rules
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import AlertLog, Fault, Naming
 from fleetmend.contracts.intake import Confirmed, RunEnded
 from fleetmend.diagnosis.alerts.desk import Desk, Papers
+from fleetmend.diagnosis.alerts.incidents import Incident, Member
 from fleetmend.diagnosis.alerts.logbook import record_of, with_records
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -48,6 +51,26 @@ def test_incident_stays_open_while_a_fault_from_its_window_is_unconfirmed():
     desk.close_incidents()
 
     assert (papers.orders, len(papers.incidents)) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("codes", "fates"),
+    [
+        ([(79, 154), (145, 154), (154,)], ["started", "bystander", "bystander"]),
+        ([(145, 154), (145,), (145,)], ["started", "bystander", "bystander"]),
+        ([(145, 154), (145, 154), (145,)], ["shared_fault"] * 3),
+        ([(79,), (48, 154), (145, 154)], ["shared_fault"] * 3),
+    ],
+    ids=str,
+)
+def test_request_for_a_reset_marks_the_origin_only_where_nothing_else_does(codes, fates):
+    incident = Incident(id="i", closes_at=NOON)
+    for name, xids in zip("abc", codes, strict=True):
+        said = [{"xid": xid, "knock_on": xid == 145, "inputs": {"recovery": "reset"}} for xid in xids]
+        faults = [fault(name).model_copy(update=each) for each in said]
+        incident.members[name] = Member(found=Confirmed(machine=name), faults=faults)
+
+    assert [ruling.fate for ruling in incident.rule(3).values()] == fates
 
 
 def test_fault_that_a_run_did_not_answer_or_that_found_it_gone_gets_a_run_of_its_own():

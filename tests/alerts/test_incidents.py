@@ -16,25 +16,36 @@ def rack(fleet, count):
     return vms
 
 
+def wants_a_reset(name):
+    return alert(name, 154, xid_recovery="GPU Reset Required")
+
+
 async def test_first_is_only_cordoned_and_goes_back_when_another_proves_to_be_the_origin(site, drill, fleet, cluster):
     first, *_ = (cluster.add_node(vm=vm) for vm in rack(fleet, 4))
     first.add_pod("trainer-0")
     await site.serve(pool={"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}}, **OPEN_WINDOW)
 
-    await site.send(alert("gpu-0", 145))
+    await site.send(alert("gpu-0", 145), wants_a_reset("gpu-0"))
     await drill.reaches(await site.run_of("gpu-0"), "correlating")
     assert (first.unschedulable, [holder.disrupting for holder in (await drill.client.guard()).holders]) == (
         True,
         [False],
     )
-    await site.send(alert("gpu-1", 145), alert("gpu-2", 149), alert("gpu-2", 145))
+    await site.send(alert("gpu-1", 145), alert("gpu-2", 149), alert("gpu-2", 145), wants_a_reset("gpu-2"))
 
     assert ending(await site.result("gpu-0")) == ("nothing_to_do", "bystander", "returned")
     assert (await site.result("gpu-2")).reason == "restarted"
-    await site.send(alert("gpu-3", 145))  # a latecomer
-    await site.fates(started=3, bystander=2)
+    await site.send(alert("gpu-3", 145), wants_a_reset("gpu-3"))  # a latecomer
+    await site.fates(started=5, bystander=3)
     assert (written(fleet), evictions(cluster), first.unschedulable, our_marks(first)) == (["reset"], [], False, [])
-    await site.heard("repaired")
+    page = next(each for each in await site.heard("needs_human", "repaired") if each["event"] == "needs_human")
+    assert "the origin is gpu-2" in page["summary"]
+    stopped = sorted((each.target[-5:], each.cause) for each in await drill.client.waiting_faults())
+    assert stopped == [("gpu-0", "Xid 154 [reset]"), ("gpu-3", "Xid 154 [reset]")]
+
+    await drill.client.start_faults(["gpu-0"], causes=["154"])
+
+    await eventually(lambda: written(fleet) == ["reset"] * 2)
 
 
 async def test_rack_with_no_single_origin_goes_to_a_person_once(site, drill, fleet):

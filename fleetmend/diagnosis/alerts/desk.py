@@ -197,7 +197,7 @@ class Desk:
             self._abandon(newcomers, storm)
         else:
             # So that the one which is cordoned at once is the origin, if that came in the same delivery.
-            for member in sorted(newcomers, key=lambda member: not member.is_suspect):
+            for member in sorted(newcomers, key=lambda each: (not each.has_a_cause_of_its_own, not each.is_suspect)):
                 self._correlate(member)
 
     def close_incidents(self, unread_since: datetime | None = None) -> None:
@@ -260,7 +260,7 @@ class Desk:
     def _correlate(self, member: Member) -> None:
         papers, domain, machine = self.papers, _domain(member), member.found.machine
         _, ruling = papers.ruled.get(domain, (None, None))
-        if ruling is not None and (ruling.fate is Fate.SHARED_FAULT or not member.is_suspect):
+        if ruling is not None and (ruling.fate is Fate.SHARED_FAULT or not member.has_a_cause_of_its_own):
             return self._carry_out(ruling, member)
         if (incident := papers.incidents.get(domain)) is None:
             incident = papers.incidents[domain] = Incident(id=_id(member), closes_at=self.now + self._rules.window)
@@ -310,8 +310,27 @@ class Desk:
                 # Of a shared fault, the one that has a run stays held, and is listed as that.
                 if ruling.fate is Fate.STORM or (ruling.fate is Fate.SHARED_FAULT and run is None):
                     self._stop(fault, machine, ruling.fate, ruling.summary)
+            if ruling.fate is Fate.BYSTANDER and member.is_suspect:
+                self._keep_for_a_reset(ruling, member)
         elif not member.has_had_a_run:
             self._start(member, _id(member), caveat=ruling.summary)
+
+    def _keep_for_a_reset(self, ruling: IncidentRuling, member: Member) -> None:
+        """Repairing the origin does not bring back a peer's GPU."""
+        why = f"Its driver asks for a reset. {ruling.summary}"
+        for fault in member.faults:
+            if not fault.knock_on:
+                self._stop(fault, member.found.machine, ruling.fate, why)
+        if not self.observing:
+            self.notices.append(
+                Notice(
+                    event=NoticeKind.NEEDS_HUMAN,
+                    incident=digest(ruling.incident, ruling.fate),
+                    target=f"failure domain {member.found.domain}",
+                    summary=f"Peers of a faulty machine need a GPU reset, and are left in service. {ruling.summary}",
+                    next_step=f"`fleetmend faults start --cause 154` resets them. {_TO_DECIDE}",
+                )
+            )
 
     def _stop(self, fault: Fault, machine: str, fate: Fate, why: str) -> None:
         if self.observing:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from fleetmend.contracts.alerts import Fate, Fault
 from fleetmend.contracts.intake import Confirmed, IncidentRuling
+from fleetmend.contracts.xids import RECOVERY_CHANGED
 
 _MOST_NAMED = 20
 
@@ -23,6 +24,13 @@ class Member(BaseModel):
     def is_suspect(self) -> bool:
         return not all(fault.knock_on for fault in self.faults)
 
+    @property
+    def has_a_cause_of_its_own(self) -> bool:
+        """An Xid 154 names only the recovery that some other error needs, and that may be a peer's."""
+        return not all(
+            fault.knock_on or (fault.xid == RECOVERY_CHANGED and "recovery" in fault.inputs) for fault in self.faults
+        )
+
     def __str__(self) -> str:
         return f"{self.name} ({', '.join(dict.fromkeys(fault.cause for fault in self.faults))})"
 
@@ -38,7 +46,7 @@ class Incident(BaseModel):
         go_on = IncidentRuling(incident=self.id, fate=Fate.STARTED)
         if len(members) < many:
             return dict.fromkeys(self.members, go_on)
-        suspects = [member for member in members if member.is_suspect]
+        suspects = [m for m in members if m.has_a_cause_of_its_own] or [m for m in members if m.is_suspect]
         together = f"{len(members)} machines of one failure domain alerted together"
         if len(suspects) == 1:
             summary = f"{together}, and the origin is {suspects[0]}. The others show only its knock-on errors."

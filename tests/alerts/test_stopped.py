@@ -6,13 +6,16 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from fleetmend import NotAccepted
-from fleetmend.contracts.intake import RunEnded
+from fleetmend.client.intake import Intakes
+from fleetmend.contracts.intake import IncidentRuling, RunEnded
+from fleetmend.contracts.names import ALERTED_MEMO
 from fleetmend.contracts.waiting import MOST_STARTED, Choice
 from fleetmend.diagnosis.alerts.backlog import StoppedFault, decide
 from fleetmend.diagnosis.alerts.desk import Desk, Papers
 from fleetmend.diagnosis.alerts.files import Files
 from fleetmend.diagnosis.alerts.logbook import record_of
 from fleetmend.diagnosis.alerts.unheard import Unheard
+from fleetmend.workflows.steps import alerting
 from tests.alerts.conftest import alert
 from tests.alerts.test_desk import NOON, RULES, fault, one_round
 from tests.alerts.test_incidents import rack
@@ -68,6 +71,32 @@ async def test_fault_whose_run_gave_up_on_a_pause_waits_for_a_person(site, drill
     (page,) = await site.heard("needs_human")
     (waiting,) = await eventually(drill.client.waiting_faults)
     assert ("`fleetmend faults`" in page["next_step"], waiting.cause, waiting.needs_a_person) == (True, "Xid 79", True)
+
+
+async def test_successor_hears_of_a_fault_whose_run_ended_while_there_was_no_intake(site, drill, fleet, monkeypatch):
+    async def not_yet(*_):
+        return []
+
+    async def found_no_intake():
+        events = (await drill.history(run_id)).events
+        return any(e.HasField("signal_external_workflow_execution_failed_event_attributes") for e in events)
+
+    fleet.add_vm("gpu-1", local_ssds=0)
+    monkeypatch.setattr(alerting, "_BETWEEN_TRIES", timedelta(seconds=2))
+    await site.serve()
+    await drill.client.pause("upgrade", by="ops")
+    await site.send(alert("gpu-1"))
+    run = drill.temporal.get_workflow_handle(run_id := await site.run_of("gpu-1"))
+    incident = (await (await run.describe()).memo_value(ALERTED_MEMO))["incident"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Intakes, "revive", not_yet)
+        await drill.temporal.get_workflow_handle(f"{drill.queue}-intake.sim").terminate()
+        # It ends the run at a moment of our choosing, which a deadline would not.
+        await run.signal("incident_ruling", IncidentRuling(incident=incident, fate="shared_fault"))
+        await eventually(found_no_intake)
+
+    (waiting,) = await eventually(drill.client.waiting_faults)
+    assert (waiting.cause, waiting.fate, waiting.needs_a_person) == ("Xid 79", "shared_fault", True)
 
 
 def storm(count):

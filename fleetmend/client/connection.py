@@ -47,6 +47,10 @@ _CAUSES = {
 }
 
 
+class StateUnwritable(TemporalUnavailable):
+    """The embedded server cannot write to its state_dir."""
+
+
 @dataclass(frozen=True)
 class Connection:
     temporal: temporalio.client.Client
@@ -62,7 +66,7 @@ class Connection:
 
     async def ping(self) -> None:
         if problem := await asyncio.to_thread(self.storage_problem):
-            raise TemporalUnavailable(problem)
+            raise StateUnwritable(problem)
         with self.explaining_errors():
             request = DescribeNamespaceRequest(namespace=self.temporal.namespace)
             await self.temporal.workflow_service.describe_namespace(request, timeout=TIMEOUT)

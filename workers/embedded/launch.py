@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from fleetmend.config.state import READY_LOCK, RECORD
+from fleetmend.config.state import READY_LOCK, RECORD, why_unwritable
 from fleetmend.workers.embedded import keeper
 from fleetmend.workers.embedded.binary import BINARY_VARIABLE
 from fleetmend.workers.embedded.errors import EmbeddedError
@@ -57,6 +57,8 @@ def start_keeper(state_dir: Path, binary: Path, keeper_lock: BinaryIO) -> None:
 
 
 def start_failure(state_dir: Path, binary: Path, keeper_lock: BinaryIO) -> EmbeddedError:
+    if problem := why_unwritable(state_dir):
+        return EmbeddedError(problem)
     cause = keeper_lock.read().decode(errors="replace") or "its keeper process was ended"
     if any(sign in cause for sign in DAMAGE):
         fix = (

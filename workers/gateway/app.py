@@ -1,5 +1,6 @@
 """Puts the routes together, and adds those about the gateway itself."""
 
+import logging
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from starlette.types import ASGIApp
 
+from fleetmend.client.connection import StateUnwritable
 from fleetmend.config.gateway import Role
 from fleetmend.config.settings import Config
 from fleetmend.contracts.base import Record
@@ -25,6 +27,8 @@ from fleetmend.workers.gateway.oauth import oauth_routes
 from fleetmend.workers.gateway.openapi import describe
 from fleetmend.workers.gateway.refusals import EXPECTED, refuse
 from fleetmend.workers.gateway.runs import run_routes
+
+logger = logging.getLogger(__name__)
 
 
 class Health(Record):
@@ -55,14 +59,15 @@ def build_app(config: Config, models: Mapping[str, type[Request]], link: Link, m
     async def readiness() -> Health:
         """Temporal answers, so alerts can be taken."""
         # Anyone may ask, so addresses and paths are left out.
-        problem = "Temporal does not answer."
         try:
             async with link.client() as client:
-                if client.connection.storage_problem():
-                    problem = "The embedded Temporal server cannot write to its state_dir. The log says why."
                 await client.connection.ping()
-        except TemporalUnavailable:
+        except StateUnwritable as error:
+            logger.error("%s", error)
+            problem = "The embedded Temporal server cannot write to its state_dir. The log says why."
             raise TemporalUnavailable(problem) from None
+        except TemporalUnavailable:
+            raise TemporalUnavailable("Temporal does not answer.") from None
         return Health()
 
     @own.get("/metrics", dependencies=anyone, response_class=PlainTextResponse)

@@ -93,6 +93,8 @@ def _run(model: type[Request], /, **given: Any) -> int:
         raise click.UsageError(f"--dry-run contradicts --mode {given['mode']}.")
     if given.get("no_backup") and given.get("backup_to"):
         raise click.UsageError("--no-backup contradicts --backup-to.")
+    if (given.get("reason") or "").strip() == "WHY":
+        raise click.UsageError("Nothing was done: put your own reason in place of WHY. It is kept for the record.")
     if model.several_targets:
         given["target"] = ",".join(given["target"]) or None
     fields = {name: given[name] for name in model.model_fields if given[name] not in (None, (), False)}

@@ -11,9 +11,11 @@ from fleetmend.cli.common import run_to_end, say, suggesting_runs, temporal, tem
 from fleetmend.cli.options import config_option, json_option
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.guard import stranded
+from fleetmend.client.intake import Intakes
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import Fate
 from fleetmend.contracts.errors import TemporalUnavailable
+from fleetmend.contracts.names import TASK_QUEUE
 from fleetmend.contracts.waiting import WaitingFault
 from fleetmend.diagnosis.report import report
 
@@ -35,10 +37,11 @@ def status(run_id: str | None, limit: int, alerts: bool, config_file: Path | Non
 async def _alerts(config: Config, as_json: bool) -> int:
     async with temporal(config, create=False) as connection:
         say(f"Reading {connection.description}.")
-        client, waiting = Client(connection), list[WaitingFault]()
-        logs, backlogs = await client.alerts(), await client.backlogs()
+        intakes, waiting = Intakes(connection.temporal, TASK_QUEUE), list[WaitingFault]()
+        with connection.explaining_errors():
+            logs, backlogs = await intakes.logs_and_backlogs()
         try:
-            waiting += await client.waiting_faults() if as_json and backlogs else []
+            waiting += await intakes.all_waiting(backlogs) if as_json else []
         except TemporalUnavailable as error:
             say(str(error))
     records = [record.model_copy(update={"pool": pool}) for pool, log in logs.items() for record in log.recent]
@@ -72,7 +75,7 @@ async def _status(config: Config, run_id: str | None, limit: int, as_json: bool)
     if as_json:
         click.echo(to_json({"runs": runs, "guard": guard, "stranded": left, "shadow": shadow, "backlogs": backlogs}))
     else:
-        click.echo(rendering.table(runs) if runs else "No runs.")
+        click.echo(rendering.table(runs) if runs else "No runs." if limit else "No open runs.")
         if guard is not None:
             click.echo(f"\n{rendering.budget(guard, left)}")
         if stopped := rendering.backlogs(backlogs):

@@ -31,7 +31,7 @@ from fleetmend.contracts.guard import Event, GuardStatus, Letter, Pause, Resume
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.requests import Decision, ReleaseRequest, Request
 from fleetmend.contracts.results import Answer, Hosting, Phase, Result, RunStatus
-from fleetmend.contracts.text import counted, inert, some
+from fleetmend.contracts.text import inert, some
 from fleetmend.contracts.waiting import Backlog, Choice, Chosen, TypedNames, WaitingFault
 
 if TYPE_CHECKING:
@@ -265,12 +265,7 @@ class Client:
 
     async def waiting_faults(self) -> Sequence[WaitingFault]:
         """Every fault that was acknowledged and has no run. If there are any, it takes a worker to list them."""
-        backlogs = await self.backlogs()
-        try:
-            return [fault for pool in backlogs for fault in await self._intakes.waiting(pool)]
-        except RPCError:
-            count = counted(sum(backlog.faults for backlog in backlogs.values()), "fault")
-            raise TemporalUnavailable(f"Waiting: {count}. To list them, start `fleetmend worker` or `serve`.") from None
+        return await self._intakes.all_waiting(await self.backlogs())
 
     async def start_faults(
         self,

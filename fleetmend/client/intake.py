@@ -1,21 +1,24 @@
 """Handing alerts to the intakes, and reading what became of them."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHandle
+from temporalio.service import RPCError
 
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import describe, earlier_executions
 from fleetmend.contracts.alerts import AlertLog, Batch
 from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.names import ALERTS_MEMO, BACKLOG_MEMO, INTAKE, intake_id, quoted
+from fleetmend.contracts.text import counted
 from fleetmend.contracts.waiting import PAGE, Backlog, Choice, Chosen, WaitingFault
 
 # Temporal terminates a workflow whose history passes 50 MB, and with it every alert that it had not read.
 _FULLEST_BYTES = 20_000_000
 _CHECK_EVERY_BYTES = 1_000_000
+_Described = dict[str | None, WorkflowExecutionDescription]
 
 
 class Intakes:
@@ -57,14 +60,30 @@ class Intakes:
 
     async def logs(self) -> dict[str | None, AlertLog]:
         """By pool."""
+        return await self._logs(await self._described())
+
+    async def backlogs(self) -> dict[str, Backlog]:
+        """Of each pool in which a fault waits."""
+        return await self._backlogs(await self._described())
+
+    async def logs_and_backlogs(self) -> tuple[dict[str | None, AlertLog], dict[str, Backlog]]:
         found = await self._described()
+        return await self._logs(found), await self._backlogs(found)
+
+    async def all_waiting(self, backlogs: Mapping[str, Backlog]) -> list[WaitingFault]:
+        try:
+            return [fault for pool in backlogs for fault in await self.waiting(pool)]
+        except RPCError:
+            count = counted(sum(backlog.faults for backlog in backlogs.values()), "fault")
+            raise TemporalUnavailable(f"Waiting: {count}. To list them, start `fleetmend worker` or `serve`.") from None
+
+    async def _logs(self, found: _Described) -> dict[str | None, AlertLog]:
         return {
             pool: await each.memo_value(ALERTS_MEMO, AlertLog(), type_hint=AlertLog) for pool, each in found.items()
         }
 
-    async def backlogs(self) -> dict[str, Backlog]:
-        """Of each pool in which a fault waits."""
-        found = {pool: await self._backlog(each) for pool, each in (await self._described()).items()}
+    async def _backlogs(self, intakes: _Described) -> dict[str, Backlog]:
+        found = {pool: await self._backlog(each) for pool, each in intakes.items()}
         return {pool: backlog for pool, backlog in found.items() if pool and backlog and backlog.faults}
 
     async def waiting(self, pool: str) -> list[WaitingFault]:
@@ -92,7 +111,7 @@ class Intakes:
     def _handle(self, pool: str) -> WorkflowHandle[Any, Any]:
         return self._temporal.get_workflow_handle(intake_id(self._task_queue, pool))
 
-    async def _described(self) -> dict[str | None, WorkflowExecutionDescription]:
+    async def _described(self) -> _Described:
         """One that was terminated still holds its faults, until a successor takes them up."""
         ours = f"WorkflowType = '{INTAKE}' AND TaskQueue = {quoted(self._task_queue)}"
         listed = self._temporal.list_workflows(f"{ours} AND ExecutionStatus != 'ContinuedAsNew'", rpc_timeout=TIMEOUT)

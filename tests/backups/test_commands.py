@@ -68,9 +68,10 @@ def test_run_with_flags_and_no_pool_prints_steps_that_keep_them(shell, fleet, vm
     assert failed["reason"] == "restore_conflict"
 
     assert shell.run(*printed(failed["next_step"], "restore-backup"), "--json").json["reason"] == "restore_conflict"
-    waived = shell.run(*printed(failed["next_step"], "--no-restore"), "--json").json
+    assert "in place of WHY" in shell.run(*printed(failed["next_step"], "--no-restore")).err
+    waived = shell.run(*printed(failed["next_step"].replace("WHY", "scratch"), "--no-restore"), "--json").json
 
-    assert (waived["reason"], waived["details"]["restore_waiver"]["why"]) == ("released", "WHY")
+    assert (waived["reason"], waived["details"]["restore_waiver"]["why"]) == ("released", "scratch")
 
 
 def test_backups_are_listed_and_deleted_only_when_asked(shell, fleet, vm):

@@ -14,7 +14,8 @@ from fleetmend.workers.embedded import keeper
 from fleetmend.workers.embedded.binary import BINARY_VARIABLE
 from fleetmend.workers.embedded.errors import EmbeddedError
 
-PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL")
+# With less than FULL, a power cut can take an acknowledged alert, or the record of a report that was sent.
+PRAGMAS = ("journal_mode=WAL", "synchronous=FULL")
 DYNAMIC_CONFIG = {
     # Without these three, every timer and retry takes at least a second.
     "history.timerProcessorMaxTimeShift": "10ms",

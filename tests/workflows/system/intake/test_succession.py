@@ -8,7 +8,7 @@ from temporalio.service import RPCError
 from fleetmend.activities import intake_succession
 from fleetmend.client.guard import earlier_executions
 from fleetmend.config.settings import Config
-from fleetmend.diagnosis.alerts.desk import Desk
+from fleetmend.diagnosis.alerts.tracker import AlertTracker
 from fleetmend.workers.unserved import unserved_runs
 from fleetmend.workflows.system import intake
 from tests.drill import REPORT, config_keys, eventually, written
@@ -75,7 +75,7 @@ async def test_intake_that_was_terminated_because_it_was_stuck_leaves_its_alerts
     await site.fates(unknown_target=2)
     monkeypatch.setattr(intake_succession, "earlier_executions", only_the_last)  # the first is past its retention
     with monkeypatch.context() as patch:
-        patch.setattr(Desk, "receive", bug)
+        patch.setattr(AlertTracker, "receive", bug)
         await site.send(alert("gpu-1"))
         await eventually(stuck)
         await drill.stop_worker()

@@ -17,8 +17,18 @@ from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.guard import Machine, Marked, MarksSeen
 from fleetmend.contracts.names import QUIET
-from fleetmend.contracts.node_work import Draining, Located, Marking, NodeQuery, NodeWatch, Readiness, SavedVolumes
+from fleetmend.contracts.node_work import (
+    Draining,
+    Located,
+    Marking,
+    NodeQuery,
+    NodeWatch,
+    Readiness,
+    SavedVolumes,
+    SharedJobs,
+)
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
+from fleetmend.contracts.text import some
 from fleetmend.diagnosis.ownership import why_not_ours
 from fleetmend.diagnosis.readiness import SETTLING, why_not_ready
 
@@ -52,6 +62,7 @@ class SchedulerActivities:
         """Where the mode allows, it also clears up after runs that are gone."""
         if (slurm := self._schedulers.slurm(pool)) and self._schedulers.may_act(pool):
             await slurm.clear_leftovers()
+            await slurm.renew()
         at = datetime.now(UTC)
         marks = [
             Marked(
@@ -71,7 +82,7 @@ class SchedulerActivities:
             marks = [*await fault_marks(self._schedulers.kube_api(pool), pool), *marks]
         if waiters := self._schedulers.waiters(pool):
             # The worker that tainted them may be gone.
-            for claim in await self._schedulers.cluster(pool).waiters(pool):
+            for claim in await self._schedulers[pool].waiters(pool):
                 waiters.add(claim, activity.client())
         return MarksSeen(pool=pool, at=at, marks=tuple(marks))
 
@@ -79,11 +90,11 @@ class SchedulerActivities:
     async def steer_away(self, claim: Claim) -> None:
         if waiters := self._schedulers.waiters(claim.pool):
             waiters.add(claim, activity.client())
-            await self._schedulers.cluster(claim.pool).steer_away(claim)
+            await self._schedulers[claim.pool].steer_away(claim)
 
     @write
     async def stop_steering(self, claim: Claim) -> None:
-        await self._schedulers.cluster(claim.pool).stop_steering(claim)
+        await self._schedulers[claim.pool].stop_steering(claim)
         if waiters := self._schedulers.waiters(claim.pool):
             waiters.forget(claim)
 
@@ -126,10 +137,7 @@ class SchedulerActivities:
     @write
     async def drain_node(self, draining: Draining) -> DrainState:
         """Returns once the node is empty."""
-        order = draining.order
-        if order.evict:
-            await confirm(draining.lease)
-        state = await self._schedulers[order.claim.pool].drain(order)
+        state = await self._drain(draining)
         if not state.remaining:
             return state
         obstacles = state.obstacles
@@ -147,9 +155,28 @@ class SchedulerActivities:
     @write
     async def last_drain_look(self, draining: Draining) -> DrainState:
         """Only an eviction tells which disruption budget refuses it."""
-        if draining.order.evict:
+        return await self._drain(draining)
+
+    async def _drain(self, draining: Draining) -> DrainState:
+        order = draining.order
+        if order.evict:
             await confirm(draining.lease)
-        return await self._schedulers[draining.order.claim.pool].drain(draining.order)
+        if slurm := self._schedulers.slurm(order.claim.pool):
+            return await slurm.drain(order, has_local_ssd=draining.has_local_ssd, backs_up=draining.backs_up)
+        return await self._schedulers[order.claim.pool].drain(order)
+
+    @write
+    async def declare_ready(self, marking: Marking) -> SharedJobs:
+        """For a node with suspended jobs, once only the call that stops its VM is left."""
+        await confirm(marking.lease)
+        slurm = self._schedulers.slurm(marking.claim.pool)
+        return await slurm.declare_ready(marking.claim) if slurm else SharedJobs()
+
+    @read
+    async def await_other_nodes(self, claim: Claim) -> None:
+        """Returns once no other node that we hold would lose its VM too early with this node's suspended jobs."""
+        if (slurm := self._schedulers.slurm(claim.pool)) and (shared := await slurm.shared_jobs(claim)).behind:
+            raise NotYet(f"{some(shared.behind)} of job {some(each.job for each in shared.suspended)} is not ready")
 
     @write
     async def tell_owners(self, saved: SavedVolumes) -> bool:

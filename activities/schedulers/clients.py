@@ -46,11 +46,10 @@ class Schedulers:
         return self._arrivals.get(pool)
 
     def waiters(self, pool: str) -> Waiters | None:
-        """None where nothing is tainted: in Slurm, and in mode observe."""
+        """None where no work is steered away: with no scheduler, and in mode observe."""
         config, settings = self._config, settings_of(self._config, pool)
-        may_taint = settings.kubernetes and self.may_act(pool)
-        if pool not in self._waiters and may_taint:
-            self._waiters[pool] = Waiters(self.cluster(pool).stop_steering, max(30 / config.speedup, 1))
+        if pool not in self._waiters and (settings.kubernetes or settings.slurm) and self.may_act(pool):
+            self._waiters[pool] = Waiters(self[pool].stop_steering, max(30 / config.speedup, 1))
         return self._waiters.get(pool)
 
     def kube_api(self, pool: str) -> KubeApi:

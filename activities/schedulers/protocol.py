@@ -30,6 +30,14 @@ class Scheduler(Protocol):
     async def workloads(self, name: str, *, with_holds: bool = False) -> Workloads:
         """What a drain would remove or wait for. `with_holds` may cost more calls."""
 
+    async def steer_away(self, claim: Claim) -> None:
+        """Makes the node the scheduler's last choice, and takes no capacity. The cordon undoes it."""
+
+    async def stop_steering(self, claim: Claim) -> None: ...
+
+    async def waiters(self, pool: str) -> list[Claim]:
+        """One for each node that work is steered away from."""
+
     async def cordon(self, claim: Claim, phase: NodePhase) -> Node:
         """Cordon and mark in one write. Another hold's mark is taken over; someone else's cordon is noted.
 

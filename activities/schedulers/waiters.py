@@ -1,4 +1,4 @@
-"""Takes the taint off a node whose run was terminated as it waited, and so could not."""
+"""Takes the taint, or Slurm's extra weight, off a node whose run was terminated as it waited, and so could not."""
 
 import asyncio
 import logging

@@ -5,13 +5,15 @@ from dataclasses import replace
 from fleetmend.activities.slurm.nodes import SlurmNode
 from fleetmend.activities.slurm.notes import Note
 from fleetmend.activities.slurm.reasons import RETURNED, TOOLKIT_REPORTS, is_automatic, is_slurms_drain, overwrites
+from fleetmend.activities.slurm.steering import Waiter, own_weight
 from fleetmend.contracts.nodes import Mark, NodePhase
 
 
 def next_note(node: SlurmNode, mark: Mark, *, ours: bool, spare: bool, pin: bool) -> Note:
     """Whatever an earlier note has still to undo is carried on, even from another hold."""
     old = node.note or Note(mark)
-    note = replace(old, mark=mark, was="", theirs=None, pinned=False, spared=old.spared or spare)
+    ready = old.ready and old.mark.hold_id == mark.hold_id
+    note = replace(old, mark=mark, was="", theirs=None, pinned=False, spared=old.spared or spare, ready=ready)
     if not ours:
         pinned = old.pinned and old.theirs == node.meant_reason if node.drained else pin
         return replace(note, theirs=node.meant_reason, pinned=pinned)
@@ -22,7 +24,8 @@ def next_note(node: SlurmNode, mark: Mark, *, ours: bool, spare: bool, pin: bool
 
 def to_hold(node: SlurmNode, note: Note) -> list[str]:
     """Every write risks someone else's reason, so none is made without need."""
-    changes = [] if node.note_in_comment == note else [f"Comment={note.after(node.comment)}"]
+    changes = [] if node.note_in_comment == note and not node.waiter else [f"Comment={note.after(node.comment)}"]
+    changes += _own_weight(node)
     if note.theirs is None and not (node.drained and node.note_in_reason == note):
         changes += _drain(note.text)
     elif note.theirs and note.pinned and not node.drained:
@@ -42,6 +45,27 @@ def to_give_back(node: SlurmNode, note: Note) -> list[str]:
         return comment + ([_reason(note.theirs)] if overwrites(node.reason) else [])
     # Any other update of a node in service would clear its reason.
     return comment + ([_reason(node.reason)] if node.reason and not node.cordoned else [])
+
+
+def to_steer(node: SlurmNode, waiter: Waiter, weight: int) -> list[str]:
+    if (node.waiter, node.weight) == (waiter, weight):
+        return []
+    comment = waiter.after(node.comment)
+    return [f"Comment={node.note.after(comment) if node.note else comment}", f"Weight={weight}"]
+
+
+def to_stop_steering(node: SlurmNode, hold_id: str) -> list[str]:
+    """The run's cordon comes at the same time, so this also writes the copy of its note if that was overwritten."""
+    if node.waiter and node.waiter.hold_id != hold_id:
+        return []
+    changes, note = _own_weight(node), node.note
+    if node.waiter or (note and note.mark.hold_id == hold_id and not node.note_in_comment):
+        changes.append(f"Comment={note.after(node.comment) if note else node.comment}")
+    return changes + ([_reason(node.reason)] if changes and node.reason and not node.cordoned else [])
+
+
+def _own_weight(node: SlurmNode) -> list[str]:
+    return [] if (own := own_weight(node.weight)) == node.weight else [f"Weight={own}"]
 
 
 def _instead_of_our_drain(node: SlurmNode, note: Note) -> list[str]:

@@ -91,6 +91,15 @@ def drain_state(node: SlurmNode, jobs: Sequence[Job], order: DrainOrder, *, refu
     return DrainState(remaining=len(obstacles), obstacles=gravest, suspended=as_suspensions(stilled))
 
 
+def idle_clock(at_risk: str, fix: str) -> Obstacle:
+    return Obstacle(
+        reason="power_saving",
+        summary=f"once its jobs are gone, Slurm's power saving can delete {at_risk}, whose Local SSD has no backup",
+        fix=f"{fix} Set that and run this again, or run report-faulty-host, which makes a backup first.",
+        hopeless=True,
+    )
+
+
 def _obstacle(node: SlurmNode, job: Job, order: DrainOrder, refusal: str) -> Obstacle:
     if forbids_eviction(job, order):
         return Obstacle(

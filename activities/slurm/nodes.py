@@ -14,6 +14,7 @@ from fleetmend.activities.slurm.reasons import (
     is_slurms_drain,
     overwrites,
 )
+from fleetmend.activities.slurm.steering import Waiter, split_waiter
 from fleetmend.contracts.nodes import Mark, Node, NodePhase
 
 BASE_STATES = {"IDLE", "MIXED", "ALLOCATED", "DOWN", "ERROR", "FUTURE", "UNKNOWN"}
@@ -43,6 +44,11 @@ class SlurmNode:
     boot_time: str
     gres: str
     features: frozenset[str]
+    partitions: frozenset[str]
+    suspend_time: str
+    """Only the newest releases show it."""
+    weight: int
+    waiter: Waiter | None
 
     @property
     def vm(self) -> str:
@@ -65,6 +71,11 @@ class SlurmNode:
     def ends_with_its_jobs(self) -> bool:
         """As in a partition with PowerDownOnIdle. Nothing calls that off, and only a job puts it off."""
         return "POWER_DOWN" in self.state
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether we hold it, and its backup or its report is still to come."""
+        return bool(self.cordoned and self.note and self.note.mark.phase is NodePhase.DRAINING and not self.note.ready)
 
     @property
     def note_in_reason(self) -> Note | None:
@@ -169,6 +180,7 @@ def _parse(record: str) -> SlurmNode:
     reason = " ".join((lines[1] + lines[2]).split()) if lines else ""
     found = COMMENT.search(record, end)
     comment, note = split_comment(found[1] if found else "")
+    comment, waiter = split_waiter(comment)
     features = f"{fields.get('AvailableFeatures', '')},{fields.get('ActiveFeatures', '')}"
     return SlurmNode(
         name=name,
@@ -180,4 +192,8 @@ def _parse(record: str) -> SlurmNode:
         boot_time=fields.get("BootTime", ""),
         gres=fields.get("Gres", ""),
         features=frozenset(features.split(",")) - {""},
+        partitions=frozenset(fields.get("Partitions", "").split(",")) - {""},
+        suspend_time=fields.get("SuspendTime", ""),
+        weight=int(weight) if (weight := fields.get("Weight", "")).isdecimal() else 1,
+        waiter=waiter,
     )

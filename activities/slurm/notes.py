@@ -14,7 +14,7 @@ from fleetmend.contracts.nodes import Mark, NodePhase
 _TEXT = re.compile(
     rf"fleetmend: (?P<phase>{'|'.join(NodePhase)}) hold=(?P<hold>\S+) run=(?P<run>\S+)(?: since=(?P<since>\S+))?"
     r"(?: was=(?P<was>\S+))?(?: theirs=(?P<theirs>\S*))?(?P<pinned> pinned)?(?P<spared> spared)?"
-    r"(?: suspended=(?P<suspended>[\d_,]+))?(?: boot=(?P<boot>\S+))?"
+    r"(?: suspended=(?P<suspended>[\d_,]+))?(?: boot=(?P<boot>\S+))?(?P<ready> ready)?"
 )
 _IN_COMMENT = re.compile(r" ?\((fleetmend: [^()\n]*)\)")
 
@@ -34,6 +34,8 @@ class Note:
     """The jobs that we suspended."""
     boot: str | None = None
     """The boot in which they ran."""
+    ready: bool = False
+    """Whether its run has nothing left to do before the VM may stop."""
 
     @property
     def text(self) -> str:
@@ -48,6 +50,7 @@ class Note:
             self.spared and "spared",
             self.suspended and f"suspended={','.join(self.suspended)}",
             self.boot and f"boot={self.boot}",
+            self.ready and "ready",
         )
         return " ".join(word for word in words if word and isinstance(word, str))
 
@@ -72,6 +75,7 @@ def read_note(text: str) -> Note | None:
         spared=bool(found["spared"]),
         suspended=tuple(found["suspended"].split(",")) if found["suspended"] else (),
         boot=found["boot"],
+        ready=bool(found["ready"]),
     )
 
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from fleetmend.activities.errors import AdapterError, Permanent
 from fleetmend.activities.schedulers.protocol import require_ours
-from fleetmend.activities.slurm.changes import next_note, to_give_back, to_hold
+from fleetmend.activities.slurm.changes import next_note, to_give_back, to_hold, to_steer, to_stop_steering
 from fleetmend.activities.slurm.client import SlurmClient, unreadable
 from fleetmend.activities.slurm.jobs import (
     FORMAT,
@@ -21,15 +21,20 @@ from fleetmend.activities.slurm.jobs import (
     as_suspensions,
     drain_state,
     forbids_eviction,
+    idle_clock,
     parse_jobs,
     suspended_for,
 )
 from fleetmend.activities.slurm.nodes import SlurmNode, is_one_node, parse_nodes
 from fleetmend.activities.slurm.notes import Note
+from fleetmend.activities.slurm.power import exposed
 from fleetmend.activities.slurm.site import Site, read_site, spared_nodes
+from fleetmend.activities.slurm.steering import Waiter, steering_weight
 from fleetmend.config.slurm import SlurmSettings
 from fleetmend.contracts.machines import Vm
+from fleetmend.contracts.node_work import SharedJobs
 from fleetmend.contracts.nodes import MOST_WORKLOADS, Claim, DrainOrder, DrainState, Mark, Node, NodePhase, Workloads
+from fleetmend.contracts.text import some
 from fleetmend.diagnosis.readiness import is_another_boot
 
 _log = logging.getLogger(__name__)
@@ -104,16 +109,54 @@ class SlurmScheduler:
                 except AdapterError as error:
                     _log.warning("Node %s is in service, but still has our note: %s", node.name, error)
 
+    async def renew(self) -> None:
+        """Puts back what a reconfigure resets, also for a node that stays held after its run."""
+        for node in await self._read_all():
+            await self._keep_spared(node)
+            if node.waiter and node.weight != steering_weight(node.weight):
+                try:
+                    if (now := await self._read(node.name)) and now.waiter:
+                        await self._steer(now, now.waiter)
+                except AdapterError as error:
+                    _log.warning("New work is no longer steered away from node %s: %s", node.name, error)
+
     async def watch(self, claim: Claim) -> Node | None:
         """Also puts a node that we hold back into SuspendExcNodes, which a reconfigure resets."""
         if (node := await self._read(claim.node)) is None:
             return None
-        if node.cordoned and (note := _note_of(claim.hold_id, node)) and note.spared:
-            try:
-                await self._spare_again(node.name)
-            except AdapterError as error:
-                _log.warning("Node %s may be missing from SuspendExcNodes: %s", node.name, error)
+        if _note_of(claim.hold_id, node):
+            await self._keep_spared(node)
         return self._describe(node)
+
+    async def steer_away(self, claim: Claim) -> None:
+        if node := await self._read(claim.node):
+            await self._steer(node, Waiter(claim.hold_id, claim.run_id))
+
+    async def stop_steering(self, claim: Claim) -> None:
+        for _ in range(2):  # the second look finds what a cordon at the same moment has lost
+            if not ((node := await self._read(claim.node)) and (changes := to_stop_steering(node, claim.hold_id))):
+                return
+            await self._update(node.name, *changes)
+
+    async def waiters(self, pool: str) -> list[Claim]:
+        return [
+            Claim(pool=pool, node=node.name, uid=node.name, hold_id=node.waiter.hold_id, run_id=node.waiter.run_id)
+            for node in await self._read_all()
+            if node.waiter
+        ]
+
+    async def _steer(self, node: SlurmNode, waiter: Waiter) -> None:
+        # Any update of a node in service would clear its reason.
+        if node.cordoned or node.reason or self._opt_out_feature in node.features:
+            return
+        if (weight := steering_weight(node.weight)) is None:
+            raise Permanent(
+                "weight_too_high",
+                f"Node {node.name} has Weight={node.weight}, which is too high to add to.",
+                fix="Drain it yourself if it must take no more jobs.",
+            )
+        if changes := to_steer(node, waiter, weight):
+            await self._update(node.name, *changes)
 
     async def workloads(self, name: str, *, with_holds: bool = False) -> Workloads:
         if (node := await self._read(name)) is None:
@@ -125,30 +168,76 @@ class SlurmScheduler:
             listed=tuple(job.as_workload() for job in jobs[:MOST_WORKLOADS]),
             to_suspend=as_suspensions(to_suspend),
             suspended=as_suspensions(await self._suspended_by_us(jobs)),
-            caveat="" if to_suspend else await self._power_saving_risk(node),
+            caveat="" if to_suspend else await self._power_saving_risk(node, jobs),
         )
 
     async def cordon(self, claim: Claim, phase: NodePhase) -> Node:
-        return self._describe(await self._hold(claim, phase, afresh=True))
+        node = await self._hold(claim, phase, afresh=True)
+        may_suspend = {"suspends_jobs": True} if await exposed(self._client, [node]) else {}
+        return self._describe(node).model_copy(update=may_suspend)
 
     async def set_phase(self, claim: Claim, phase: NodePhase) -> Node:
         return self._describe(await self._hold(claim, phase))
 
-    async def drain(self, order: DrainOrder) -> DrainState:
+    async def drain(self, order: DrainOrder, *, has_local_ssd: bool = False, backs_up: bool = False) -> DrainState:
+        """Never starts the idle clock of power saving on a Local SSD that has no backup."""
         # The node is checked again after squeue, which can be slow on a large cluster.
-        await self._read_ours(order.claim)
+        node = await self._read_ours(order.claim)
         jobs = await self._jobs(order.claim.node)
+        at_risk = await self._unsaved(node, jobs) if order.evict and has_local_ssd else []
         node = await self._read_ours(order.claim)
         staying = [job for job in jobs if not job.leaving and job not in suspended_for([node], jobs)]
         refusal = ""
         if order.evict and staying and not any(forbids_eviction(job, order) for job in staying):
-            refusal = await (self._suspend(order.claim, staying) if node.ends_with_its_jobs else self._evict(staying))
+            if at_risk and not (backs_up or node.ends_with_its_jobs):
+                obstacle = idle_clock(some(at_risk), (await read_site(self._client)).power_saving_fix)
+                return DrainState(remaining=len(staying), obstacles=(obstacle,))
+            keeps_jobs = node.ends_with_its_jobs or at_risk
+            refusal = await (self._suspend(order.claim, staying) if keeps_jobs else self._evict(staying))
             jobs = await self._jobs(node.name)
             node = await self._read_ours(order.claim)
         if not jobs and node.note:
             # Its idle time counts from now, and the wait may have outlasted its place in SuspendExcNodes.
             node = await self._hold(order.claim, node.note.mark.phase)
         return drain_state(node, jobs, order, refusal=refusal)
+
+    async def declare_ready(self, claim: Claim) -> SharedJobs:
+        """Tells the runs on its jobs' other nodes. The last to do so requeues the jobs, unless VMs end with them."""
+        node = await self._hold(claim, NodePhase.DRAINING, ready=True)
+        jobs = suspended_for([node], await self._jobs(node.name))
+        others = await self._others_at_risk(node, jobs)
+        if jobs and not any(each.is_behind or each.ends_with_its_jobs for each in (node, *others)):
+            await self._evict(jobs)
+        return await self.shared_jobs(claim)
+
+    async def shared_jobs(self, claim: Claim) -> SharedJobs:
+        jobs = suspended_for([node := await self._read_ours(claim)], await self._jobs(claim.node))
+        behind = tuple(other.name for other in await self._others_at_risk(node, jobs) if other.is_behind)
+        return SharedJobs(suspended=as_suspensions(jobs), behind=behind)
+
+    async def _unsaved(self, node: SlurmNode, jobs: Sequence[Job]) -> list[str]:
+        """The nodes that the end of these jobs would leave to power saving too early."""
+        if not (jobs := [job for job in jobs if not job.leaving]):
+            return []
+        nodes = [*await exposed(self._client, [node]), *await self._others_at_risk(node, jobs)]
+        return [each.name for each in nodes if each.is_behind]
+
+    async def _others_at_risk(self, node: SlurmNode, jobs: Sequence[Job]) -> list[SlurmNode]:
+        """The jobs' other nodes that we hold, and whose VMs only the jobs keep."""
+        shared = sorted({job.whole_id for job in jobs if job.nodes != "1" or job.id != job.whole_id})
+        if not shared or not (await read_site(self._client))["SuspendProgram"]:
+            return []
+        names: set[str] = set()
+        for job in shared:
+            try:
+                names.update(await self.nodes_of(job))
+            except Permanent as error:
+                if error.reason != "unknown_job":
+                    raise
+        names.discard(node.name)
+        held = [other for other in await self._read_all() if other.name in names and other.cordoned and other.note]
+        timed = await exposed(self._client, held)
+        return [other for other in held if other.ends_with_its_jobs or other in timed]
 
     async def uncordon(self, claim: Claim) -> Node | None:
         if (node := await self._give_back(claim.node, claim.hold_id)) is None:
@@ -177,7 +266,13 @@ class SlurmScheduler:
         return node
 
     async def _hold(
-        self, claim: Claim, phase: NodePhase, *, afresh: bool = False, suspending: Sequence[str] = ()
+        self,
+        claim: Claim,
+        phase: NodePhase,
+        *,
+        afresh: bool = False,
+        suspending: Sequence[str] = (),
+        ready: bool = False,
     ) -> SlurmNode:
         """Brings the node's drain, our note and SuspendExcNodes up to date."""
         site = await read_site(self._client)
@@ -195,6 +290,8 @@ class SlurmScheduler:
         note = next_note(node, mark, ours=ours, spare=spare, pin=site.revives_down_nodes)
         if suspending:
             note = replace(note, suspended=tuple(sorted({*note.suspended, *suspending})), boot=node.boot_id)
+        if ready:
+            note = replace(note, ready=True)
         if changes := to_hold(node, note):
             await self._update(node.name, *changes)
         if spare:
@@ -249,6 +346,13 @@ class SlurmScheduler:
         if note.spared:
             await self._stop_sparing(node.name)
 
+    async def _keep_spared(self, node: SlurmNode) -> None:
+        if node.cordoned and node.note and node.note.spared:
+            try:
+                await self._spare_again(node.name)
+            except AdapterError as error:
+                _log.warning("Node %s may be missing from SuspendExcNodes: %s", node.name, error)
+
     async def _spare_again(self, name: str) -> None:
         if await self._needs_sparing(await read_site(self._client), name):
             await self._spare(name)
@@ -267,12 +371,10 @@ class SlurmScheduler:
         if site.can_spare and name in await spared_nodes(self._client, site):
             (await self._client.run("scontrol", "update", f"SuspendExcNodes-={name}")).require()
 
-    async def _power_saving_risk(self, node: SlurmNode) -> str:
-        site = await read_site(self._client)
-        risk = site.power_saving_risk(node.name)
-        if risk and not (node.note and node.note.spared) and node.name in await spared_nodes(self._client, site):
+    async def _power_saving_risk(self, node: SlurmNode, jobs: Sequence[Job]) -> str:
+        if not await exposed(self._client, [node]):
             return ""
-        return risk
+        return (await read_site(self._client)).power_saving_risk(node.name, has_jobs=bool(jobs))
 
     async def _evict(self, jobs: Sequence[Job]) -> str:
         """Returns Slurm's complaint, if any. A job may have just ended, so only the next look tells what happened."""

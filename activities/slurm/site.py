@@ -22,7 +22,7 @@ class Site:
 
     @property
     def powers_down_drained_nodes(self) -> bool:
-        # Not by SuspendTime, which each partition can set and none shows.
+        # Not by SuspendTime, which each partition can set.
         return bool(self["SuspendProgram"]) and "drain" not in self["SuspendExcStates"].lower()
 
     @property
@@ -34,17 +34,27 @@ class Site:
     def forgets_spared_nodes(self) -> bool:
         return "keeppowersavesettings" not in self["ReconfigFlags"].lower()
 
-    def power_saving_risk(self, node: str) -> str:
-        """For a node that the site itself does not exclude from power saving. Empty if a run can protect it."""
-        if not self.powers_down_drained_nodes or (self.can_spare and not self.forgets_spared_nodes):
-            return ""
-        risk = f"Slurm's power saving can DELETE the VM of {node} and its Local SSD while the node is idle"
-        if not self.can_spare:
-            return f"{risk}, and the run cannot prevent that. List the node under SuspendExcNodes in slurm.conf first."
-        return (
-            f"{risk}: the run keeps it in SuspendExcNodes, but after any `scontrol reconfigure` Slurm may be quicker. "
-            "SuspendExcStates=DRAIN in slurm.conf prevents that."
-        )
+    @property
+    def exposes_held_nodes(self) -> bool:
+        """Whether an idle node that we hold can be powered down, at once or after a reconfigure."""
+        return self.powers_down_drained_nodes and (self.forgets_spared_nodes or not self.can_spare)
+
+    def power_saving_risk(self, node: str, *, has_jobs: bool) -> str:
+        """For a node that is exposed."""
+        when = " after any `scontrol reconfigure`" if self.can_spare else ""
+        risk = f"Slurm's power saving can DELETE the VM of {node} and its Local SSD{when} while the node is idle."
+        if has_jobs:
+            risk += (
+                " So if it has Local SSD, a repair that evicts only suspends its jobs, on all their nodes, until the"
+                " backup is made, and any other run stops before it evicts."
+            )
+        return f"{risk} {self.power_saving_fix}"
+
+    @property
+    def power_saving_fix(self) -> str:
+        if "SuspendExcStates" in self.settings:
+            return "SuspendExcStates=DRAIN in slurm.conf keeps the VM."
+        return "Listing the node under SuspendExcNodes in slurm.conf keeps the VM."
 
 
 async def read_site(client: SlurmClient) -> Site:

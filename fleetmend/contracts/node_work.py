@@ -5,7 +5,7 @@ from datetime import timedelta
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.guard import Lease
 from fleetmend.contracts.machines import Vm
-from fleetmend.contracts.nodes import Claim, DrainOrder, Node, NodePhase, Workload, Workloads
+from fleetmend.contracts.nodes import Claim, DrainOrder, Node, NodePhase, Suspension, Workload, Workloads
 
 
 class NodeQuery(Record):
@@ -39,6 +39,17 @@ class Draining(Record):
     lease: Lease
     dead_kubelet: timedelta
     past_dead_kubelet: bool
+    has_local_ssd: bool = False
+    backs_up: bool = False
+    """Whether the run goes on to secure the Local SSD, and then calls `declare_ready`."""
+
+
+class SharedJobs(Record):
+    """Where a Slurm node stands with the jobs that were suspended for it."""
+
+    suspended: tuple[Suspension, ...] = ()
+    behind: tuple[str, ...] = ()
+    """Their other nodes that we hold, whose VMs would go with the jobs before their runs are ready."""
 
 
 class SavedVolumes(Record):

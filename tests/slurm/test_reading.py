@@ -122,7 +122,7 @@ def test_boot_time_that_slips_by_a_minute_is_the_same_boot(new, another):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({}, "cannot prevent"),
+        ({}, "Listing the node under SuspendExcNodes"),
         ({"SuspendExcStates": "(null)"}, "scontrol reconfigure"),
         ({"SuspendExcStates": "DRAIN"}, None),
         ({"SuspendExcStates": "(null)", "ReconfigFlags": "KeepPowerSaveSettings"}, None),
@@ -130,8 +130,9 @@ def test_boot_time_that_slips_by_a_minute_is_the_same_boot(new, another):
     ],
 )
 def test_power_saving_is_a_risk_only_where_a_run_cannot_keep_it_off(settings, said):
-    risk = Site({"SuspendProgram": "/suspend"} | settings).power_saving_risk("gpu-1")
-    assert said in risk if said else not risk
+    site = Site({"SuspendProgram": "/suspend"} | settings)
+    assert site.exposes_held_nodes is bool(said)
+    assert not said or said in site.power_saving_risk("gpu-1", has_jobs=True)
 
 
 def test_comment_of_several_lines_is_read_whole_and_without_our_note():

@@ -171,3 +171,46 @@ async def test_mark_of_an_earlier_release_gains_its_copy_and_so_outlasts_slurmsy
     toolkit.vm_stops("gpu-1")
 
     assert ((await scheduler.get_node("gpu-1")).mark, before.mark.since.day) == (before.mark, 31)
+
+
+async def test_reconfigure_cannot_cost_a_node_its_vm_before_the_backup(toolkit, scheduler):
+    job = toolkit.submit("gpu-1")
+    await scheduler.cordon(CLAIM, NodePhase.DRAINING)
+
+    (obstacle,) = (await scheduler.drain(EVICT, has_local_ssd=True)).obstacles
+    assert (obstacle.reason, obstacle.hopeless, toolkit.job_state(job)) == ("power_saving", True, "RUNNING")
+
+    assert (await scheduler.drain(EVICT, has_local_ssd=True, backs_up=True)).remaining == 0
+    toolkit.reconfigure(suspend_time=1)
+    toolkit.boot("gpu-2")  # idle for less long than gpu-1
+    toolkit.wait_until(toolkit.deleted, "a power-down")
+    assert (toolkit.deleted(), toolkit.spared(), toolkit.job_state(job)) == (["gpu-2"], ["gpu-4"], "SUSPENDED")
+
+    await scheduler.renew()
+    assert toolkit.spared() == ["gpu-1", "gpu-4"]
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "is_exposed"),
+    [
+        ({"suspend_time": "INFINITE", "settings": "SuspendTime=300\n"}, False),
+        ({"settings": "SuspendExcParts=main\n"}, False),
+        ({"settings": "SuspendExcNodes=gpu-[1-3]:2\n"}, True),
+    ],
+    indirect=["toolkit"],
+)
+async def test_only_a_node_that_power_saving_reaches_is_at_risk(toolkit, scheduler, is_exposed):
+    assert bool((await scheduler.cordon(CLAIM, NodePhase.DRAINING)).suspends_jobs) == is_exposed
+
+
+async def test_job_stays_until_its_last_held_node_is_ready_although_the_first_is_static(toolkit, scheduler):
+    job, static = toolkit.submit("gpu-1,gpu-4"), claim_on("gpu-4", hold_id="hold-4")
+    for claim in (CLAIM, static):
+        await scheduler.cordon(claim, NodePhase.DRAINING)
+
+    await scheduler.drain(DrainOrder(claim=static, evict=True), has_local_ssd=True, backs_up=True)
+    assert ((await scheduler.declare_ready(static)).behind, toolkit.job_state(job)) == (("gpu-1",), "SUSPENDED")
+
+    await scheduler.drain(EVICT, has_local_ssd=True, backs_up=True)
+    shared = await scheduler.declare_ready(CLAIM)
+    assert (shared.behind, shared.suspended, toolkit.requeued(job)) == ((), (), True)

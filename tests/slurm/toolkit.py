@@ -39,7 +39,7 @@ exec "$@"
 
 
 class Toolkit(Slurm):
-    def start(self, suspend_time=300):
+    def start(self, suspend_time=300, settings=""):
         home = self._daemons.home
         self._is_old = self._daemons.release < "23.02"
         for name, text in SCRIPTS.items():
@@ -52,7 +52,7 @@ class Toolkit(Slurm):
         def adapt(conf):
             conf = f"{conf}{exclusive}\n".replace("State=UP", f"State=UP SuspendTime={suspend_time}")
             conf = conf.replace("ReturnToService=1", "ReturnToService=2").replace("State=IDLE", "State=CLOUD")
-            return conf + SETTINGS.format(home=home)
+            return conf + SETTINGS.format(home=home) + settings
 
         self._start_controller(adapt)
 
@@ -63,9 +63,10 @@ class Toolkit(Slurm):
         assert all("POWER_DOWN" in self.state(each) for each in node.split(","))
         return job
 
-    def reconfigure(self):
+    def reconfigure(self, suspend_time=None):
         conf = self._daemons.conf
-        conf.write_text(re.sub(r"SuspendExcNodes=.*", "SuspendExcNodes=gpu-4", conf.read_text()))
+        text = re.sub(r"SuspendExcNodes=.*", "SuspendExcNodes=gpu-4", conf.read_text())
+        conf.write_text(re.sub(r"SuspendTime=\d+", f"SuspendTime={suspend_time}", text) if suspend_time else text)
         self.run("scontrol", "reconfigure")
 
     def fail_an_epilog(self, node):

@@ -52,6 +52,7 @@ async def _power(client: SlurmClient, site: Site, nodes: Sequence[str]) -> Check
     if site.can_spare and not site.forgets_spared_nodes:
         return ok(_POWER, f"Power saving reaches {which}. A run keeps its node in SuspendExcNodes.")
     risk = f"Power saving can delete the VM of a drained node, and reaches {which}."
+    risk += " So a repair suspends jobs until its backup is made, and other runs do not evict them from Local SSD."
     if "SuspendExcStates" not in site.settings:
         return warning(_POWER, risk, "Add this pool's nodes to SuspendExcNodes, or upgrade to Slurm 23.02 or later.")
     if site.can_spare:

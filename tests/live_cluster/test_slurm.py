@@ -113,11 +113,13 @@ async def test_idle_node_that_slurm_is_about_to_power_down_is_refused(drill, fle
 
 
 async def test_toolkit_node_returns_after_an_epilog_error_and_slurmsyncs_reason(drill, fleet, toolkit, vm):
+    job = toolkit.submit("gpu-1")
     toolkit.fail_an_epilog("gpu-1")
     await drill.serve(pool={"slurm": toolkit.settings})
     meanwhile = []
 
     def restart():
+        meanwhile.append(toolkit.requeued(job))
         toolkit.vm_stops("gpu-1")
         meanwhile.append((toolkit.reason("gpu-1"), toolkit.spared()))
         toolkit.reboot("gpu-1")
@@ -136,7 +138,8 @@ async def test_toolkit_node_returns_after_an_epilog_error_and_slurmsyncs_reason(
     result = await drill.result(run_id)
 
     assert (result.outcome, result.node_state, vm.files()) == ("repaired", "returned", FILES)
-    assert meanwhile == [("Instance terminated", ["gpu-1", "gpu-4"])]
+    assert result.details["drain"]["suspended"] == [job]  # until the backup was made
+    assert meanwhile == [True, ("Instance terminated", ["gpu-1", "gpu-4"])]
     assert (toolkit.state("gpu-1") & {"DRAIN", "DOWN"}, toolkit.traces("gpu-1")) == (set(), (None, None, ["gpu-4"]))
 
 
@@ -159,6 +162,55 @@ async def test_host_under_an_exclusive_job_is_reported_before_slurm_deletes_the_
     assert ("Someone put" in result.summary, "suspended" in result.summary) == (False, False)
     assert list(fleet.backups.rglob("files-*.tar"))
     assert not (await drill.client.guard(fresh=True)).holders
+
+
+async def test_two_hosts_of_one_exclusive_job_are_backed_up_before_a_report_with_one_turn(drill, fleet, toolkit, vm):
+    second, at_report = fleet.add_vm("gpu-2", files=FILES), []
+    job = toolkit.submit_exclusive("gpu-1,gpu-2")
+    await drill.serve(pool={"slurm": toolkit.settings}, budget={"disrupting": 1})
+    fleet.on_request(REPORT, lambda: at_report.append(len(list(fleet.backups.rglob("files-*.tar")))))
+    await drill.reaches(late := await drill.start(second, mode="approve"), "awaiting_approval")
+
+    await drill.reaches(await drill.start(vm), "draining", "the runs on gpu-2")
+    assert (toolkit.job_state(job), fleet.writes()) == ("SUSPENDED", [])
+    one_backup = len(list(fleet.backups.rglob("files-*.tar")))
+    await drill.client.approve(late, by="sam")
+
+    async def both_are_reported():
+        return written(fleet).count(REPORT) == 2
+
+    await eventually(both_are_reported)
+    assert (one_backup > 0, at_report[0]) == (True, 2 * one_backup)
+
+
+async def test_report_that_would_cost_another_held_node_its_vm_is_not_sent(drill, fleet, toolkit):
+    job = toolkit.submit_exclusive("gpu-2,gpu-3")
+    toolkit.drain("gpu-2", "fleetmend: draining hold=h run=ended")
+    vm = fleet.add_vm("gpu-3", local_ssds=0)
+    await drill.serve(pool={"slurm": toolkit.settings}, deadlines={"backup": "1s"})
+
+    result = await drill.run(vm)
+
+    assert (ending(result), fleet.writes()) == (("needs_human", "job_shared", "held"), [])
+    assert f"gpu-2 of job {job}" in result.summary
+
+
+async def test_node_is_the_last_choice_while_its_run_waits_for_the_budget(drill, fleet, slurm, vm, serve):
+    await serve(budget={"out_of_service": 1})
+    blocker = await drill.start(fleet.add_vm("gpu-2", local_ssds=0), mode="approve")
+    await drill.reaches(blocker, "awaiting_approval")
+    run_id = await drill.start(vm)
+
+    async def is_avoided():
+        return "Weight=16700001" in slurm.run("scontrol", "show", "node", "gpu-1")
+
+    await eventually(is_avoided)
+    await drill.temporal.get_workflow_handle(run_id).terminate()
+
+    async def is_as_it_was():
+        return not await is_avoided() and slurm.comment("gpu-1") is None
+
+    await eventually(is_as_it_was)
 
 
 async def test_job_that_a_refused_report_leaves_suspended_is_named_before_and_after(drill, fleet, toolkit, vm):

@@ -4,19 +4,21 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
+from temporalio import workflow
+
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Vm
-from fleetmend.contracts.node_work import Draining
-from fleetmend.contracts.nodes import MOST_WORKLOADS, DrainHow, DrainOrder, Workloads
+from fleetmend.contracts.node_work import Draining, Marking
+from fleetmend.contracts.nodes import MOST_WORKLOADS, DrainHow, DrainOrder, NodePhase, Workloads
 from fleetmend.contracts.policy import EmptyDirs
 from fleetmend.contracts.results import Phase
 from fleetmend.contracts.text import some
-from fleetmend.workflows.ends import CallFailed, Overdue
+from fleetmend.workflows.ends import CallFailed, NeedsHuman, Overdue
 from fleetmend.workflows.state import current_run
 from fleetmend.workflows.steps.calls import Pace, call, poll
 from fleetmend.workflows.steps.empty_dirs import EmptyDirSaver
-from fleetmend.workflows.steps.lease import lease
+from fleetmend.workflows.steps.lease import Guarded, lease
 from fleetmend.workflows.steps.marks import NOT_OURS, Marks, stopped_by
 from fleetmend.workflows.steps.suspensions import how_to_free
 
@@ -74,10 +76,10 @@ def would_stop(work: Workloads) -> bool:
 
 
 class Drain:
-    def __init__(self, marks: Marks, vm: Vm | None = None) -> None:
+    def __init__(self, marks: Marks, vm: Vm | None = None, *, backs_up: bool = False) -> None:
         self._run = current_run()
         self._policy, self._waits = self._run.policy.drain, self._run.policy.waits
-        self._vm, self._marks = vm, marks
+        self._vm, self._marks, self._backs_up = vm, marks, backs_up
         self._work = Workloads()
         self._empty_dirs = EmptyDirSaver(marks, vm)
         self._unconfirmed = 0
@@ -116,6 +118,33 @@ class Drain:
             left = await call(SchedulerActivities.count_workloads, claim, "Check that the node is still empty")
         return left <= self._unconfirmed
 
+    async def vm_may_stop(self, guarded: Guarded) -> bool:
+        """Its end ends its suspended Slurm jobs, and with them their other VMs. False calls for another round."""
+        if not self._marks.suspended or not workflow.patched("wait-for-the-jobs-other-nodes"):
+            return True
+        claim, limit = self._marks.claim, self._waits.backup
+        marking = Marking(claim=claim, phase=NodePhase.DRAINING, lease=lease(turn=True, hold=claim.hold_id))
+        with self._explaining():
+            shared = await call(SchedulerActivities.declare_ready, marking, f"Note that {claim.node} is ready")
+        if not shared.behind:
+            # A job that was requeued may have written more as it ended.
+            return shared.suspended == self._marks.suspended
+        await guarded.give_back_turn()  # the others need one to get as far
+        doing = f"Waiting until the runs on {some(shared.behind)}, which share its job, are ready too"
+        self._run.board.show(Phase.DRAINING, f"{doing}, for up to {spoken(limit)}.")
+        try:
+            with self._explaining():
+                looking = poll(SchedulerActivities.await_other_nodes, claim, doing, limit, pace=Pace.WATCHFUL)
+                await self._run.unless_cancelled(looking)
+        except Overdue as overdue:
+            raise NeedsHuman(
+                "job_shared",
+                f"Nothing was sent for {claim.node}, since Slurm would then delete the job's other VMs: after "
+                f"{spoken(limit)}, {overdue.summary}.",
+                "Approve or repeat the runs on those nodes, or release them to give up their VMs. Then run this again.",
+            ) from None
+        return False
+
     async def _empty(self, doing: str, *, evict: bool) -> None:
         policy, limit = self._policy, self._waits.drain if evict else self._waits.jobs
         order = DrainOrder(
@@ -130,6 +159,8 @@ class Drain:
             lease=lease(turn=True, hold=order.claim.hold_id),
             dead_kubelet=self._waits.dead_kubelet,
             past_dead_kubelet=policy.past_dead_kubelet,
+            has_local_ssd=bool(self._vm and self._vm.local_ssds),
+            backs_up=self._backs_up,
         )
         self._run.board.show(Phase.DRAINING, f"{doing}, for up to {spoken(limit)}.")
         try:

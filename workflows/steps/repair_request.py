@@ -45,7 +45,7 @@ class RepairRequest:
         self._run = current_run()
         self._plan, self._service, self._ssd, self._reasons = plan, service, ssd, reasons
         self._vm, self._is_outgrown = plan.place.vm, is_outgrown
-        self._drain = Drain(service.marks, self._vm) if service.marks else None
+        self._drain = Drain(service.marks, self._vm, backs_up=True) if service.marks else None
         self._question: Question | None = None
 
     async def send(self) -> Operation | None:
@@ -102,6 +102,8 @@ class RepairRequest:
             return None
         allowed = await is_still_allowed(question)
         self._reconsider()
+        if allowed and drain is not None and not await drain.vm_may_stop(guarded):
+            return None
         return checked_at if allowed else None
 
     async def _cordon(self, act: Act) -> Question:

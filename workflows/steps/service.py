@@ -33,7 +33,7 @@ class Service:
         self._run = current_run()
         self.guarded = guarded
         self.marks = Marks(node, guarded.hold_id) if node else None
-        if self.marks and guarded.purpose is Purpose.DISRUPT and self._run.policy.scheduler == "kubernetes":
+        if self.marks and guarded.purpose is Purpose.DISRUPT:
             guarded.steering = Steering(self.marks.claim)
         self.grant: Reply | None = None
         self.back_at: datetime | None = None

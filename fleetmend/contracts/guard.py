@@ -11,7 +11,7 @@ from pydantic import Field
 from fleetmend.contracts import memos
 from fleetmend.contracts.backups import Backup
 from fleetmend.contracts.base import Record
-from fleetmend.contracts.machines import MachineRef
+from fleetmend.contracts.machines import Machine
 
 BREAKER = "breaker"
 """Who a pause is by, if it is the breaker's."""
@@ -35,7 +35,7 @@ class MachineRef(Record):
         return self.key == other.key or (self.pool, self.node or self.name) == (other.pool, other.node or other.name)
 
 
-def boot_of(vm: MachineRef) -> str:
+def boot_of(vm: Machine) -> str:
     """The same for as long as what is on its Local SSD lasts."""
     started = vm.last_start and vm.last_start.timestamp()
     return hashlib.sha256(f"{vm.id} {started} {(vm.host or '').rpartition('/')[2]}".encode()).hexdigest()[:12]
@@ -56,7 +56,7 @@ class Owed(Record):
     erased: bool = False
 
     @classmethod
-    def of(cls, backup: Backup, machine: MachineRef, vm: MachineRef, run_id: str, since: datetime) -> Self:
+    def of(cls, backup: Backup, machine: MachineRef, vm: Machine, run_id: str, since: datetime) -> Self:
         return cls(
             machine=MachineRef(key=machine.key, pool=machine.pool, node=machine.node),
             vm=vm.path,

@@ -50,6 +50,8 @@ class Disruption(ABC, Generic[T]):
 
     def __init__(self, hold: GuardHold, drain: Drain | None = None, backup: LocalSsd | None = None) -> None:
         self.hold, self.drain, self.backup = hold, drain, backup
+        if drain is not None:
+            drain.backs_up = backup is not None
 
     async def cordon(self) -> None:
         """Comes first, and needs nobody's approval."""
@@ -212,7 +214,7 @@ async def _get_ready(disruption: Disruption[Any], question: Question) -> datetim
         ready = (drain is None or await drain.is_empty()) and await _is_still_allowed(question)
     else:
         ready = await _is_due(disruption, question) and (drain is None or await drain.is_empty())
-    return checked_at if ready else None
+    return checked_at if ready and (drain is None or await drain.vm_may_stop()) else None
 
 
 async def _is_due(disruption: Disruption[Any], question: Question) -> bool:

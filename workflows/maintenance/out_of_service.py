@@ -37,7 +37,7 @@ class OutOfServiceNode:
         self._run = current_run()
         self.hold = hold
         self.marks = Marks(node, hold) if node else None
-        if self.marks and hold.purpose is Purpose.DISRUPT and self._run.policy.scheduler == "kubernetes":
+        if self.marks and hold.purpose is Purpose.DISRUPT:
             hold.steering = Steering(self.marks.claim)
         self.checkpoints = Checkpoints()
         self.grant: Reply | None = None

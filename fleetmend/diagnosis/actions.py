@@ -1,8 +1,8 @@
 """What holds for an action on any provider's machine: its request id, and what earlier executions sent."""
 
 import uuid
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from fleetmend.contracts.acts import Checkpoint, Inspection
 from fleetmend.contracts.machines import Action, Machine, Operation
@@ -11,8 +11,7 @@ from fleetmend.contracts.machines import Action, Machine, Operation
 _NAMESPACE = uuid.UUID("6f1f7c0e-52b4-4f0b-9a53-1d7c5e0a8b21")
 
 
-@dataclass(frozen=True)
-class Objection:
+class Objection(NamedTuple):
     reason: str
     summary: str
     next_step: str

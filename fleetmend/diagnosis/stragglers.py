@@ -1,13 +1,20 @@
 """What Google's straggler log says of a workload: each branch of its guide to slow performance."""
 
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from statistics import median
 
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.workloads import LogFindings, Member, SlowJob, StragglerPolicy
+from fleetmend.contracts.guard import MachineRef
+from fleetmend.contracts.policy import Policy
+from fleetmend.contracts.workloads import LogFindings, Member, NodeReadings, SlowJob, StragglerPolicy
+from fleetmend.diagnosis.actions import Objection
+from fleetmend.diagnosis.speed import outliers
 
+_MOST_OUTLIERS = 10
 DETECTION_TAKES = timedelta(minutes=10)
 _MOST_NAMED = 10
 _MOST_SCANNED = 32
@@ -121,3 +128,28 @@ def other_options(workload: SlowJob, first: Sequence[str], *, on_kubernetes: boo
     some = f" (the first {_MOST_SCANNED} of {len(names)} nodes)" if len(names) > _MOST_SCANNED else ""
     command = f"python3 cli/cluster_diag.py {shlex.join(words)}"
     return f"Test idle nodes from a clone of Google's cluster-health-scanner{some}: `{command}`. See {_PAGES}."
+
+
+def why_no_room(machines: Sequence[MachineRef], policy: Policy) -> Objection | None:
+    """They are held one by one, so with too little room the run would wait for itself."""
+    together = max(Counter(machine.domain for machine in machines if machine.domain).values(), default=0)
+    for wanted, cap in ((len(machines), policy.most_out_of_service), (together, policy.most_in_a_domain)):
+        if wanted > cap:
+            summary = f"The budget allows {cap} out of service there, and the experiment needs {wanted}."
+            return Objection("over_budget", summary, "Raise the budget's out_of_service, or try fewer suspects.")
+    return None
+
+
+def judge_node_metrics(workload: SlowJob, answers: Sequence[NodeReadings]) -> tuple[str, dict[str, dict[str, float]]]:
+    """What they show, and each query's outliers."""
+    ours = {key: member.name for member in workload.members for key in (member.name, member.id)}
+    said, shown = [], {}
+    for answer in answers:
+        values = {ours[node]: value for node, value in answer.values.items() if node in ours}
+        shown[answer.query] = far = dict(list(outliers(values).items())[:_MOST_OUTLIERS])
+        if answer.problem or not values:
+            said.append(f"{answer.query} is unknown: {answer.problem or 'it has no series for these nodes.'}")
+        elif far:
+            listed = ", ".join(f"{name} ({value:g})" for name, value in far.items())
+            said.append(f"Outliers in {answer.query}, whose median is {median(values.values()):g}: {listed}.")
+    return " ".join(said), shown

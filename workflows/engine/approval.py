@@ -28,11 +28,7 @@ def asking(question: Question) -> Iterator[Gate]:
     asked = (question.action, question.identity, question.data_at_risk)
     gate = run.gates.open(*asked, run.policy.waits.approval, question.may_waive_backup, question.waives_backup)
     run.display.set(gate=gate)
-    run.display.show(
-        Phase.AWAITING_APPROVAL,
-        f"Waiting for approval: {question.action}",
-        how_to_answer(gate),
-    )
+    run.display.show(Phase.AWAITING_APPROVAL, f"Waiting for approval: {question.action}", how_to_answer(gate))
     telling = asyncio.create_task(tell_of_gate(gate)) if run.policy.notifies else None
     try:
         yield gate

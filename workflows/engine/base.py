@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
@@ -20,7 +20,8 @@ from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.policy import PolicyQuery
 from fleetmend.contracts.requests import Request, VmRequest
 from fleetmend.contracts.results import Answer, NodeState, Outcome, Phase, Result, RunStatus
-from fleetmend.workflows.engine.alerts import MOST_JOINS, end_for
+from fleetmend.diagnosis.alerts.of_a_run import with_latest
+from fleetmend.workflows.engine.alerts import end_for, tell_intake
 from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.context import RunContext
 from fleetmend.workflows.engine.ends import CallFailed, End, Refused
@@ -29,7 +30,6 @@ from fleetmend.workflows.engine.plans import Plan
 
 R = TypeVar("R", bound=Request)
 T = TypeVar("T")
-J = TypeVar("J", bound=Iterable[Any])
 P = TypeVar("P", bound=Plan)
 
 
@@ -99,7 +99,8 @@ class Runbook(ABC, Generic[R, P]):
         if notice := await tell_of_end(result):
             result = result.model_copy(update={"details": result.details | {"notice": notice}})
         await workflow.wait_condition(workflow.all_handlers_finished)
-        await run.alerts.report(result, run.evidence_at, observed=run.requested_mode is Mode.OBSERVE)
+        for intake, ended in run.alerts.endings(result, run.evidence_at, observed=run.requested_mode is Mode.OBSERVE):
+            await tell_intake(intake, ended)
         return result
 
     async def _work(self, raw: Sequence[Any]) -> Result:
@@ -204,10 +205,10 @@ class Runbook(ABC, Generic[R, P]):
     def _join(self, raw: Any) -> None:
         run = self._fleetmend
         try:
-            self.joined = _with_latest(self.joined, self._parse([raw]))
+            self.joined = with_latest(self.joined, self._parse([raw]))
         except Refused:
             if isinstance(raw, dict):
-                run.inbox.for_other_runbooks = _with_latest(run.inbox.for_other_runbooks, raw)
+                run.inbox.for_other_runbooks = with_latest(run.inbox.for_other_runbooks, raw)
         # Even another runbook's request says when it saw a fault.
         with contextlib.suppress(AttributeError, ValidationError):
             if claimed := Request(target="", evidence_at=raw.get("evidence_at")).evidence_at:
@@ -263,16 +264,6 @@ class Runbook(ABC, Generic[R, P]):
     @reject.validator
     def _check_rejection(self, decision: Any = None) -> None:
         self._fleetmend.gates.check(decision, approved=False)
-
-
-def _with_latest(joined: list[J], new: J) -> list[J]:
-    """A request that is only repeated takes no room from one that says something new."""
-
-    def gist(request: J) -> dict[str, Any]:
-        return dict(request) | {"evidence_at": None}
-
-    others = [request for request in joined if gist(request) != gist(new)]
-    return [*others, new] if len(others) < MOST_JOINS else joined
 
 
 def _earliest(claimed: datetime | None, started: datetime) -> datetime:

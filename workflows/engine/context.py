@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 from temporalio import workflow
 
 from fleetmend.contracts.guard import Reply
+from fleetmend.contracts.intake import Alerted
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.names import RETRY_MEMO
+from fleetmend.contracts.names import ALERTED_MEMO, RETRY_MEMO
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.policy import Policy
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import NodeState, Retry
-from fleetmend.workflows.engine.alerts import RunAlerts
+from fleetmend.diagnosis.alerts.of_a_run import RunAlerts
 from fleetmend.workflows.engine.display import Display
 from fleetmend.workflows.engine.ends import End, Stopped
 from fleetmend.workflows.engine.gates import Gates
@@ -44,7 +45,7 @@ class RunContext:
         self.retry: Retry | None = workflow.memo_value(RETRY_MEMO, None, type_hint=Retry)
         """Set if this run takes an ended one up."""
         self.display.sent |= self.retry.sent if self.retry else {}
-        self.alerts = RunAlerts()
+        self.alerts = RunAlerts(workflow.memo_value(ALERTED_MEMO, None, type_hint=Alerted))
         self.candidates: list[Policy] = []
         """The policies of the pools that the target may be in; only one, once it has been found."""
         self.request: Request | None = None

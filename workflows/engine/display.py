@@ -3,16 +3,14 @@
 Steps write details and notes here, and never decide anything by them.
 """
 
-import json
-import re
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 from temporalio import workflow
 
 from fleetmend.contracts import memos, names
-from fleetmend.contracts.durations import moment
-from fleetmend.contracts.results import Gate, Phase, RunStatus
+from fleetmend.contracts.results import Phase, RunStatus
+from fleetmend.contracts.status_page import as_markdown
 
 _SHOWN_WHILE_OPEN = ("evidence", "owner", "blocker")
 
@@ -84,38 +82,10 @@ class Display:
             )
             self._memo = memo
             workflow.logger.info("%s: %s", status.outcome or phase, summary)
-        workflow.set_current_details(_markdown(status))
+        workflow.set_current_details(as_markdown(status))
 
     def _clock_in(self, phase: Phase) -> None:
         spent, last = (workflow.now() - self._shown_at).total_seconds(), self.fields.phase
         self._seconds[last], self._shown_at = round(self._seconds.get(last, 0) + spent, 3), workflow.now()
         if phase is Phase.DONE:
             self.set(phase_seconds=dict(self._seconds))
-
-
-def _plain(text: str) -> str:
-    escaped = re.sub(r"([\\\[\]<>*])", r"\\\1", text)
-    # A physical host is wider than the UI's pane, which would cut off the part that tells hosts apart.
-    return re.sub(r"(/[0-9a-f]{32})(?=/)", "\\1\u200b", escaped)
-
-
-def _markdown(status: RunStatus) -> str:
-    heading = (status.outcome or status.phase).replace("_", " ").capitalize()
-    parts = [f"### {heading}", _plain(status.summary)]
-    if status.gate:
-        parts += _question(status.gate)
-    if status.next_step:
-        parts.append(f"**Next:** {_plain(status.next_step)}")
-    parts.append(f"Target: {_plain(status.target)} · pool: {status.pool or 'not known'} · node: {status.node_state}")
-    return "\n\n".join(parts)
-
-
-def _question(gate: Gate) -> list[str]:
-    answer = json.dumps({"by": "YOUR NAME", "note": "WHY", "gate": gate.id})
-    return [
-        f"- **Machine:** {_plain(gate.identity)}\n"
-        f"- **Data at risk:** {_plain(gate.data_at_risk)}\n"
-        f"- **Answer by:** {moment(gate.expires_at)}. Silence is a no.",
-        "To answer here: More Actions, Send an Update, `approve` or `reject`, and paste this.",
-        f"```\n{answer}\n```",
-    ]

@@ -48,7 +48,7 @@ def plan_backup(vm: Machine) -> BackupPlan:
 
 def backup_blockers(vm: Machine) -> tuple[Refused, ...]:
     """For the plan of an act that erases Local SSD."""
-    return tuple(Refused(each.reason, each.summary, each.next_step) for each in plan_backup(vm).blockers())
+    return tuple(Refused(*each) for each in plan_backup(vm).blockers())
 
 
 class LocalSsd:

@@ -114,11 +114,7 @@ class Marks:
         watch = NodeWatch(claim=self.claim, expect_new=acted, marking=marking)
         summary = f"Watch node {self.claim.node} for changes by others"
         looking = poll(
-            SchedulerActivities.watch_node,
-            watch,
-            summary,
-            _FOR_EVER,
-            pace=PollRate.STEADY if acted else PollRate.IDLE,
+            SchedulerActivities.watch_node, watch, summary, _FOR_EVER, pace=PollRate.STEADY if acted else PollRate.IDLE
         )
         task = await until(looking, self._next_phase_since_now())
         if task.cancelled():

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action
 from fleetmend.contracts.repairs import Repair
+from fleetmend.diagnosis.actions import Objection
 from fleetmend.diagnosis.gce.google_errors import meaning_of
 from fleetmend.diagnosis.gce.repair_progress import has_moved, may_be_wiped
 
 # Google's guides have said both "a replacement host" and "the same host, repaired" for these.
 _SOMETIMES_IN_PLACE = ("a3-highgpu-8g", "a3-megagpu-8g")
+BY_HAND = "Follow the VM in the Google Cloud console, and ask Google's support if it stays so."
 _ASK_GOOGLE = "Keep the node out of service and open a case with Google, quoting the operations in this result."
 
 
@@ -81,4 +84,32 @@ def nothing_happened(repair: Repair, waited: str) -> RepairVerdict:
         f"Google accepted the request for {repair.before.name}, but {waited} later the VM has not been stopped "
         "or moved. It may still be at any time, which would erase its Local SSD.",
         _ASK_GOOGLE,
+    )
+
+
+def stuck(repair: Repair, why: str) -> Objection:
+    operation = repair.operation
+    summary = f"Google's operation {operation.name if operation else ''} for {repair.before.name} is stuck. {why}"
+    return Objection("operation_stuck", f"{summary} The VM may still be stopped at any time.", BY_HAND)
+
+
+def overdue(repair: Repair, limit: timedelta) -> Objection:
+    summary = f"{repair.before.name} is still {(repair.vm or repair.before).status} after {spoken(limit)} of repair."
+    failure = failure_of(repair)
+    return Objection("repair_overdue", f"{summary} {failure.summary if failure else ''}".strip(), BY_HAND)
+
+
+def deleted(repair: Repair) -> Objection:
+    failure, operation = failure_of(repair), repair.operation
+    summary = f"{repair.before.name} was deleted during the repair. {failure.summary if failure else ''}".strip()
+    if repair.before.scheduler == "Slurm" and operation and not (operation.unfinished or operation.failed):
+        return Objection("vm_deleted", f"{summary} Google has the report.", "Slurm makes a new VM for the next job.")
+    return Objection("vm_deleted", summary, "Google may not have marked the host as faulty; tell its support.")
+
+
+def how_to_start_by_hand(vm: Vm) -> str:
+    return (
+        f"Once its work has been moved off, `gcloud compute instances perform-maintenance {vm.name} "
+        f"--zone {vm.zone} --project {vm.project}` starts it now, and loses what was written to Local SSD since "
+        "the run's backup. The run follows it either way."
     )

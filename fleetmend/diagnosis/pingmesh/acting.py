@@ -190,27 +190,3 @@ def _is_measured(rounds: NodeRounds) -> bool:
 
 def _separated(out: Isolations, node: str) -> list[Isolation]:
     return [fault for fault in out.listed or () if fault.node == node and SEPARATE in fault.level]
-
-
-def describe_steps(node: str, sight: Sight) -> list[str]:
-    npus = to_isolate(sight)
-    already = f" Someone else's fault isolates {named(sight.by_others)} already, and stays." if sight.by_others else ""
-    steps = (
-        (to_drain(sight.findings), f"Cordon and drain {node}."),
-        (npus and sight.no_room, f"Wait for room. {sight.no_room}"),
-        (
-            npus,
-            npus and f"Isolate {named(npus)} of {node} with a public fault of ours, confirmed by ClusterD.{already}",
-        ),
-        (
-            npus and not sight.can_isolate,
-            f"ClusterD knows no devices of {node}, so that will have no effect: cordon it, and call a person.",
-        ),
-        (sight.flapping, "Leave it to a person, since it flaps."),
-        (
-            sight.faulty and sight.has_reset_command,
-            "If a person approves, drain the node and run the reset command once.",
-        ),
-        (True, "After enough clean rounds, recover our faults and return the node."),
-    )
-    return [str(step) for due, step in steps if due]

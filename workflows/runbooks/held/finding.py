@@ -16,13 +16,7 @@ from fleetmend.contracts.targets import may_mean
 from fleetmend.diagnosis.gce.eligibility import repair_under_way
 from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.kit import (
-    CallFailed,
-    NothingToDo,
-    Refused,
-    call,
-    inspect_vm,
-)
+from fleetmend.workflows.kit import CallFailed, NothingToDo, Refused, call, inspect_vm
 
 
 async def find_held(target: str, guard: GuardStatus | None, *, force: bool) -> tuple[MachineRef, Node | None]:

@@ -28,7 +28,17 @@ from fleetmend.diagnosis.gce.repair_progress import (
     next_backup,
     stop_in_force,
 )
-from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, failure_of, judge_repair, nothing_happened
+from fleetmend.diagnosis.gce.repair_verdict import (
+    BY_HAND,
+    RepairVerdict,
+    deleted,
+    failure_of,
+    how_to_start_by_hand,
+    judge_repair,
+    nothing_happened,
+    overdue,
+    stuck,
+)
 from fleetmend.workflows.engine.approval import asking, refusal, require_config_still_allows
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.context import current_run
@@ -51,7 +61,6 @@ from fleetmend.workflows.maintenance.local_ssd import NothingErased
 from fleetmend.workflows.runbooks.host.plan import RepairPlan
 
 MOST_STARTS = 3
-_BY_HAND = "Follow the VM in the Google Cloud console, and ask Google's support if it stays so."
 
 
 @dataclass(frozen=True)
@@ -143,7 +152,7 @@ class _Follower:
         if await self._moves_on(f"Google is working on the request for {self._name}, which takes 10 to 12 min", limit):
             return
         if self._restart_tried:
-            raise self._stuck("A restart of the VM did not free it.")
+            raise NeedsHuman(*stuck(self._repair, "A restart of the VM did not free it."))
         await self._confirm()
         await self._restart_if_approved()
 
@@ -175,16 +184,13 @@ class _Follower:
             self._backed_up_at = workflow.now()
             renew_at = next_backup(opens, self._backed_up_at, self._run.policy.speedup)
         deadline = min(renew_at or gives_up_at, gives_up_at)
-        by_hand = (
-            f"Once its work has been moved off, `gcloud compute instances perform-maintenance {vm.name} "
-            f"--zone {vm.zone} --project {vm.project}` starts it now, and loses what was written to Local SSD since "
-            "the run's backup. The run follows it either way."
-        )
         startable = may_be_started(vm) and not self._repair.saw(Action.START_REPAIR)
-        moved_on = await self._moves_on(waiting, deadline - workflow.now(), next_step=by_hand if startable else "")
+        moved_on = await self._moves_on(
+            waiting, deadline - workflow.now(), next_step=how_to_start_by_hand(vm) if startable else ""
+        )
         if not moved_on and deadline == gives_up_at:
             summary = f"{waiting}, but the window has passed and the VM has not been stopped. It may be at any time."
-            raise NeedsHuman("nothing_happened", summary, _BY_HAND)
+            raise NeedsHuman("nothing_happened", summary, BY_HAND)
 
     async def _start_repair(self) -> None:
         await self._ssd.secure()
@@ -242,11 +248,7 @@ class _Follower:
             and await self._moves_on(f"{waiting}, which takes days while no host is free", self._waits.repair)
         ):
             return
-        failure, operation = failure_of(self._repair), self._repair.operation
-        summary = f"{self._name} was deleted during the repair. {failure.summary if failure else ''}".strip()
-        if self._repair.before.scheduler == "Slurm" and operation and not (operation.unfinished or operation.failed):
-            raise Stopped("vm_deleted", f"{summary} Google has the report.", "Slurm makes a new VM for the next job.")
-        raise Stopped("vm_deleted", summary, "Google may not have marked the host as faulty; tell its support.")
+        raise Stopped(*deleted(self._repair))
 
     async def _settling(self) -> None:
         waiting = f"{self._name} is running; waiting for its operation to finish and its host to show"
@@ -281,7 +283,7 @@ class _Follower:
             elif not self._run.called_off:
                 why_not = f"{refusal(answer)} to a restart." if answer else "Nobody approved a restart of the VM."
         if not await self._moves_on(f"Google's operation for {self._name} is stuck", deadline - workflow.now()):
-            raise self._stuck(why_not)
+            raise NeedsHuman(*stuck(self._repair, why_not))
 
     async def _stop_for_want_of_a_host(self) -> None:
         """Ends the run, unless the VM has moved on meanwhile or may not be stopped."""
@@ -322,9 +324,7 @@ class _Follower:
     async def _start(self) -> None:
         self._starts += 1
         if self._starts > MOST_STARTS:
-            raise NeedsHuman(
-                "start_failed", f"{self._name} stopped again after each of {MOST_STARTS} starts.", _BY_HAND
-            )
+            raise NeedsHuman("start_failed", f"{self._name} stopped again after each of {MOST_STARTS} starts.", BY_HAND)
         # A host that is repaired in place has no room until the repair ends.
         limit = self._ends_at - workflow.now() if self._in_place else self._waits.start
         self._run.display.show(Phase.STARTING, f"Starting {self._name}; trying until {moment(workflow.now() + limit)}.")
@@ -339,9 +339,9 @@ class _Follower:
         late = False
         try:
             await poll(GceActivities.start_vm, start, f"Start {self._name}", limit)
-        except Overdue as overdue:
-            late, summary = True, f"{self._name} could not be started within {spoken(limit)} ({overdue.summary})."
-            failure = NeedsHuman("start_failed", summary, _BY_HAND)
+        except Overdue as lateness:
+            late, summary = True, f"{self._name} could not be started within {spoken(limit)} ({lateness.summary})."
+            failure = NeedsHuman("start_failed", summary, BY_HAND)
         except CallFailed as failed:
             failure = failed
         self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the VM after the start"))
@@ -356,14 +356,14 @@ class _Follower:
 
     async def _wait_out(self, waiting: str) -> None:
         if not await self._moves_on(waiting, self._waits.repair):
-            raise self._overdue()
+            raise NeedsHuman(*overdue(self._repair, self._waits.repair))
 
     async def _moves_on(
         self, waiting: str, limit: timedelta, *, or_finished: bool = False, next_step: str = ""
     ) -> bool:
         """Whether the repair leaves its stage within `limit`; or, if it is scheduled, has any news."""
         if workflow.now() > self._ends_at:
-            raise self._overdue()
+            raise NeedsHuman(*overdue(self._repair, self._waits.repair))
         deadline = min(workflow.now() + limit, self._ends_at)
         self._run.display.show(Phase.REPAIRING, f"{waiting}. Deadline: {moment(deadline)}.", next_step)
         return await self._watch(waiting, deadline, or_finished=or_finished)
@@ -394,13 +394,3 @@ class _Follower:
             "operations": operations,
             "logging_query": logging_query(repair),
         }
-
-    def _stuck(self, why: str) -> NeedsHuman:
-        operation = self._repair.operation
-        summary = f"Google's operation {operation.name if operation else ''} for {self._name} is stuck. {why}"
-        return NeedsHuman("operation_stuck", f"{summary} The VM may still be stopped at any time.", _BY_HAND)
-
-    def _overdue(self) -> NeedsHuman:
-        summary = f"{self._name} is still {self._vm.status} after {spoken(self._waits.repair)} of repair."
-        failure = failure_of(self._repair)
-        return NeedsHuman("repair_overdue", f"{summary} {failure.summary if failure else ''}".strip(), _BY_HAND)

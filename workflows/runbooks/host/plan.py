@@ -177,9 +177,9 @@ def _choose_action(seen: Inspection, *, report_anyway: bool) -> tuple[Action, ac
         # Whoever asks for the report itself is there to read the refusal.
         only_asked_to_report = isinstance(run.request, FaultReport) and run.alerts.first is None
         if only_asked_to_report or not seen.vm.running or not workflow.patched("hold-unreportable"):
-            raise Refused(objection.reason, objection.summary, objection.next_step)
+            raise Refused(*objection)
     if stale := eligibility.why_stale(seen, run.evidence_at):
-        raise NothingToDo(stale.reason, stale.summary, stale.next_step)
+        raise NothingToDo(*stale)
     return action, objection
 
 

@@ -13,7 +13,8 @@ from fleetmend.contracts.requests import GpuFault
 from fleetmend.contracts.results import RESTARTED
 from fleetmend.contracts.xids import Remedy
 from fleetmend.diagnosis.gce import eligibility
-from fleetmend.diagnosis.xids import XidFinding
+from fleetmend.diagnosis.gpu_faults import GpuFaults
+from fleetmend.diagnosis.xids import FIRST_XIDS, XIDS, XidFinding
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
@@ -31,7 +32,6 @@ from fleetmend.workflows.kit import (
 from fleetmend.workflows.maintenance.disrupt import adopt
 from fleetmend.workflows.maintenance.restart import wait_for_restart
 from fleetmend.workflows.runbooks.host import steps
-from fleetmend.workflows.runbooks.host.gpu_faults import GpuFaults
 from fleetmend.workflows.runbooks.host.plan import RepairPlan, plan_host_repair, plan_restart, repair_to_resume
 from fleetmend.workflows.runbooks.host.report_faulty_host import repair_host
 
@@ -51,7 +51,7 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
 
     async def assess(self, request: GpuFault) -> RepairPlan | CallAPerson:
         seen, evidence_at = await inspect_vm(request.target), current_run().evidence_at
-        faults = self._faults = GpuFaults(seen, request, lambda: self.joined)
+        faults = self._faults = self._known_faults(seen, request)
         finding, by_hand = faults.judge(), request.evidence_at is None and not request.again
         if sent := repair_to_resume(seen):
             if sent.intents[0].action is Action.RESET:
@@ -61,7 +61,7 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
             next_step = f"Look at the job. {faults.if_its_line_says_more(finding)}".strip()
             raise NothingToDo("ignored_xid", f"{finding.summary} calls for nothing on {seen.vm.name}.", next_step)
         if finding.remedy is not Remedy.REPORT and (stale := eligibility.why_restart_is_stale(seen, evidence_at)):
-            raise NothingToDo(stale.reason, stale.summary, stale.next_step)
+            raise NothingToDo(*stale)
         if finding.remedy is Remedy.PERSON:
             return CallAPerson(summary=f"{finding.summary} needs a person.", steps=("Call a person.",), finding=finding)
         if finding.remedy is Remedy.RESTART and not eligibility.google_will_repair(seen, evidence_at):
@@ -71,7 +71,9 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
     async def carry_out(self, plan: RepairPlan | CallAPerson) -> Result:
         if isinstance(plan, CallAPerson):
             await await_correlation()
-            raise self._faults.for_a_person(plan.finding, "Nothing was done to it, and it is still in service.")
+            raise NeedsHuman(
+                *self._faults.for_a_person(plan.finding, "Nothing was done to it, and it is still in service.")
+            )
         async with plan.out_of_service() as node:
             if plan.action is Action.RESET:
                 with contextlib.suppress(steps.Outgrown):
@@ -101,15 +103,24 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
             await node.validate(vm, rebooted=rebooted, accelerators=plan.accelerators)
         node.checkpoints.note(finished=True)
         if (finding := faults.judge()).remedy is not Remedy.RESTART:
-            raise faults.for_a_person(
-                finding, "That came too late to stop its restart for a lesser fault.", "graver_fault"
+            raise NeedsHuman(
+                *faults.for_a_person(
+                    finding, "That came too late to stop its restart for a lesser fault.", "graver_fault"
+                )
             )
         summary = f"{vm.name} was restarted for {finding.summary}, on the same host."
         return self.result(Outcome.REPAIRED, RESTARTED, summary)
 
+    def _known_faults(self, seen: Inspection, first: GpuFault) -> GpuFaults:
+        run, table = current_run(), XIDS if workflow.patched("whole-xid-catalog") else FIRST_XIDS
+        later = (lambda: self.joined, lambda: run.inbox.for_other_runbooks)
+        return GpuFaults(
+            seen, run.policy, run.evidence_at, table, first, *later, lambda it: run.display.details.update(triage=it)
+        )
+
     async def _escalate(self, seen: Inspection) -> RepairPlan:
         if (finding := self._faults.judge()).remedy is Remedy.PERSON:
-            raise self._faults.for_a_person(finding, "It was not restarted.")
+            raise NeedsHuman(*self._faults.for_a_person(finding, "It was not restarted."))
         try:
             plan = await self._plan_repair(seen, by_hand=False)
             if plan.blockers:

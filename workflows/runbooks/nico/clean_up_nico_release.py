@@ -9,12 +9,7 @@ from fleetmend.activities.providers.nico.release import ReleaseActivities
 from fleetmend.contracts.nico_requests import NicoRelease, is_machine_id
 from fleetmend.contracts.notices import NoticeKind
 from fleetmend.contracts.releases import Standing
-from fleetmend.diagnosis.nico.release_wording import (
-    blocker_of,
-    describe,
-    describe_set_aside,
-    describe_steps,
-)
+from fleetmend.diagnosis.nico.release_wording import blocker_of, describe, describe_set_aside, describe_steps
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.tasks import abandon
 from fleetmend.workflows.kit import (

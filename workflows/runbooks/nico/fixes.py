@@ -12,10 +12,7 @@ from fleetmend.contracts.guard import MachineRef
 from fleetmend.contracts.names import FIXES_MEMO
 from fleetmend.contracts.releases import Fix, Fixing, FixIntent, FixSend, Release, ReleaseLook
 from fleetmend.contracts.results import NodeState
-from fleetmend.diagnosis.nico.release_wording import (
-    NAMES,
-    question_about,
-)
+from fleetmend.diagnosis.nico.release_wording import NAMES, question_about
 from fleetmend.workflows.engine.approval import approved_if_needed
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallInDoubt, CallRefused

@@ -12,11 +12,7 @@ from fleetmend.contracts.nico import Finding
 from fleetmend.contracts.notices import NoticeKind
 from fleetmend.contracts.releases import Following, Release, ReleaseLook, Standing
 from fleetmend.diagnosis.nico.release import UFM_DOWN
-from fleetmend.diagnosis.nico.release_wording import (
-    NAMES,
-    blocker_of,
-    describe,
-)
+from fleetmend.diagnosis.nico.release_wording import NAMES, blocker_of, describe
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.tasks import abandon

@@ -8,10 +8,10 @@ from fleetmend.activities.providers.nico.partitions import PartitionActivities
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nico import NVLINK_SOURCE, NicoQuery
 from fleetmend.contracts.nico_requests import is_machine_id
-from fleetmend.contracts.nvlink import DOMAIN_MEMO, Condition, Domain, SiteSurvey
-from fleetmend.contracts.text import counted
-from fleetmend.diagnosis.nico.partitions_findings import findings_of, sum_up
-from fleetmend.diagnosis.nico.partitions_watch import is_clear, next_move, worst
+from fleetmend.contracts.nvlink import DOMAIN_MEMO, Domain, SiteSurvey
+from fleetmend.diagnosis.nico.partitions_findings import sum_up
+from fleetmend.diagnosis.nico.partitions_watch import next_move
+from fleetmend.diagnosis.nico.partitions_wording import describe_watches, diagnose_domain, diagnose_site, sum_up_site
 from fleetmend.workflows.engine.children import MOST_NEW_RUNS, has_own_worker
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Diagnosed, Plan, Purpose, Refused, call
@@ -80,18 +80,7 @@ async def plan_watch(watching: DomainWatch) -> WatchPlan:
 
 
 def diagnosis_of(watching: DomainWatch, more: str = "") -> Diagnosed:
-    watch, reading = watching.look.watch, watching.look.reading
-    belief = worst(watch)
-    if belief is Condition.UNKNOWN:
-        reason, more = "readings_disagree", f"No {watch.needed} readings in a row agreed. {more}"
-    elif belief is not None:
-        reason = f"partition_{belief}"
-    elif not is_clear(reading):
-        reason = reading.blind.reason if reading.blind else "health_unknown"
-    else:
-        reason = "gpus_ailing" if findings_of([reading]) else "healthy"
-    gpus = [finding.evidence for finding in findings_of([reading]) if finding.kind == "nvlink_gpus_ailing"]
-    return Diagnosed(reason, " ".join([sum_up(reading), *gpus, more]).strip(), watching.fix)
+    return Diagnosed(*diagnose_domain(watching.look, more), watching.fix)
 
 
 def plan_sweep(survey: SiteSurvey) -> SweepPlan:
@@ -101,33 +90,8 @@ def plan_sweep(survey: SiteSurvey) -> SweepPlan:
         raise sum_up_sweep(survey)
     if run.mode is Mode.OBSERVE:
         run.display.details["would_hold"] = [host for troubled in to_act for host in troubled.to_hold]
-    steps = [
-        f"Watch domain {troubled.domain.id}"
-        + (f"; once confirmed, hold {counted(len(troubled.to_hold), 'free host')}" if troubled.to_hold else "")
-        + (f"; on recovery, lift {counted(len(troubled.held), 'earlier hold')}." if troubled.held else ".")
-        for troubled in to_act
-    ]
-    return SweepPlan(summary=_sum_up_site(survey), steps=tuple(steps), survey=survey)
+    return SweepPlan(summary=sum_up_site(survey), steps=describe_watches(to_act), survey=survey)
 
 
 def sum_up_sweep(survey: SiteSurvey, runs: int = 0, started: int = 0) -> Diagnosed:
-    summary, next_step = _sum_up_site(survey), next((finding.fix for finding in survey.findings), "")
-    if runs:
-        left = survey.total_troubled - runs
-        summary += f" Domains with a run of their own: {runs}, of which {started} new."
-        summary += f" Left for the next sweep: {left}." if left else ""
-        next_step += (
-            " No other worker can serve the new runs, so they were stopped. Their holds stay: "
-            "run this again after the repair, and it lifts them."
-            if started and has_own_worker()
-            else " Those runs need a worker: keep `fleetmend worker` running. `fleetmend status` lists them."
-        )
-    return Diagnosed("findings" if survey.findings else "healthy", summary, next_step.strip())
-
-
-def _sum_up_site(survey: SiteSurvey) -> str:
-    if not survey.domains:
-        return "No host of this site is in an NVLink domain."
-    read = f"Read {counted(survey.total, 'partition')} in {counted(survey.domains - survey.unread, 'domain')}"
-    unread = f"; the health of {counted(survey.unread, 'domain')} is unknown" if survey.unread else ""
-    return f"{read}{unread}. " + (survey.findings[0].evidence if survey.findings else "Nothing is wrong.")
+    return Diagnosed(*diagnose_site(survey, runs, started, served_alone=has_own_worker()))

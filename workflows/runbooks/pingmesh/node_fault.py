@@ -15,6 +15,7 @@ from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.notices import NoticeKind
 from fleetmend.contracts.pingmesh_runs import Isolating, Move, NodeProgress, NpuWatch, Resetting, Sight, Spot
 from fleetmend.diagnosis.pingmesh.acting import lost, named, next_move, taking_on, to_drain, to_isolate, to_reset
+from fleetmend.diagnosis.pingmesh.wording import evidence_of
 from fleetmend.workflows.engine.approval import approved_if_needed, await_correlation
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.context import current_run
@@ -37,7 +38,7 @@ from fleetmend.workflows.kit import (
 from fleetmend.workflows.maintenance.draining import Drain
 from fleetmend.workflows.maintenance.marks import NOT_OURS, stopped_by
 from fleetmend.workflows.runbooks.pingmesh.recovery import recover
-from fleetmend.workflows.runbooks.pingmesh.results import evidence_of, shown, tell_of_troubles
+from fleetmend.workflows.runbooks.pingmesh.results import shown, tell_of_troubles
 
 _MOST_MOVES = 40
 _MEND_THE_NPU = "Have the card reset, or it and its links repaired. It comes back by itself after enough clean rounds."

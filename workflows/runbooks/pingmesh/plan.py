@@ -8,17 +8,13 @@ from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.pingmesh import FaultKind
 from fleetmend.contracts.pingmesh_runs import Move, NodeProgress, PingmeshFault, Sight, Spot
-from fleetmend.diagnosis.pingmesh.acting import confirmed, describe_steps, next_move
+from fleetmend.diagnosis.pingmesh.acting import confirmed, next_move
+from fleetmend.diagnosis.pingmesh.wording import describe_steps, evidence_of, why_nothing_is_isolated
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Diagnosed, End, NeedsHuman, NothingToDo, Plan, Purpose
 from fleetmend.workflows.maintenance.lease import GuardHold
 from fleetmend.workflows.maintenance.place import guards_objection
-from fleetmend.workflows.runbooks.pingmesh.results import (
-    evidence_of,
-    first_look,
-    held_for_people,
-    missing_prerequisites,
-)
+from fleetmend.workflows.runbooks.pingmesh.results import first_look, held_for_people, missing_prerequisites
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,20 +66,7 @@ async def plan_node(spot: Spot, node: Node, *, again: bool) -> NodePlan:
 async def nothing_to_isolate(spot: Spot, sight: Sight) -> tuple[str, str, str]:
     """The reason, the summary and the next step."""
     missing = "" if sight.measured else await missing_prerequisites(spot.super_pod)
-    unmeasured = " ".join(sight.not_measured[:3])
-    if shared := confirmed(sight.findings, [FaultKind.SHARED_FABRIC]):
-        return Disposition.SHARED_FAULT, f"{evidence_of(shared)} Nothing was isolated.", shared[0].next_step
-    if first := next(iter(sight.findings), None):
-        reason = first.kind if first.confirmed else "unconfirmed"
-        return reason, f"{evidence_of(sight.findings)} Nothing was isolated.", missing or first.next_step
-    if not sight.all_clean:
-        summary = f"No fault shows on {spot.node}, but neither do enough clean rounds. {unmeasured}"
-        return (
-            "not_measured",
-            summary,
-            missing or "Run this again in a few rounds, or see `fleetmend pingmesh check`.",
-        )
-    return "healthy", f"Every NPU of {spot.node} is clean. {unmeasured}".strip(), ""
+    return why_nothing_is_isolated(spot.node, sight, missing)
 
 
 def ending_for(reason: str, summary: str, next_step: str) -> End:

@@ -1,7 +1,6 @@
 """Giving an Ascend node back, at the end of its run or by a person's release."""
 
 import contextlib
-from collections.abc import Mapping
 
 from temporalio import workflow
 
@@ -12,10 +11,11 @@ from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.pingmesh_runs import Aftermath, Recovering, Spot
 from fleetmend.contracts.requests import BY_FORCE
+from fleetmend.diagnosis.pingmesh.wording import evidence_of, not_ours
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import CallFailed, NeedsHuman, Overdue, Refused, call, poll
-from fleetmend.workflows.runbooks.pingmesh.results import evidence_of, shown
+from fleetmend.workflows.runbooks.pingmesh.results import shown
 
 
 async def recover(spot: Spot, npus: tuple[int, ...] | None = None) -> None:
@@ -47,11 +47,6 @@ async def what_stays_out(spot: Spot, awaited: tuple[int, ...] = ()) -> dict[int,
         out = await call(look, Aftermath(spot=spot, at_once=True), summary)
     run.display.details["isolated_by_others"] = sorted(out)
     return out
-
-
-def not_ours(out: Mapping[int, str]) -> str:
-    causes = "; ".join(f"NPU {npu} ({cause})" for npu, cause in out.items())
-    return f"ClusterD still keeps work off {causes}, which is not ours to lift."
 
 
 async def spot_to_release(machine: MachineRef, node: Node | None, *, force: bool) -> Spot | None:

@@ -11,6 +11,7 @@ from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.pingmesh_runs import PingmeshFault, Spot
 from fleetmend.contracts.results import NodeState
 from fleetmend.diagnosis.pingmesh.acting import named
+from fleetmend.diagnosis.pingmesh.wording import not_ours
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
     CallFailed,
@@ -28,12 +29,8 @@ from fleetmend.workflows.kit import (
 from fleetmend.workflows.maintenance.keeping_out import despite_a_cancel, is_to_be_kept_out
 from fleetmend.workflows.runbooks.pingmesh.node_fault import NodeFault
 from fleetmend.workflows.runbooks.pingmesh.plan import NodePlan, ending_for, nothing_to_isolate, plan_node
-from fleetmend.workflows.runbooks.pingmesh.recovery import not_ours, what_stays_out
-from fleetmend.workflows.runbooks.pingmesh.results import (
-    find_target,
-    pin,
-    tell_of_troubles,
-)
+from fleetmend.workflows.runbooks.pingmesh.recovery import what_stays_out
+from fleetmend.workflows.runbooks.pingmesh.results import find_target, pin, tell_of_troubles
 from fleetmend.workflows.runbooks.pingmesh.sweep import Sweeping
 
 

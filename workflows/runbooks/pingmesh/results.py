@@ -1,7 +1,7 @@
 """Finding an Ascend target, reading its results, and telling people of what only they can mend."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from temporalio import workflow
 
@@ -14,7 +14,7 @@ from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.contracts.pingmesh import FaultKind, PingFinding
 from fleetmend.contracts.pingmesh_runs import Found, Sight, Spot, SuperPod, Troubles
-from fleetmend.diagnosis.pingmesh.acting import subject_of
+from fleetmend.diagnosis.pingmesh.wording import evidence_of
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.context import current_run
@@ -82,11 +82,6 @@ async def missing_prerequisites(super_pod: SuperPod) -> str:
         missing = await call(PingmeshActivities.find_missing_prerequisites, super_pod, "Check the prerequisites")
     current_run().display.details.setdefault("missing_prerequisites", []).extend(missing)
     return " ".join(missing[:3])
-
-
-def evidence_of(findings: Iterable[PingFinding]) -> str:
-    said = [f"{subject_of(finding)}: {finding.evidence}" for finding in findings]
-    return " ".join(said[:3]) + (f" And {len(said) - 3} more." if len(said) > 3 else "")
 
 
 async def tell_of_troubles(

@@ -1,6 +1,5 @@
 """Choosing the suspects of an experiment, and saying what else to look at where there can be none."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,7 +8,6 @@ from temporalio import workflow
 
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.gce import Vm
-from fleetmend.contracts.guard import MachineRef
 from fleetmend.contracts.machines import Action, VmQuery
 from fleetmend.contracts.workload_requests import SlowWorkload, is_scheduled
 from fleetmend.contracts.workloads import Member, SlowJob
@@ -18,12 +16,7 @@ from fleetmend.diagnosis.gce import eligibility
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import CallFailed, Diagnosed, Plan, Refused, backup_blockers, call, locate
 from fleetmend.workflows.runbooks.stragglers.experiment import Experiment, Suspect
-from fleetmend.workflows.runbooks.stragglers.search import (
-    Search,
-    find_workload,
-    other_options,
-    search_log,
-)
+from fleetmend.workflows.runbooks.stragglers.search import Search, find_workload, other_options, search_log
 from fleetmend.workflows.runbooks.stragglers.throughput import Throughput
 
 
@@ -63,20 +56,11 @@ async def inspect_suspects(
         if not found or found[0].vm.id != member.id:
             raise Refused("vm_replaced", f"{member.name} has just been deleted or replaced.", "Run this again.")
         if obstacle := eligibility.why_not_reportable(Vm.of(found[0].vm), run.policy.repair, Action.REPORT):
-            raise Refused(obstacle.reason, obstacle.summary, obstacle.next_step)
+            raise Refused(*obstacle)
         suspects.append(Suspect(await locate(found[0].vm), search.log.suspected[member.id]))
-    _require_room([suspect.place.machine for suspect in (*out_already, *suspects)])
+    if why_not := stragglers.why_no_room([each.place.machine for each in (*out_already, *suspects)], run.policy):
+        raise Refused(*why_not)
     return tuple(suspects)
-
-
-def _require_room(machines: Sequence[MachineRef]) -> None:
-    """They are held one by one, so with too little room the run would wait for itself."""
-    run = current_run()
-    together = max(Counter(machine.domain for machine in machines if machine.domain).values(), default=0)
-    for wanted, cap in ((len(machines), run.policy.most_out_of_service), (together, run.policy.most_in_a_domain)):
-        if wanted > cap:
-            summary = f"The budget allows {cap} out of service there, and the experiment needs {wanted}."
-            raise Refused("over_budget", summary, "Raise the budget's out_of_service, or try fewer suspects.")
 
 
 async def plan_experiment(request: SlowWorkload, search: Search, suspects: tuple[Suspect, ...]) -> ExperimentPlan:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from statistics import median
 
 from temporalio import workflow
 
@@ -12,13 +11,11 @@ from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.workloads import LogFindings, LogSearch, Member, SlowJob, SpeedQuery, WorkloadQuery
 from fleetmend.diagnosis import stragglers
-from fleetmend.diagnosis.speed import outliers
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import CallFailed, Phase, Refused, call
 
 _MOST_SEARCHES = 3
 _MOST_LISTED = 200
-_MOST_OUTLIERS = 10
 
 
 @dataclass(frozen=True)
@@ -102,24 +99,14 @@ async def search_once_warm(workload: SlowJob, since: datetime, until: datetime, 
 
 async def other_options(request: SlowWorkload, workload: SlowJob, suspects: Sequence[str]) -> tuple[str, str]:
     """What the per-node queries show, and the next step."""
-    run, said, odd = current_run(), [], list[str]()
+    run, said, odd = current_run(), "", list[str]()
     if run.policy.stragglers.has_node_queries:
-        now = workflow.now()
-        query = SpeedQuery(pool=run.policy.pool, variables=request.variables, start=now, end=now)
-        ours = {key: member.name for member in workload.members for key in (member.name, member.id)}
-        run.display.details["outliers"] = shown = {}
+        query = SpeedQuery(pool=run.policy.pool, variables=request.variables, start=workflow.now(), end=workflow.now())
         try:
             answers = await call(WorkloadActivities.read_node_queries, query, "Read the per-node metrics")
+            said, far = stragglers.judge_node_metrics(workload, answers)
         except CallFailed as failure:
-            answers, said = [], [f"The per-node metrics could not be read: {failure.summary}"]
-        for answer in answers:
-            values = {ours[node]: value for node, value in answer.values.items() if node in ours}
-            shown[answer.query] = far = dict(list(outliers(values).items())[:_MOST_OUTLIERS])
-            odd += far
-            if answer.problem or not values:
-                said.append(f"{answer.query} is unknown: {answer.problem or 'it has no series for these nodes.'}")
-            elif far:
-                listed = ", ".join(f"{name} ({value:g})" for name, value in far.items())
-                said.append(f"Outliers in {answer.query}, whose median is {median(values.values()):g}: {listed}.")
+            said, far = f"The per-node metrics could not be read: {failure.summary}", {}
+        run.display.details["outliers"], odd = far, [name for names in far.values() for name in names]
     first = [*suspects[:_MOST_LISTED], *odd]
-    return " ".join(said), stragglers.other_options(workload, first, on_kubernetes=run.policy.scheduler == "kubernetes")
+    return said, stragglers.other_options(workload, first, on_kubernetes=run.policy.scheduler == "kubernetes")

@@ -10,16 +10,7 @@ from fleetmend.contracts.results import NodeState
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.diagnosis import stragglers
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.kit import (
-    Diagnosed,
-    End,
-    NeedsHuman,
-    NothingToDo,
-    Outcome,
-    Refused,
-    Result,
-    Runbook,
-)
+from fleetmend.workflows.kit import Diagnosed, End, NeedsHuman, NothingToDo, Outcome, Refused, Result, Runbook
 from fleetmend.workflows.runbooks.stragglers.experiment import Experiment, Participant, names_of
 from fleetmend.workflows.runbooks.stragglers.plan import (
     ExperimentPlan,
@@ -29,10 +20,7 @@ from fleetmend.workflows.runbooks.stragglers.plan import (
     plan_experiment,
 )
 from fleetmend.workflows.runbooks.stragglers.reports import Report
-from fleetmend.workflows.runbooks.stragglers.search import (
-    find_workload,
-    search_once_warm,
-)
+from fleetmend.workflows.runbooks.stragglers.search import find_workload, search_once_warm
 
 _DID_IT_MOVE = "If the work never really left those VMs, this proves nothing: move it, and run this again."
 

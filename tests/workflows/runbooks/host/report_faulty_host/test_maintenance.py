@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fleetmend.diagnosis.gce.repair_progress import next_backup
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
@@ -44,20 +45,56 @@ async def test_repair_that_cannot_be_started_is_followed_and_the_latest_files_co
     await drill.reaches(run_id, "repairing", "has scheduled the repair")
     reported_at = time.time()
     await eventually(lambda: fleet.requests("instances.get")[-1].time > reported_at + 1.5)  # past nothing_happened
-    vm.guest.write({"later.log": b"written while it waited"})
+    files = dict(FILES)
 
-    async def backed_up_again():
-        if not 4 < vm.maintenance.window_start - time.time() < 7:  # six hours are 7.2 s
-            vm.maintenance.window_start = time.time() + 7
-        return (
-            len(list(fleet.backups.glob("gpu-1-*/*"))) == 2 and (await drill.client.status(run_id)).phase == "repairing"
-        )
+    async def saved_once_the_window_opens_in(seconds, name):
+        files[name] = b"written while it waited"
+        vm.guest.write({name: files[name]})
+        copies = len(list(fleet.backups.glob("gpu-1-*/*/manifest.json")))
 
-    await eventually(backed_up_again)
+        async def saved():
+            if not seconds - 1 < vm.maintenance.window_start - time.time() <= seconds:
+                vm.maintenance.window_start = time.time() + seconds
+            saved_again = len(list(fleet.backups.glob("gpu-1-*/*/manifest.json"))) > copies
+            return saved_again and (await drill.client.status(run_id)).phase == "repairing"
+
+        await eventually(saved)
+
+    # Six hours are 7.2 s. More often than a backup is repeated for files that keep changing.
+    for attempt in range(3):
+        await saved_once_the_window_opens_in(7.6, f"later-{attempt}.log")
     vm.maintenance.window_start = time.time()
 
     assert ending(await drill.result(run_id)) == MOVED
-    assert (written(fleet), vm.files()) == ([REPORT], FILES | {"later.log": b"written while it waited"})
+    assert (written(fleet), vm.files()) == ([REPORT], files)
+
+
+def test_backup_is_renewed_ever_more_often_up_to_the_window_and_on_through_it():
+    opens = datetime(2026, 3, 2, 12, tzinfo=UTC)
+    last, minutes = opens - timedelta(days=14), []
+    while last := next_backup(opens, last, 1):
+        minutes.append((last - opens) / timedelta(minutes=1))
+
+    assert minutes == [-360, -60, -10, 0, 15, 30, 60, 120, 180, 240]
+
+
+async def test_pause_only_puts_off_the_start_of_a_scheduled_repair(drill, fleet):
+    vm = fleet.add_vm("gpu-1", local_ssds=0, repair=emergent(paused=True))
+    await drill.reaches(run_id := await drill.start(vm), "repairing")
+    await drill.client.pause("freeze")
+    await drill.client.guard(fresh=True)
+    vm.repair.paused = False
+
+    async def was_turned_away():
+        events = (await drill.history(run_id)).events
+        return sum("paused" in event.activity_task_failed_event_attributes.failure.message for event in events) > 5
+
+    await eventually(was_turned_away)
+    assert written(fleet) == [REPORT]
+    await drill.client.resume()
+
+    assert ending(await drill.result(run_id)) == MOVED
+    assert written(fleet) == [REPORT, START]
 
 
 async def test_repair_that_someone_elses_report_scheduled_is_started_only_with_approval(drill, fleet):

@@ -1,20 +1,34 @@
 """Each pool's provider. This is the one place where the worker learns of one."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from fleetmend.activities.errors import Permanent
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.activities.providers.gce.activities import GceActivities
 from fleetmend.activities.providers.gce.client import ComputeClients
 from fleetmend.activities.providers.gce.provider import GceProvider
 from fleetmend.activities.providers.nico.activities import NicoActivities
 from fleetmend.activities.providers.nico.client import NicoClients
+from fleetmend.activities.providers.nico.endpoint import find_endpoint
 from fleetmend.activities.providers.nico.partitions import PartitionActivities
 from fleetmend.activities.providers.nico.release import ReleaseActivities
 from fleetmend.activities.providers.nico.survey import SurveyActivities
 from fleetmend.activities.providers.protocol import Provider
 from fleetmend.activities.schedulers.clients import Schedulers
+from fleetmend.config.nico import NicoSettings
+from fleetmend.config.pools import PoolSettings
 from fleetmend.config.settings import Config
+from fleetmend.contracts.requests import PoolKind
+
+
+def site_from_environment(kind: PoolKind, pool: PoolSettings) -> str | None:
+    """Where the vendor's own tool points, for a kind whose targets do not name their site."""
+    if kind is PoolKind.NICO:
+        with contextlib.suppress(Permanent):  # the run itself says what is wrong with those settings
+            return str(find_endpoint(pool.nico or NicoSettings()))
+    return None
 
 
 class ProviderRegistry:

@@ -16,7 +16,7 @@ from fleetmend.client.asynchronous import Client
 from fleetmend.client.reading import how_to_serve
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.contracts.results import Gate, Phase, RunStatus
-from fleetmend.diagnosis.gce.report import failing, question
+from fleetmend.diagnosis.report import failing, question
 
 _SECONDS_BETWEEN_PROGRESS = 10
 _SECONDS_BETWEEN_WORKER_CHECKS = 60

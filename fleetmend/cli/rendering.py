@@ -15,7 +15,7 @@ from fleetmend.contracts.results import RunStatus
 from fleetmend.contracts.sizes import spoken_size
 from fleetmend.contracts.text import counted, one_line
 from fleetmend.contracts.waiting import Backlog, WaitingFault
-from fleetmend.diagnosis.gce.report import failing
+from fleetmend.diagnosis.report import failing
 
 MOST_ALIKE = 5
 """More rows than this that say the same are folded into one."""

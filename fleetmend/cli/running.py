@@ -9,23 +9,19 @@ from typing import Any
 import click
 from temporalio.exceptions import TemporalError
 
-from fleetmend.activities.errors import Permanent
-from fleetmend.activities.providers.nico.endpoint import find_endpoint
+from fleetmend.activities.providers.registry import site_from_environment
 from fleetmend.cli.common import say, temporal, warn_of_speedup
 from fleetmend.cli.following import follow_aloud
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.connection import TIMEOUT, Connection, external_server
 from fleetmend.client.open_runs import id_to_use
-from fleetmend.config.nico import NicoSettings
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError, FleetmendError, RunNotFound
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.names import HOST_MEMO, TASK_QUEUE
-from fleetmend.contracts.nico_requests import NicoRequest
-from fleetmend.contracts.pingmesh_runs import PingmeshFault
 from fleetmend.contracts.requests import MayReport, Request
 from fleetmend.contracts.results import Hosting, Outcome, RunStatus
-from fleetmend.diagnosis.gce.report import report
+from fleetmend.diagnosis.report import report
 from fleetmend.workers.embedded.presence import worker_is_present
 from fleetmend.workers.worker import running_worker
 
@@ -75,13 +71,13 @@ async def launch(wanted: Launch) -> int:
             say(f"Temporal UI: {link}")
         try:
             status = await follow_aloud(client, status.run_id, check_worker=place.hosted_config is None)
-            if place.hosted_config is not None and isinstance(place.request, PingmeshFault):
+            if place.hosted_config is not None and place.request.leaves_runs_open:
                 status = await _see_its_runs_through(client, status)
         except asyncio.CancelledError:
             await _leave(client, status, place, wanted)
             raise
         if place.hosted_config is not None and status.outcome is not Outcome.PLANNED:
-            # So that the guard reads the run's last letter before its worker leaves.
+            # So that the guard reads the run's last message before its worker leaves.
             with contextlib.suppress(FleetmendError):
                 await client.guard(fresh=True)
             await _see_notice_off(connection, status)
@@ -149,10 +145,9 @@ def _hosting(wanted: Launch) -> Hosting:
     # How the guest is reached may change while a run is open; what happens to its data may not.
     backup = {key: value for key, value in wanted.pool_flags.get("backup", {}).items() if key != "ssh"}
     flags = wanted.pool_flags | {"backup": backup}
-    if isinstance(wanted.request, NicoRequest) and not wanted.config.pools:
-        # The admin CLI's settings say which site that is. The run itself says what is wrong with them.
-        with contextlib.suppress(Permanent):
-            flags["nico"] = str(find_endpoint(wanted.config.pool_defaults.nico or NicoSettings()))
+    kind = wanted.request.pool_kind
+    if kind and not wanted.config.pools and (site := site_from_environment(kind, wanted.config.pool_defaults)):
+        flags[kind.value] = site
     return Hosting(command=wanted.command_to_act + mode, flags=flags)
 
 
@@ -165,9 +160,10 @@ async def _queue_of_open_run(connection: Connection, run_id: str, wanted: Launch
     if described.close_time:
         return None
     first: Hosting | None = await described.memo_value(HOST_MEMO, None, type_hint=Hosting)
-    if first is not None and first.flags.get("nico") != _hosting(wanted).flags.get("nico"):
+    kind = wanted.request.pool_kind
+    if first is not None and kind and first.flags.get(kind) != _hosting(wanted).flags.get(kind):
         raise ConfigError(
-            f"Run {run_id} is open for NICo at {first.flags.get('nico', 'another address')}. Let that command end, "
+            f"Run {run_id} is open for the site at {first.flags.get(kind, 'another address')}. Let that command end, "
             "give each site its own FLEETMEND_STATE_DIR, or name both sites as pools in a config."
         )
     if first is not None and first.flags != _hosting(wanted).flags:

@@ -15,7 +15,7 @@ from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import Disposition
 from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.waiting import WaitingFault
-from fleetmend.diagnosis.gce.report import report
+from fleetmend.diagnosis.report import report
 
 
 @click.command()

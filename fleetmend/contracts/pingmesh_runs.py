@@ -22,6 +22,7 @@ class PingmeshFault(Request):
 
     runbook: ClassVar[str] = "repair-pingmesh-fault"
     pool_kind: ClassVar[PoolKind] = PoolKind.ASCEND
+    leaves_runs_open: ClassVar[bool] = True
 
     target: Line = ""
     again: bool = False

@@ -45,6 +45,8 @@ class Request(Input):
     """Whether the command takes several, and joins them by commas."""
     default_mode: ClassVar[Mode | None] = None
     """For its command, where the config sets no mode. Set if whoever types that means it."""
+    leaves_runs_open: ClassVar[bool] = False
+    """Whether its run may end before the runs that it started, which `details.runs` lists."""
 
     target: Line
     pool: Line | None = None

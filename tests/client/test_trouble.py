@@ -10,7 +10,7 @@ import pytest
 from fleetmend import NotAccepted
 from fleetmend.cli.rendering import table
 from fleetmend.contracts.errors import TemporalUnavailable
-from fleetmend.diagnosis.gce.report import report
+from fleetmend.diagnosis.report import report
 from fleetmend.simulator import Repair
 from tests.drill import eventually
 

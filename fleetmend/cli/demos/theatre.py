@@ -17,7 +17,7 @@ from fleetmend.cli.following import follow_aloud
 from fleetmend.client.asynchronous import Client
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.contracts.results import RunStatus
-from fleetmend.diagnosis.gce.report import report
+from fleetmend.diagnosis.report import report
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from markupsafe import Markup, escape
 
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.text import counted, one_line
-from fleetmend.diagnosis.gce.report import failing
 from fleetmend.diagnosis.nico.display import diagnosis_lines
+from fleetmend.diagnosis.report import failing
 from fleetmend.workers.gateway.board.overview import MOST_CARDS
 
 

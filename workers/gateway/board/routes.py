@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from fleetmend.config.gateway import GatewaySettings, Role
 from fleetmend.config.settings import Config
 from fleetmend.contracts.requests import Decision
-from fleetmend.diagnosis.gce.report import report
+from fleetmend.diagnosis.report import report
 from fleetmend.workers.gateway.board.overview import has_worker, read_overview
 from fleetmend.workers.gateway.board.pages import Pages, redirect, wants_html
 from fleetmend.workers.gateway.board.people import Person

@@ -7,7 +7,7 @@ from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleSpe
 from fleetmend import NicoDiagnosis
 from fleetmend.config.settings import Config
 from fleetmend.contracts.results import RunStatus
-from fleetmend.diagnosis.gce.report import report
+from fleetmend.diagnosis.report import report
 from fleetmend.simulator.nico import machine_id
 from fleetmend.workers.gateway.server import running_gateway
 from tests.activities.notify.conftest import inbox as inbox

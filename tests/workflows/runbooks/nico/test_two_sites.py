@@ -10,4 +10,4 @@ def test_run_with_no_config_is_not_joined_from_another_sites_settings(shell, sit
         shell.environment |= other.cli_environment()
         second = shell.run("run", "diagnose-nico")
 
-    assert (second.code, f"is open for NICo at {site.address}" in second.err) == (2, True)
+    assert (second.code, f"is open for the site at {site.address}" in second.err) == (2, True)

@@ -6,12 +6,12 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 
 from fleetmend.activities.errors import Permanent
-from fleetmend.activities.inventory import nodes_named, vms_named
 from fleetmend.activities.kinds import read
 from fleetmend.activities.policy import settings_of
 from fleetmend.activities.prometheus import readings
 from fleetmend.activities.prometheus.client import Prometheus
 from fleetmend.activities.providers.gce.client import Compute, ComputeClients
+from fleetmend.activities.providers.gce.inventory import nodes_named, vms_named
 from fleetmend.activities.providers.gce.logging import StragglerLog
 from fleetmend.activities.providers.gce.tokens import GoogleLogin
 from fleetmend.activities.schedulers.clients import Schedulers

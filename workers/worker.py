@@ -13,13 +13,11 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from fleetmend.activities.ascend.activities import PingmeshActivities
 from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
 from fleetmend.activities.guard.surroundings import GuardActivities
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.intake import IntakeActivities
 from fleetmend.activities.intake_succession import take_up_intake
-from fleetmend.activities.inventory import InventoryActivities
 from fleetmend.activities.notify.activities import NotifyActivities
 from fleetmend.activities.other_runs import await_result, find_earlier_backup, find_last_repair, find_unrestored
 from fleetmend.activities.policy import PolicyActivities
@@ -27,7 +25,6 @@ from fleetmend.activities.providers.nico.partitions_runs import await_nvlink_run
 from fleetmend.activities.providers.registry import ProviderRegistry
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.activities.schedulers.clients import Schedulers
-from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.client.guard import inquire, noted
 from fleetmend.client.trails import note_unrestored
 from fleetmend.config.settings import Config
@@ -74,9 +71,6 @@ async def running_worker(
             *providers.activities(),
             GuestActivities(config, providers, schedulers),
             SchedulerActivities(schedulers, providers),
-            InventoryActivities(config, providers.compute, schedulers, providers.nico),
-            WorkloadActivities(config, providers.compute, schedulers),
-            PingmeshActivities(config, schedulers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),
         *(await_nvlink_runs, find_nvlink_episode),

@@ -4,23 +4,32 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from fleetmend.activities.ascend.activities import PingmeshActivities
+from fleetmend.activities.ascend.inventory import super_pods
 from fleetmend.activities.errors import Permanent
+from fleetmend.activities.inventory import InventoryActivities
+from fleetmend.activities.policy import settings_of
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.activities.providers.gce.activities import GceActivities
 from fleetmend.activities.providers.gce.client import ComputeClients
+from fleetmend.activities.providers.gce.inventory import confirm_vms
 from fleetmend.activities.providers.gce.provider import GceProvider
 from fleetmend.activities.providers.nico.activities import NicoActivities
 from fleetmend.activities.providers.nico.client import NicoClients
 from fleetmend.activities.providers.nico.endpoint import find_endpoint
+from fleetmend.activities.providers.nico.inventory import confirm_hosts
 from fleetmend.activities.providers.nico.partitions import PartitionActivities
 from fleetmend.activities.providers.nico.release import ReleaseActivities
 from fleetmend.activities.providers.nico.survey import SurveyActivities
 from fleetmend.activities.providers.protocol import Provider
 from fleetmend.activities.schedulers.clients import Schedulers
+from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.config.nico import NicoSettings
 from fleetmend.config.pools import PoolSettings
 from fleetmend.config.settings import Config
+from fleetmend.contracts.intake import Confirmed, Lookup, Unconfirmed
 from fleetmend.contracts.requests import PoolKind
+from fleetmend.diagnosis.alerts.inventory import confirm_in_super_pods
 
 
 def site_from_environment(kind: PoolKind, pool: PoolSettings) -> str | None:
@@ -33,17 +42,36 @@ def site_from_environment(kind: PoolKind, pool: PoolSettings) -> str | None:
 
 class ProviderRegistry:
     def __init__(self, config: Config, schedulers: Schedulers) -> None:
-        self._schedulers = schedulers
+        self._config, self._schedulers = config, schedulers
         self.compute, self.nico = ComputeClients(config), NicoClients(config)
 
     def __getitem__(self, pool: str) -> Provider:
         return GceProvider(self.compute[pool], self._schedulers)
 
+    async def confirm(self, lookup: Lookup) -> list[Confirmed | Unconfirmed]:
+        """Which of the pool's machines each alert means."""
+        name, pool = lookup.pool, settings_of(self._config, lookup.pool)
+        match pool.kind:
+            case None:
+                scheduler = self._schedulers[name] if pool.has_scheduler else None
+                return await confirm_vms(self.compute[name], scheduler, pool, lookup)
+            case PoolKind.NICO:
+                return await confirm_hosts(self.nico[name], lookup)
+            case PoolKind.ASCEND:
+                members = await super_pods(self._schedulers.kube_api(name))
+                return [confirm_in_super_pods(name, naming, members) for naming in lookup.namings]
+
     def activities(self) -> list[object]:
         """Those that every provider shares, and those that only its own runbooks call."""
         of_nico: list[Callable[..., Any]] = [NicoActivities, PartitionActivities, SurveyActivities, ReleaseActivities]
-        own = [GceActivities(self.compute, self._schedulers), *(each(self.nico) for each in of_nico)]
-        return [ProviderActivities(self), *own]
+        return [
+            ProviderActivities(self),
+            InventoryActivities(self.confirm),
+            GceActivities(self.compute, self._schedulers),
+            WorkloadActivities(self._config, self.compute, self._schedulers),
+            *(each(self.nico) for each in of_nico),
+            PingmeshActivities(self._config, self._schedulers),
+        ]
 
     async def close(self) -> None:
         await self.nico.close()

@@ -9,7 +9,7 @@ import click
 
 class LazyGroup(click.Group):
     def __init__(self, *, modules: Mapping[str, str], **settings: Any) -> None:
-        """`modules` gives each command's module in this package."""
+        """`modules` gives each command's module in this package, or with a dot, anywhere in fleetmend."""
         super().__init__(**settings)
         self._modules = modules
 
@@ -19,6 +19,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._modules:
             return None
-        module = importlib.import_module(f"fleetmend.cli.{self._modules[cmd_name]}")
+        name = self._modules[cmd_name]
+        module = importlib.import_module(f"fleetmend.{name}" if "." in name else f"fleetmend.cli.{name}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command

@@ -12,8 +12,8 @@ from fleetmend.cli.options import config_option
 from fleetmend.contracts.errors import FleetmendError
 
 _COMMANDS = {
-    "demo": "demo",
-    "init": "init",
+    "demo": "vendor_cli.demo",
+    "init": "vendor_cli.init",
     "doctor": "doctor",
     "run": "run",
     "status": "status",
@@ -30,9 +30,9 @@ _COMMANDS = {
     "gateway": "serve",
     "check-upgrade": "check_upgrade",
     "notify": "notify",
-    "pingmesh": "pingmesh",
+    "pingmesh": "vendor_cli.pingmesh",
     "rehearse": "rehearse",
-    "simulate": "simulate",
+    "simulate": "vendor_cli.simulate",
 }
 
 

@@ -76,7 +76,7 @@ def policy_for(config: Config, name: str, workflow_queue: str, guard: str = GUAR
             cap for cap in (config.budget.out_of_service, pool.budget.out_of_service) if cap is not None
         ),
         most_in_a_domain=config.budget.per_domain.out_of_service,
-        scheduler="kubernetes" if pool.kubernetes else "slurm" if pool.slurm else None,
+        scheduler=pool.scheduler,
         recurs_within=config.budget.repeats.window,
         cooldown=config.alerts.cooldown,
         notifies=bool(config.notify),

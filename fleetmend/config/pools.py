@@ -25,6 +25,9 @@ from fleetmend.contracts.requests import PoolKind
 from fleetmend.contracts.targets import PROJECT, ZONE, VmName
 from fleetmend.contracts.xids import XidRule
 
+SCHEDULERS = ("kubernetes", "slurm")
+"""Each is a key of a pool."""
+
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$", coerce_numbers_to_str=True)]
 
 
@@ -188,11 +191,19 @@ class PoolSettings(Input):
     @property
     def kind(self) -> PoolKind | None:
         """None for a pool of VMs."""
-        return PoolKind.NICO if self.nico is not None else PoolKind.ASCEND if self.ascend is not None else None
+        return next((kind for kind in PoolKind if getattr(self, kind) is not None), None)
+
+    @property
+    def scheduler(self) -> str | None:
+        """The key that names it."""
+        return next(iter(self._schedulers()), None)
+
+    def _schedulers(self) -> list[str]:
+        return [key for key in SCHEDULERS if getattr(self, key) is not None]
 
     @property
     def has_scheduler(self) -> bool:
-        return self.nico is None and (self.kubernetes is not None or self.slurm is not None)
+        return self.nico is None and self.scheduler is not None
 
     @property
     def uses_jobs(self) -> bool:
@@ -201,8 +212,8 @@ class PoolSettings(Input):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.kubernetes is not None and self.slurm is not None:
-            raise ValueError("a pool has kubernetes or slurm, not both")
+        if len(named := self._schedulers()) > 1:
+            raise ValueError(f"a pool has {named[0]} or {named[1]}, not both")
         if self.ascend is not None and (self.kubernetes is None or self.nico is not None):
             raise ValueError("a pool with ascend needs kubernetes, and cannot have nico")
         if self.ascend is not None and (self.validation.command or self.drain.empty_dirs is EmptyDirs.SAVE):

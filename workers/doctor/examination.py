@@ -7,6 +7,7 @@ from fleetmend.config.pools import PoolSettings
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.mistakes import suggest
+from fleetmend.contracts.requests import PoolKind
 from fleetmend.workers.doctor import ascend, backups, compute, kubernetes, nico, settings, slurm, stragglers
 from fleetmend.workers.doctor.checks import Check, Checks, collect
 from fleetmend.workers.doctor.pool import Pool
@@ -15,6 +16,13 @@ from fleetmend.workers.doctor.temporal import Queues, examine_temporal
 # Each call has deadlines.request. This bounds a check of several calls, and loading Google's library.
 _REQUESTS_PER_CHECK = 4
 _SECONDS_TO_LOAD = 30
+
+_Probes = dict[str, Callable[[Pool], Checks]]
+_OF_SCHEDULER: dict[str | None, _Probes] = {
+    None: {},
+    "kubernetes": {"kubernetes": kubernetes.nodes, "kubernetes.rights": kubernetes.rights},
+    "slurm": {"slurm": slurm.controller},
+}
 
 
 async def examine(
@@ -75,23 +83,21 @@ async def _examine_pool(pool: Pool, seconds: float) -> list[Check]:
     return [check.model_copy(update={"pool": pool.name}) for checks in found for check in checks]
 
 
-def _probes(pool: PoolSettings) -> dict[str, Callable[[Pool], Checks]]:
-    if pool.nico is not None:
-        return {"nico": nico.site, "nico.metrics": nico.metrics, "nico.nmxm": nico.nmxm, "nico.rest": nico.rest}
-    scheduler: dict[str, Callable[[Pool], Checks]] = {}
-    if pool.kubernetes is not None:
-        scheduler = {"kubernetes": kubernetes.nodes, "kubernetes.rights": kubernetes.rights}
-    elif pool.slurm is not None:
-        scheduler = {"slurm": slurm.controller}
-    if pool.ascend is not None:
-        return {**scheduler, "ascend": ascend.prerequisites}
-    return {
-        "compute": compute.inventory,
-        "compute.read": compute.reads,
-        "compute.reservation": compute.reservation,
-        "compute.act": compute.writes,
-        "logging": stragglers.straggler_log,
-        "promql": stragglers.promql,
-        **scheduler,
-        "backup": backups.backups,
-    }
+def _probes(pool: PoolSettings) -> _Probes:
+    scheduler = _OF_SCHEDULER[pool.scheduler]
+    match pool.kind:
+        case PoolKind.NICO:
+            return {"nico": nico.site, "nico.metrics": nico.metrics, "nico.nmxm": nico.nmxm, "nico.rest": nico.rest}
+        case PoolKind.ASCEND:
+            return {**scheduler, "ascend": ascend.prerequisites}
+        case None:
+            return {
+                "compute": compute.inventory,
+                "compute.read": compute.reads,
+                "compute.reservation": compute.reservation,
+                "compute.act": compute.writes,
+                "logging": stragglers.straggler_log,
+                "promql": stragglers.promql,
+                **scheduler,
+                "backup": backups.backups,
+            }

@@ -14,7 +14,7 @@ from fleetmend.contracts.base import Record
 from fleetmend.contracts.text import inert
 from fleetmend.diagnosis.alerts.reading import BadDelivery
 from fleetmend.diagnosis.alerts.routing import Router
-from fleetmend.diagnosis.alerts.sources import read_delivery
+from fleetmend.diagnosis.alerts.sources import SENDERS, read_delivery
 from fleetmend.workers.gateway.bodies import SMALL_BYTES, Room, busy
 from fleetmend.workers.gateway.callers import Callers
 from fleetmend.workers.gateway.link import Link
@@ -23,14 +23,6 @@ from fleetmend.workers.gateway.openapi import json_body
 SOURCE_AT = {f"/v1/alerts/{source}": source for source in Source}
 
 _TURN_SECONDS = 3
-# Enough to tell the payloads apart. The rest is each sender's to define.
-_TELLING_FIELDS = {
-    Source.ALERTMANAGER: {"alerts": {"type": "array"}},
-    Source.GRAFANA: {"alerts": {"type": "array"}},
-    Source.CLOUD_MONITORING: {"incident": {"type": "object"}},
-    Source.PUBSUB: {"message": {"type": "object"}},
-    Source.NVSENTINEL: {"specversion": {"const": "1.0"}},
-}
 # Parsed, a body takes several times its size. Always the same thread, whose freed memory the next one then reuses.
 _LARGE_PARSER = ThreadPoolExecutor(1, "large-deliveries")
 
@@ -75,9 +67,9 @@ class _Receiver:
         return receive
 
     async def _read(self, request: Request, source: Source) -> tuple[int, list[Batch]]:
-        signers = self._callers.signers(request) if source is Source.GRAFANA else {}
+        signers = self._callers.signers(request) if SENDERS[source].may_sign else {}
         if not signers:
-            await self._callers.admit(request, [Role.ALERTS], token_in_query=source is Source.CLOUD_MONITORING)
+            await self._callers.admit(request, [Role.ALERTS], token_in_query=SENDERS[source].token_in_query)
         async with (self._room_for_strangers if signers else self._room).holding(request) as body:
             if signers:
                 await self._callers.admit_signed(request, signers, body)
@@ -100,10 +92,9 @@ class _Receiver:
             why = str(error)
         else:
             return len(delivery.alerts), self._router.batches(delivery, now)
-        if source is not Source.PUBSUB:
+        if not SENDERS[source].never_refused:
             # A new one, whose traceback does not keep all that was parsed alive.
             raise BadDelivery(why)
-        # Pub/Sub would push a refused message for days, and slow the whole subscription meanwhile.
         record = AlertRecord(at=now, source=source, name="", fate=Disposition.MALFORMED, why=inert(why, 300))
         return 1, [Batch(pool=None, dropped=(record,))]
 
@@ -111,7 +102,7 @@ class _Receiver:
 def alert_routes(settings: GatewaySettings, callers: Callers, router: Router, link: Link) -> APIRouter:
     routes, receiver = APIRouter(tags=["alerts"]), _Receiver(settings, callers, router, link)
     for path, source in SOURCE_AT.items():
-        fields = _TELLING_FIELDS[source]
+        fields = SENDERS[source].fields
         body = json_body({"type": "object", "properties": fields, "required": list(fields)})
         routes.post(path, name=f"deliver_{source.name.lower()}", openapi_extra=body)(receiver.route_for(source))
 

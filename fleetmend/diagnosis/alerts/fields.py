@@ -100,3 +100,7 @@ def _parse_time(spelled: str) -> datetime | None:
         return datetime.fromisoformat(_SPACED_ZONE.sub(lambda zone: zone[1] or "Z", spelled))
     except ValueError:
         return None
+
+
+def has(document: Any, key: str, kind: type = object) -> bool:
+    return isinstance(document, dict) and key in document and isinstance(document[key], kind)

@@ -10,12 +10,12 @@ from click.testing import CliRunner
 from google.protobuf import descriptor_pb2, descriptor_pool, duration_pb2, empty_pb2, message_factory, timestamp_pb2
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from fleetmend.cli.simulate import simulate
 from fleetmend.config.settings import Config
 from fleetmend.nico_schema import METHODS
 from fleetmend.simulator.nico import NicoSite, machine_id
 from fleetmend.simulator.nico.host import FAILING
 from fleetmend.simulator.nico.server import HANDLERS
+from fleetmend.vendor_cli.simulate import simulate
 from tests.simulator.nico.conftest import RECONFIG, Code, both_layouts, connected, refused
 
 
@@ -153,7 +153,7 @@ def test_simulate_adds_the_site_to_its_config_only_while_it_serves_one(tmp_path,
         seen.append(Config.model_validate(yaml.safe_load((tmp_path / "fleetmend.yaml").read_text())).pools)
         return 0
 
-    monkeypatch.setattr("fleetmend.cli.simulate.run_to_end", look)
+    monkeypatch.setattr("fleetmend.vendor_cli.simulate.run_to_end", look)
     arguments = ["--dir", str(tmp_path), "--port", "0"]
     with_site, without = (CliRunner().invoke(simulate, arguments + more) for more in (["--nico"], []))
 

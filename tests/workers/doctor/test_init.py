@@ -6,10 +6,10 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from fleetmend.cli.init import init
 from fleetmend.config.loading import load_config
 from fleetmend.config.schema import config_schema
 from fleetmend.diagnosis.alerts.routing import Router
+from fleetmend.vendor_cli.init import init
 from fleetmend.workers.registry import runbooks
 from fleetmend.workers.schedules import wanted_schedules
 

@@ -6,6 +6,7 @@ from fleetmend.contracts.alerts import Alert, Delivery, Disposition, Source
 from fleetmend.diagnosis.alerts.fields import (
     UNNAMED,
     Malformed,
+    has,
     inactive,
     labels_in,
     section,
@@ -19,6 +20,10 @@ from fleetmend.diagnosis.alerts.senders.kernel_lines import with_lines
 # More than fit in 32 MB, unless they are nearly empty.
 _MOST_ALERTS = 60_000
 _MOST_TRUNCATED = 10_000_000
+
+
+def is_group(document: Any) -> bool:
+    return has(document, "alerts", list)
 
 
 def read_group(source: Source, document: dict[str, Any]) -> Delivery:

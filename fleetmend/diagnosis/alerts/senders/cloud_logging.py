@@ -3,11 +3,15 @@
 from typing import Any
 
 from fleetmend.contracts.alerts import Alert, Disposition, Source
-from fleetmend.diagnosis.alerts.fields import Malformed, inactive, labels_in, section, shown, text, time_in, word
+from fleetmend.diagnosis.alerts.fields import Malformed, has, inactive, labels_in, section, shown, text, time_in, word
 from fleetmend.diagnosis.alerts.senders.kernel_lines import lines_in
 
 XID_LOGGED = "GpuXidLogged"
 MACHINE_RESOURCES = ("gce_instance", "k8s_node")
+
+
+def is_log_entry(document: Any) -> bool:
+    return has(document, "logName")
 
 
 def read_entry(entry: dict[str, Any]) -> list[Alert]:

@@ -6,6 +6,7 @@ from fleetmend.contracts.alerts import Alert, Disposition, Source
 from fleetmend.diagnosis.alerts.fields import (
     UNNAMED,
     Malformed,
+    has,
     inactive,
     labels_in,
     section,
@@ -16,6 +17,10 @@ from fleetmend.diagnosis.alerts.fields import (
 )
 from fleetmend.diagnosis.alerts.senders.cloud_logging import MACHINE_RESOURCES
 from fleetmend.diagnosis.alerts.senders.kernel_lines import with_lines
+
+
+def is_incident(document: Any) -> bool:
+    return has(document, "incident", dict)
 
 
 def read_incident(source: Source, document: dict[str, Any]) -> list[Alert]:

@@ -10,6 +10,7 @@ from fleetmend.contracts.xids import NVLINK5, OFF_THE_BUS, RECOVERY_CHANGED, REC
 from fleetmend.diagnosis.alerts.fields import (
     UNNAMED,
     Malformed,
+    has,
     inactive,
     labels_in,
     section,
@@ -27,6 +28,10 @@ _ACTING_STRATEGIES = ("", "0", "unspecified", "execute_remediation")
 # A switch's codes (SysLogsSXIDError) are SXids, and never Xids (SysLogsXIDError).
 _SWITCH_CHECK = re.compile(r"(?<!syslog)sxid")
 _RECOVERIES = {"component_reset": Recovery.RESET, "restart_vm": Recovery.REBOOT, "restart_bm": Recovery.REBOOT}
+
+
+def is_cloud_event(document: Any) -> bool:
+    return has(document, "specversion")
 
 
 def read_event(document: dict[str, Any]) -> list[Alert]:

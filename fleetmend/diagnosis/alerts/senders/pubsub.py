@@ -5,22 +5,26 @@ from datetime import datetime
 from typing import Any
 
 from fleetmend.contracts.alerts import Alert, Disposition, Source
-from fleetmend.diagnosis.alerts.fields import Malformed, inactive, section, shown, text, time_in
+from fleetmend.diagnosis.alerts.fields import Malformed, has, inactive, section, shown, text, time_in
 from fleetmend.diagnosis.alerts.reading import BadDelivery, read_json
-from fleetmend.diagnosis.alerts.senders.cloud_logging import read_entry
-from fleetmend.diagnosis.alerts.senders.cloud_monitoring import read_incident
-from fleetmend.diagnosis.alerts.shapes import is_envelope, is_incident, is_log_entry, redirection
+from fleetmend.diagnosis.alerts.senders.cloud_logging import is_log_entry, read_entry
+from fleetmend.diagnosis.alerts.senders.cloud_monitoring import is_incident, read_incident
 
 
-def read_push(document: Any) -> list[Alert]:
+def is_push(document: Any) -> bool:
+    return has(document, "message", dict) or is_log_entry(document)
+
+
+def read_push(document: Any, hint: str) -> list[Alert]:
+    """`hint` says where else to send it, should it be neither of the two things that Pub/Sub carries."""
     try:
-        content, published_at = _unwrap(document) if is_envelope(document) else (document, None)
+        content, published_at = _unwrap(document) if has(document, "message", dict) else (document, None)
         if is_log_entry(content):
             return read_entry(content)
         if is_incident(content):
             return [_dated(alert, published_at) for alert in read_incident(Source.PUBSUB, content)]
         why = "the message is neither a Cloud Monitoring incident nor a log entry"
-        raise Malformed(f"{why}. {hint}" if (hint := redirection(document, Source.PUBSUB)) else why)
+        raise Malformed(f"{why}. {hint}" if hint else why)
     except Malformed as error:
         return [inactive(Source.PUBSUB, {}, Disposition.MALFORMED, error)]
 

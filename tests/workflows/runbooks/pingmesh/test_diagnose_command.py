@@ -7,8 +7,8 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from fleetmend.cli.pingmesh_diagnose import diagnose
 from fleetmend.diagnosis.pingmesh.topology import UnreadableResults
+from fleetmend.vendor_cli.pingmesh.diagnose import diagnose
 from tests.workflows.runbooks.pingmesh.writing import Pod
 
 DEAD = {("n1", 5): 100}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from fleetmend.cli.pingmesh_diagnose import diagnose
+from fleetmend.vendor_cli.pingmesh.diagnose import diagnose
 
 READINGS = {
     "healthy": [],

@@ -8,20 +8,20 @@ import click
 import yaml
 
 from fleetmend.cli.common import say, temporal
-from fleetmend.cli.demos.theatre import Viewer, running_workers
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
 from fleetmend.contracts.pingmesh_runs import PingmeshFault
 from fleetmend.contracts.results import Outcome
 from fleetmend.simulator.ascend import AscendSite
 from fleetmend.simulator.cluster import Cluster
+from fleetmend.vendor_cli.demos.theatre import Viewer, running_workers
 
 _NODE, _NPU = "cedar-03", 5
 _SPEEDUP, _ROUND_SECONDS, _SECONDS_TO_READ = 60, 0.5, 3
 
 
 @dataclass(frozen=True)
-class Scenario:
+class PingmeshDemo:
     story: str = "One Ascend NPU answers no probe, and nothing isolates it. Find it, isolate it, reset it, recover it."
 
     async def play(self, root: Path, audience: Viewer) -> bool:

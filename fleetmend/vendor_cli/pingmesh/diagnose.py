@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from fleetmend.cli.options import json_option
-from fleetmend.cli.pingmesh_folder import Folder, read_folder
 from fleetmend.contracts.pingmesh import PingFinding, Verdict
 from fleetmend.contracts.text import some
 from fleetmend.diagnosis.pingmesh.advice import npus
@@ -17,6 +16,7 @@ from fleetmend.diagnosis.pingmesh.grid import finding_lines, grid
 from fleetmend.diagnosis.pingmesh.judging import judge
 from fleetmend.diagnosis.pingmesh.sorting import SuperPodLogs, sort_results
 from fleetmend.diagnosis.pingmesh.topology import UnreadableResults
+from fleetmend.vendor_cli.pingmesh.folder import Folder, read_folder
 
 _MOST_SKIPPED = 10
 

@@ -10,12 +10,12 @@ import click
 import yaml
 
 from fleetmend.cli.common import say, temporal
-from fleetmend.cli.demos.theatre import Viewer, Workers, running_workers
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
 from fleetmend.contracts.nico_requests import NicoRelease, NvlinkCheck
 from fleetmend.contracts.results import Outcome, Phase
 from fleetmend.simulator.nico import NicoSite
+from fleetmend.vendor_cli.demos.theatre import Viewer, Workers, running_workers
 
 _SPEEDUP = 200
 _SECONDS_TO_READ = 3
@@ -23,7 +23,7 @@ _HEALTHY, _DEGRADED, _UNHEALTHY = 1, 3, 4
 
 
 @dataclass(frozen=True)
-class Scenario:
+class NicoDemo:
     story: str
     script: Callable[[NicoSite, Client, Workers, Viewer], Awaitable[bool]]
 
@@ -115,10 +115,10 @@ def _tell(event: str) -> None:
 
 
 SCENARIOS = {
-    "nico": Scenario(
+    "nico": NicoDemo(
         "A NICo release is blocked on UFM: the run names it, holds the host, and finishes later.", _release
     ),
-    "nvlink": Scenario(
+    "nvlink": NicoDemo(
         "An NVLink partition degrades, fails and recovers; meanwhile its free hosts are held.", _partition
     ),
 }

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleetmend.cli.common import say, temporal
-from fleetmend.cli.demos.theatre import Viewer, running_workers
-from fleetmend.cli.simulate import write_config
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
 from fleetmend.contracts.results import Outcome
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.simulator import Fleet
 from fleetmend.simulator.cluster import Cluster
+from fleetmend.vendor_cli.demos.theatre import Viewer, running_workers
+from fleetmend.vendor_cli.simulate import write_config
 
 _SPEEDUP = 300
 
 
 @dataclass(frozen=True)
-class Scenario:
+class StragglerDemo:
     story: str = "A training job runs at the pace of one slow host. Prove which, by moving off it, and report that one."
 
     async def play(self, root: Path, audience: Viewer) -> bool:

@@ -8,18 +8,18 @@ from pathlib import Path
 import click
 
 from fleetmend.cli.common import run_to_end, say
-from fleetmend.cli.demos import compute, nico, pingmesh, straggler
-from fleetmend.cli.demos.theatre import Viewer
 from fleetmend.cli.options import config_option, json_option
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.simulator.cluster import ClusterError
+from fleetmend.vendor_cli.demos import compute, nico, pingmesh, straggler
+from fleetmend.vendor_cli.demos.theatre import Viewer
 from fleetmend.workers.logs import configure_logging
 
-SCENARIOS: dict[str, compute.Scenario | nico.Scenario | pingmesh.Scenario | straggler.Scenario] = {
+SCENARIOS: dict[str, compute.RepairDemo | nico.NicoDemo | pingmesh.PingmeshDemo | straggler.StragglerDemo] = {
     **compute.SCENARIOS,
-    "straggler": straggler.Scenario(),
+    "straggler": straggler.StragglerDemo(),
     **nico.SCENARIOS,
-    "pingmesh": pingmesh.Scenario(),
+    "pingmesh": pingmesh.PingmeshDemo(),
 }
 
 

@@ -6,8 +6,8 @@ from fleetmend.cli.lazy_group import LazyGroup
 from fleetmend.cli.options import config_option
 
 _COMMANDS = {
-    "diagnose": "pingmesh_diagnose",
-    **dict.fromkeys(("show", "enable", "disable", "topology", "check"), "pingmesh_detection"),
+    "diagnose": "vendor_cli.pingmesh.diagnose",
+    **dict.fromkeys(("show", "enable", "disable", "topology", "check"), "vendor_cli.pingmesh.detection"),
 }
 
 

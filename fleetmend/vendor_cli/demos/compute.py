@@ -8,10 +8,6 @@ from typing import Any
 import click
 
 from fleetmend.cli.common import say, temporal
-from fleetmend.cli.demos.alerts import Alarm
-from fleetmend.cli.demos.cluster import DemoCluster
-from fleetmend.cli.demos.theatre import Viewer, Workers, running_workers
-from fleetmend.cli.simulate import write_config
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.loading import load_config
 from fleetmend.contracts.requests import FaultReport
@@ -19,11 +15,15 @@ from fleetmend.contracts.results import Outcome, RunStatus
 from fleetmend.simulator import Fleet, Repair
 from fleetmend.simulator.cluster import Cluster
 from fleetmend.simulator.scenario import SAMPLE_FILES, SECOND_DISK
+from fleetmend.vendor_cli.demos.alerts import Alarm
+from fleetmend.vendor_cli.demos.cluster import DemoCluster
+from fleetmend.vendor_cli.demos.theatre import Viewer, Workers, running_workers
+from fleetmend.vendor_cli.simulate import write_config
 from fleetmend.workers.gateway.server import running_gateway
 
 
 @dataclass(frozen=True)
-class Scenario:
+class RepairDemo:
     story: str
     speedup: float = 200
     vm: dict[str, Any] = field(default_factory=dict)
@@ -38,27 +38,27 @@ class Scenario:
 
 
 SCENARIOS = {
-    "alert": Scenario(
+    "alert": RepairDemo(
         "From an Alertmanager webhook to a repaired host, with the worker killed right after the report is sent.",
         kill_worker=True,
         by_alert=True,
     ),
-    "crash": Scenario("Repair an A3 host, and kill the worker right after the report is sent.", kill_worker=True),
-    "kubernetes": Scenario(
+    "crash": RepairDemo("Repair an A3 host, and kill the worker right after the report is sent.", kill_worker=True),
+    "kubernetes": RepairDemo(
         "Drain a node on a real Kubernetes API server: an approval, a disruption budget, and the node's return.",
         kubernetes=True,
     ),
-    "in-place": Scenario(
+    "in-place": RepairDemo(
         "Wait out the 14-day repair of an A4X host in an all-capacity reservation.",
         speedup=30_000,
         vm={"machine_type": "a4x-highgpu-4g", "local_ssds": 4, "reservation": "ALL_CAPACITY"},
     ),
-    "stockout": Scenario(
+    "stockout": RepairDemo(
         "Start a VM that Google leaves stopped, through two stockouts.",
         vm={"automatic_restart": False},
         repair={"stockouts": 2},
     ),
-    "allowance": Scenario(
+    "allowance": RepairDemo(
         "Google refuses the report; the run keeps the node out and calls a person.",
         repair={"operation_error": "RATE_LIMIT_EXCEEDED"},
         expected=Outcome.NEEDS_HUMAN,
@@ -66,7 +66,7 @@ SCENARIOS = {
 }
 
 
-async def _play(scenario: Scenario, root: Path, audience: Viewer) -> bool:
+async def _play(scenario: RepairDemo, root: Path, audience: Viewer) -> bool:
     say(f"Compute Engine is simulated, {scenario.speedup:g} times faster than life. The rest is real.\n")
     disks = (SAMPLE_FILES, SECOND_DISK)
     with Fleet(root, speedup=scenario.speedup) as fleet, contextlib.ExitStack() as stack:

@@ -36,7 +36,7 @@ class IntakeActivities:
         return shadow_rules(self._config, datetime.now(UTC))
 
     @read
-    async def tell_shadow(self, letter: GuardMessage) -> Reply | None:
+    async def tell_shadow(self, message: GuardMessage) -> Reply | None:
         """It is `read`, since the fleet and the real budget are left as they are."""
         start: WithStartWorkflowOperation[None, None] = WithStartWorkflowOperation(
             SHADOW,
@@ -47,16 +47,16 @@ class IntakeActivities:
         )
         with reaching_the_guard():
             reply = await activity.client().execute_update_with_start_workflow(
-                "tell", letter, start_workflow_operation=start, rpc_timeout=TIMEOUT
+                "tell", message, start_workflow_operation=start, rpc_timeout=TIMEOUT
             )
         return Reply.model_validate(reply) if reply else None
 
     @write
     async def trip_breaker(self, reason: str) -> None:
         """Returns once the guard shows it, so that a later look can tell that a person has reset it."""
-        letter = GuardMessage(guard=self._guard, event=Pause(reason=reason, by=BREAKER, at=datetime.now(UTC)))
+        message = GuardMessage(guard=self._guard, event=Pause(reason=reason, by=BREAKER, at=datetime.now(UTC)))
         with reaching_the_guard():
-            await post(activity.client(), self._guard, [letter])
+            await post(activity.client(), self._guard, [message])
         for look in range(_MOST_LOOKS):
             await asyncio.sleep(0.05 * look)
             if await self.is_breaker_tripped(False):

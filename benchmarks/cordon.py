@@ -13,7 +13,7 @@ from benchmarks import rulebook
 from benchmarks.figures import Figure, spread, times_faster
 from benchmarks.processes import CpuMeter, Process
 from benchmarks.stage import Bench, Stage, names_of, staged
-from benchmarks.watching import Sightings, last_of, watching
+from benchmarks.watching import Observations, last_of, watching
 
 _WARM_UPS = 3
 _SENDERS = 10
@@ -29,7 +29,7 @@ _KEYS = {
 @dataclass(frozen=True)
 class _Alerter:
     stage: Stage
-    seen: Sightings
+    seen: Observations
     http: httpx.AsyncClient
 
     async def seconds_to_cordon(self, url: str, nodes: Sequence[str]) -> float:

@@ -7,7 +7,7 @@ from statistics import mean
 
 from benchmarks.figures import Figure, added_seconds, spread
 from benchmarks.stage import Bench, Stage, reported_at, staged
-from benchmarks.watching import Sightings, last_of, watching
+from benchmarks.watching import Observations, last_of, watching
 from fleetmend import FaultReport
 from fleetmend.contracts.modes import Mode
 from fleetmend.simulator import Repair
@@ -53,7 +53,7 @@ def _add_machine(stage: Stage, name: str, report_takes: timedelta) -> Vm:
 
 
 async def _parts(
-    stage: Stage, seen: Sightings, vm: Vm, delay: timedelta, settling: timedelta
+    stage: Stage, seen: Observations, vm: Vm, delay: timedelta, settling: timedelta
 ) -> tuple[float, float, float]:
     """In seconds: what we added before the report, what we added in all, and what Google took."""
     await asyncio.sleep(delay.total_seconds())

@@ -10,7 +10,7 @@ from fleetmend.simulator.cluster.api import Json
 from fleetmend.simulator.cluster.threads import Threads
 
 
-class Sightings:
+class Observations:
     """By node name, in seconds since the epoch."""
 
     def __init__(self) -> None:
@@ -36,8 +36,8 @@ async def last_of(times: Mapping[str, float], nodes: Collection[str], what: str)
 
 
 @contextlib.contextmanager
-def watching(cluster: Cluster, *, pods: bool = False) -> Iterator[Sightings]:
-    seen, threads = Sightings(), Threads()
+def watching(cluster: Cluster, *, pods: bool = False) -> Iterator[Observations]:
+    seen, threads = Observations(), Threads()
     with contextlib.closing(cluster.connect("bench")) as api:
         threads.watch(api, "/api/v1/nodes", lambda _: None, seen.node_changed)
         if pods:

@@ -32,17 +32,17 @@ def _execution() -> str:
 
 
 @write
-async def tell_guard(letter: GuardMessage) -> None:
-    if isinstance(letter.event, Ask):
-        letter = letter.model_copy(update={"event": letter.event.model_copy(update={"execution": _execution()})})
+async def tell_guard(message: GuardMessage) -> None:
+    if isinstance(message.event, Ask):
+        message = message.model_copy(update={"event": message.event.model_copy(update={"execution": _execution()})})
     with reaching_the_guard():
-        await line_to(activity.client(), letter.guard).post(letter)
+        await line_to(activity.client(), message.guard).post(message)
 
 
 @read
-async def preview_guard(letter: GuardMessage) -> Reply | None:
+async def preview_guard(message: GuardMessage) -> Reply | None:
     with reaching_the_guard():
-        return await inquire(activity.client(), letter.guard, "preview", Reply, letter.event)
+        return await inquire(activity.client(), message.guard, "preview", Reply, message.event)
 
 
 @read

@@ -25,18 +25,18 @@ class GuardLine:
         self._posted_at = self._read_at = float("-inf")
         self._leases: Leases | None = None
 
-    async def post(self, letter: GuardMessage) -> None:
-        self._unsent[id(letter)] = letter
+    async def post(self, message: GuardMessage) -> None:
+        self._unsent[id(message)] = message
         try:
             async with self._posting:
-                if id(letter) in self._unsent:
+                if id(message) in self._unsent:
                     await _pause_after(self._posted_at)
                     batch, self._posted_at = dict(self._unsent), time.monotonic()
                     await post(self._temporal, self._guard, list(batch.values()))
                     for sent in batch:
                         self._unsent.pop(sent, None)
         finally:
-            self._unsent.pop(id(letter), None)
+            self._unsent.pop(id(message), None)
 
     async def leases(self) -> Leases | None:
         """As of this call or later. None unless they are a living execution's own: a Reset copies an old memo."""

@@ -10,7 +10,7 @@ from fleetmend.activities.errors import AdapterError, Denied, NotYet
 from fleetmend.activities.kinds import read, write
 from fleetmend.activities.notify import errors
 from fleetmend.activities.notify.message import Message, link_to
-from fleetmend.activities.notify.records import Audience, Parcel
+from fleetmend.activities.notify.records import Parcel, Recipients
 from fleetmend.activities.notify.sending import send
 from fleetmend.config.notify import by_name
 from fleetmend.config.settings import Config
@@ -31,9 +31,9 @@ class NotifyActivities:
         self._in_flight = Counter[str]()
 
     @read
-    async def find_audience(self, notice: Notice) -> Audience:
+    async def find_audience(self, notice: Notice) -> Recipients:
         names = [name for name, channel in self._channels.items() if channel.wants(notice.event, notice.owner)]
-        return Audience(channels=tuple(names), patience=_PATIENCE / self._config.speedup)
+        return Recipients(channels=tuple(names), patience=_PATIENCE / self._config.speedup)
 
     @write
     async def deliver_notice(self, parcel: Parcel) -> None:

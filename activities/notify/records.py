@@ -6,7 +6,7 @@ from fleetmend.contracts.base import Record
 from fleetmend.contracts.notices import Notice
 
 
-class Audience(Record):
+class Recipients(Record):
     channels: tuple[str, ...]
     patience: timedelta
     """How long each is tried for."""

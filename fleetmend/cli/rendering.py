@@ -140,5 +140,5 @@ def alerts(records: Sequence[AlertRecord], counts: Mapping[Disposition, int]) ->
             count = sum(other.count for other in alike) if folded else record.count
             told = " ".join(filter(None, [record.run_id, record.why]))
             rows.append((_ago(record.at), record.name, str(count), record.fate, tried, told))
-    totals = ", ".join(f"{count} {fate}" for fate, count in counts.items())
+    totals = ", ".join(f"{count} {disposition}" for disposition, count in counts.items())
     return f"{columns(rows)}\n\nIn all: {totals or 'none settled'}. The rows are only the latest of each fate."

@@ -145,7 +145,7 @@ class Batch(Record):
     """None for the intake that only keeps the record of alerts which no route took."""
     faults: tuple[Fault, ...] = ()
     dropped: tuple[AlertRecord, ...] = ()
-    """Alerts that start nothing. Of very many, one record stands for the rest of its fate."""
+    """Alerts that start nothing. Of very many, one record stands for the rest of its disposition."""
     unseen_machines: int = 0
     """A guess at how many machines the alerts which the sender left out were about."""
     routes: tuple[str, ...] = ()
@@ -156,7 +156,7 @@ class AlertLog(Record):
     recent: tuple[AlertRecord, ...] = ()
     """Newest first."""
     counts: dict[Disposition, int] = Field(default_factory=dict)
-    """Of every alert so far whose fate is settled."""
+    """Of every alert so far whose disposition is settled."""
     matched: dict[str, datetime] = Field(default_factory=dict)
     """By a route's key: when it last took an alert."""
 

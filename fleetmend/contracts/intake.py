@@ -104,7 +104,7 @@ class Bequest(Record):
 
     files: dict[str, Any]
     signals: dict[str, int] = Field(default_factory=dict)
-    """By name: how many of those that it was sent are in its files."""
+    """By name: how many of those that it was sent are in its state."""
     forgetful: bool = False
     """Whether alerts are read again without what was done about them."""
 

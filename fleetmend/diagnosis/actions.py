@@ -34,22 +34,27 @@ def difference(assessed: Machine, now: Machine | None) -> str | None:
     return None
 
 
-def accepted_request(trail: Checkpoint) -> Operation | None:
+def accepted_request(checkpoint: Checkpoint) -> Operation | None:
     """The request that an execution saw the provider accept, unless it also saw the repair end."""
-    operation = trail.intents[0].operation if trail.intents and not trail.finished else None
+    operation = checkpoint.intents[0].operation if checkpoint.intents and not checkpoint.finished else None
     return None if operation is None or operation.failed else operation
 
 
 def interrupted_repair(seen: Inspection, run_started_at: datetime) -> Checkpoint | None:
     """This run's own repair, if a Reset came after the provider had accepted it and before its end."""
-    own = [trail for trail in seen.trails if trail.run_started_at == run_started_at]
-    accepted = [trail for trail in own if accepted_request(trail)]
-    return None if any(trail.finished for trail in own) else next(iter(accepted), None)
+    own = [checkpoint for checkpoint in seen.trails if checkpoint.run_started_at == run_started_at]
+    accepted = [checkpoint for checkpoint in own if accepted_request(checkpoint)]
+    return None if any(checkpoint.finished for checkpoint in own) else next(iter(accepted), None)
 
 
 def resets(seen: Inspection) -> list[Operation]:
     """Those that have ended, oldest first. A reset leaves no mark on the VM, and the provider forgets its operation."""
-    noted = [intent.operation for trail in seen.trails if trail.vm.id == seen.vm.id for intent in trail.intents]
+    noted = [
+        intent.operation
+        for checkpoint in seen.trails
+        if checkpoint.vm.id == seen.vm.id
+        for intent in checkpoint.intents
+    ]
     ended = [op for op in (*noted, *seen.operations) if op and op.type == Action.RESET and op.ended_at]
     return sorted(ended, key=lambda op: op.ended_at or datetime.min.replace(tzinfo=UTC))
 

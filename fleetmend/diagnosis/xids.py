@@ -130,11 +130,11 @@ def _told_by_the_driver(xid: int, recovery: Recovery, rule: XidRule) -> XidRule:
 def restarts_for(seen: Inspection, since: datetime, evidence_at: datetime) -> dict[int, datetime]:
     """When this VM, on this host, was last restarted for each code before the evidence."""
     vm, found = seen.vm, dict[int, datetime]()
-    for trail in reversed(seen.trails):
-        if trail.vm.id == vm.id and not vm.is_on_another_host_than(trail.vm):
-            for intent in trail.intents:
+    for checkpoint in reversed(seen.trails):
+        if checkpoint.vm.id == vm.id and not vm.is_on_another_host_than(checkpoint.vm):
+            for intent in checkpoint.intents:
                 if intent.action is Action.RESET and since <= intent.at < evidence_at:
-                    found |= dict.fromkeys(trail.restarted_for, intent.at)
+                    found |= dict.fromkeys(checkpoint.restarted_for, intent.at)
     return found
 
 

@@ -12,7 +12,7 @@ from fleetmend.cli.options import config_option, json_option
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.simulator.cluster import ClusterError
 from fleetmend.vendor_cli.demos import compute, nico, pingmesh, straggler
-from fleetmend.vendor_cli.demos.theatre import Viewer
+from fleetmend.vendor_cli.demos.harness import Viewer
 from fleetmend.workers.logs import configure_logging
 
 SCENARIOS: dict[str, compute.RepairDemo | nico.NicoDemo | pingmesh.PingmeshDemo | straggler.StragglerDemo] = {
@@ -48,6 +48,6 @@ def demo(scenario: str, list_only: bool, keep: bool, as_json: bool, config_file:
             raise FleetmendError(str(error)) from None
 
 
-async def _play(name: str, root: Path, audience: Viewer) -> int:
+async def _play(name: str, root: Path, viewer: Viewer) -> int:
     say(click.style(SCENARIOS[name].story, bold=True))
-    return 0 if await SCENARIOS[name].play(root, audience) else 1
+    return 0 if await SCENARIOS[name].play(root, viewer) else 1

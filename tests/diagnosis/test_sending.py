@@ -41,14 +41,16 @@ operations = st.builds(
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(changes, st.lists(operations, max_size=3), st.booleans())
 def test_send_is_cleared_only_for_an_unchanged_vm_with_no_live_report(change, listed, in_doubt):
-    sighting = find_trace(ACT.model_copy(update={"in_doubt": in_doubt}), VM.model_copy(update=change), listed, [], T0)
+    observation = find_trace(
+        ACT.model_copy(update={"in_doubt": in_doubt}), VM.model_copy(update=change), listed, [], T0
+    )
 
     live = [
         op
         for op in listed
         if op.type == Action.REPORT and not op.error_code and (op.status != "DONE" or op.ended_at != T0 - MINUTE)
     ]
-    assert sighting.trace != "none" or not (change or live)
+    assert observation.trace != "none" or not (change or live)
 
 
 @pytest.mark.parametrize(("minutes", "trace"), [(1, "settling"), (6, "none"), (36, "lost")])

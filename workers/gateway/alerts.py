@@ -40,7 +40,7 @@ class RecentAlerts(Record):
     alerts: list[AlertRecord]
     """Newest first."""
     counts: dict[Disposition, int]
-    """Of every alert so far whose fate is settled."""
+    """Of every alert so far whose disposition is settled."""
 
 
 class _Receiver:

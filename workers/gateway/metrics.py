@@ -70,7 +70,7 @@ class Metrics:
             self._runs.labels(*labels)
         self._closed_since = datetime.now(UTC)
         self._counted: dict[str, datetime] = {}
-        self._fates: dict[str | None, dict[Disposition, int]] = {}
+        self._dispositions: dict[str | None, dict[Disposition, int]] = {}
         self._readings: dict[Reading, asyncio.Task[list[Metric] | None]] = {}
 
     def count_delivery(self, source: Source, status: int) -> None:
@@ -145,10 +145,17 @@ class Metrics:
 
     async def _alerts(self, client: GatewayClient) -> list[Metric]:
         # An intake that is continuing as new can be missing from the list, which must not look like a reset.
-        self._fates |= {pool: log.counts for pool, log in (await client.alerts()).items() if log.counts}
+        self._dispositions |= {pool: log.counts for pool, log in (await client.alerts()).items() if log.counts}
         counts = _tally(
-            product(["", *self._pools], (fate for fate in Disposition if fate is not Disposition.WAITING)),
-            (((self._pool(pool), fate), n) for pool, fates in self._fates.items() for fate, n in fates.items()),
+            product(
+                ["", *self._pools],
+                (disposition for disposition in Disposition if disposition is not Disposition.WAITING),
+            ),
+            (
+                ((self._pool(pool), disposition), n)
+                for pool, dispositions in self._dispositions.items()
+                for disposition, n in dispositions.items()
+            ),
         )
         return [_counter("alerts", "Alerts whose fate is settled.", ["pool", "fate"], counts)]
 

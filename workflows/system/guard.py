@@ -54,16 +54,16 @@ class Guard:
         self._noted: dict[str, Any] = {}
         self._checked_at = workflow.now()
         self._sending: list[asyncio.Task[None]] = []
-        self._errands: dict[str, asyncio.Task[None]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
 
     @workflow.run
     async def run(self, ledger: Ledger | None = None, swept_at: datetime | None = None) -> None:
         while True:
             ledger, around = await self._take_stock()
-            letters, self._inbox = self._inbox, []
-            for letter in letters:
-                if letter.event is not None:
-                    ledger.apply(letter.event, workflow.now())
+            messages, self._inbox = self._inbox, []
+            for message in messages:
+                if message.event is not None:
+                    ledger.apply(message.event, workflow.now())
             decided = Round(ledger, around.limits, workflow.now()).decide()
             self._write_down()
             sending = [_answer(reply) for reply in decided.replies]
@@ -73,7 +73,7 @@ class Guard:
             if workflow.info().get_current_history_length() > _LONGEST_HISTORY:
                 await asyncio.gather(*self._sending)
                 self._hand_over(ledger)
-            self._send_errands(ledger, around, decided.to_check)
+            self._start_tasks(ledger, around, decided.to_check)
             idle = not any(hold.has_run or hold.state is State.ORPHANED for hold in ledger.holds.values())
             rest = min(_SWEEP_EVERY, around.remind_after) if around.remind_after and ledger.holds else _SWEEP_EVERY
             with contextlib.suppress(asyncio.TimeoutError):
@@ -98,14 +98,14 @@ class Guard:
                 GuardActivities.find_inheritance, retry_policy=retry, **_BRIEF
             )
             if found.ledger is not None and found.ended_at is not None:
-                # A Reset posts old letters again. The ledger has had those.
+                # A Reset posts old messages again. The ledger has had those.
                 self._inbox = [
-                    letter for letter in self._inbox if not letter.sent_at or letter.sent_at > found.ended_at
+                    message for message in self._inbox if not message.sent_at or message.sent_at > found.ended_at
                 ]
                 return found.ledger
             if not found.had_predecessor and self._execution == workflow.info().original_execution_run_id:
                 return Ledger()
-        self._inbox = [letter for letter in self._inbox if letter.event is None or letter.event.kind != "resume"]
+        self._inbox = [message for message in self._inbox if message.event is None or message.event.kind != "resume"]
         return Ledger(pauses=[Pause(reason=LOST_LEDGER, by="the guard", at=workflow.now())])
 
     def _write_down(self) -> None:
@@ -120,33 +120,33 @@ class Guard:
             workflow.upsert_memo(changed)
 
     def _hand_over(self, ledger: Ledger) -> None:
-        for letter in self._inbox:
-            if letter.event is not None:
-                ledger.apply(letter.event, workflow.now())
+        for message in self._inbox:
+            if message.event is not None:
+                ledger.apply(message.event, workflow.now())
         workflow.continue_as_new(args=[ledger.model_dump(mode="json", exclude_defaults=True), self._swept_at])
 
-    def _send_errands(self, ledger: Ledger, around: Surroundings, in_the_way: set[str]) -> None:
+    def _start_tasks(self, ledger: Ledger, around: Surroundings, in_the_way: set[str]) -> None:
         now, holds = workflow.now(), ledger.holds.values()
         if in_the_way:
-            self._errand(
+            self._start_task(
                 "rivals", self._check([hold for hold in holds if hold.ask.hold_id in in_the_way], in_the_way=True)
             )
         if now - self._checked_at >= max(around.tick, len(holds) * _CHECK_PER_HOLD):
             self._checked_at = now
-            self._errand("runs", self._check([hold for hold in holds if hold.has_run]))
+            self._start_task("runs", self._check([hold for hold in holds if hold.has_run]))
         # An orphan counts until its marks are gone, so those are looked at more often.
         every = 5 * around.tick if any(hold.state is State.ORPHANED for hold in holds) else _SWEEP_EVERY
         if self._swept_at is None or now - self._swept_at >= every:
             self._swept_at = now
             for pool, queue in around.swept_pools.items():
-                self._errand(f"pool {pool}", self._sweep(pool, queue))
+                self._start_task(f"pool {pool}", self._sweep(pool, queue))
 
-    def _errand(self, name: str, errand: Coroutine[Any, Any, None]) -> None:
+    def _start_task(self, name: str, task: Coroutine[Any, Any, None]) -> None:
         """Runs beside the decisions, which never wait for it. If it fails, a later round sends it again."""
-        if name in self._errands and not self._errands[name].done():
-            errand.close()
+        if name in self._tasks and not self._tasks[name].done():
+            task.close()
         else:
-            self._errands[name] = asyncio.create_task(errand)
+            self._tasks[name] = asyncio.create_task(task)
 
     async def _check(self, holds: list[Hold], *, in_the_way: bool = False) -> None:
         held = [
@@ -187,8 +187,8 @@ class Guard:
         return self._ledger, self._around
 
     @workflow.signal
-    def post(self, letters: list[GuardMessage]) -> None:
-        self._inbox += letters
+    def post(self, messages: list[GuardMessage]) -> None:
+        self._inbox += messages
 
     @workflow.query
     def status(self) -> GuardStatus:
@@ -217,9 +217,9 @@ class Guard:
         if self._ledger is None:
             raise ApplicationError("The guard has not got its ledger yet.")
         unread = self._ledger.model_copy(deep=True)
-        for letter in self._inbox:
-            if letter.event is not None:
-                unread.apply(letter.event, workflow.now())
+        for message in self._inbox:
+            if message.event is not None:
+                unread.apply(message.event, workflow.now())
         return unread
 
 

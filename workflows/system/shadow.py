@@ -35,9 +35,9 @@ class ShadowGuard:
         workflow.continue_as_new(self._books.model_dump(mode="json", exclude_defaults=True))
 
     @workflow.update
-    async def tell(self, letter: GuardMessage) -> Reply | None:
+    async def tell(self, message: GuardMessage) -> Reply | None:
         shadow = await self._open()
-        reply = shadow.apply(letter.event, workflow.now()) if letter.event else None
+        reply = shadow.apply(message.event, workflow.now()) if message.event else None
         self._write_down(shadow)
         self._told = True
         return reply

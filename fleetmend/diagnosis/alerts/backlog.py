@@ -37,9 +37,9 @@ class StoppedFault(BaseModel):
 
 
 def waiting(
-    fault: Fault, fate: Disposition, why: str, since: datetime, machine: str | None, *, stopped: bool
+    fault: Fault, disposition: Disposition, why: str, since: datetime, machine: str | None, *, stopped: bool
 ) -> WaitingFault:
-    record = dict(record_of(fault, fate, why, since, machine)) | {"count": max(fault.count, 1)}
+    record = dict(record_of(fault, disposition, why, since, machine)) | {"count": max(fault.count, 1)}
     return WaitingFault(**record, cause=fault.cause, seen_at=fault.evidence_at, needs_a_person=stopped)
 
 

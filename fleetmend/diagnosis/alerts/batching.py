@@ -15,7 +15,7 @@ from fleetmend.diagnosis.alerts.routes import CheckedRoute
 LONGEST_NAME = 100
 # Temporal warns of a payload of 512 kB. The rest is for the batch's own fields.
 _FULLEST_BYTES = 500_000
-_MOST_RECORDS_PER_FATE = 20
+_MOST_RECORDS_PER_DISPOSITION = 20
 _MOST_TRIED = 12
 _MOST_GPUS = 32
 
@@ -53,7 +53,7 @@ class AlertGroup:
 class PoolShare:
     def __init__(self, pool: str | None, source: Source, now: datetime) -> None:
         self._pool, self._source, self._now = pool, source, now
-        self.sightings: dict[Hashable, AlertGroup] = {}
+        self.groups: dict[Hashable, AlertGroup] = {}
         self.unseen_machines = 0
         self.routes: set[str] = set()
         self._drops: dict[Disposition, Counter[Drop]] = {}
@@ -61,18 +61,18 @@ class PoolShare:
 
     @property
     def machines(self) -> int:
-        return len({sighting.machine.identity for sighting in self.sightings.values()})
+        return len({group.machine.identity for group in self.groups.values()})
 
     def drop(self, drop: Drop, count: int = 1) -> None:
         alike = self._drops.setdefault(drop.fate, Counter())
-        if drop in alike or len(alike) < _MOST_RECORDS_PER_FATE:
+        if drop in alike or len(alike) < _MOST_RECORDS_PER_DISPOSITION:
             alike[drop] += count
         else:
             self._unlisted[drop.fate] += count
 
     def batches(self) -> Iterator[Batch]:
         # Records go first, so that the news of a truncation is never behind its faults.
-        items: list[Fault | AlertRecord] = [*self._records(), *map(self._fault, self.sightings.values())]
+        items: list[Fault | AlertRecord] = [*self._records(), *map(self._fault, self.groups.values())]
         for place, chunk in enumerate(_chunks(items)):
             yield Batch(
                 pool=self._pool,
@@ -83,10 +83,10 @@ class PoolShare:
             )
 
     def _records(self) -> Iterator[AlertRecord]:
-        for fate in sorted(self._drops, key=lambda fate: fate is not Disposition.TRUNCATED):
-            yield from (self._record(drop, count) for drop, count in self._drops[fate].items())
-            if count := self._unlisted[fate]:
-                yield self._record(Drop("others", fate, "more of the same delivery, too many to list"), count)
+        for disposition in sorted(self._drops, key=lambda disposition: disposition is not Disposition.TRUNCATED):
+            yield from (self._record(drop, count) for drop, count in self._drops[disposition].items())
+            if count := self._unlisted[disposition]:
+                yield self._record(Drop("others", disposition, "more of the same delivery, too many to list"), count)
 
     def _record(self, drop: Drop, count: int) -> AlertRecord:
         return AlertRecord(

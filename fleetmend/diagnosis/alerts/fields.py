@@ -23,8 +23,8 @@ class Malformed(Exception):
     """One alert cannot be read. The message becomes its `why`."""
 
 
-def inactive(source: Source, labels: Mapping[str, str], fate: Disposition, why: object) -> Alert:
-    return Alert(source=source, labels={"alertname": UNNAMED, **labels}, fate=fate, why=str(why))
+def inactive(source: Source, labels: Mapping[str, str], disposition: Disposition, why: object) -> Alert:
+    return Alert(source=source, labels={"alertname": UNNAMED, **labels}, fate=disposition, why=str(why))
 
 
 def shown(value: Any) -> str:

@@ -14,14 +14,19 @@ _MOST_ROUTES = 500
 
 
 def record_of(
-    fault: Fault, fate: Disposition, why: str, at: datetime, machine: str | None = None, run_id: str | None = None
+    fault: Fault,
+    disposition: Disposition,
+    why: str,
+    at: datetime,
+    machine: str | None = None,
+    run_id: str | None = None,
 ) -> AlertRecord:
     name = fault.name if fault.xid is None else f"{fault.name}, {fault.cause}"
     return AlertRecord(
         at=at,
         source=fault.source,
         name=name,
-        fate=fate,
+        fate=disposition,
         why=why[:400],
         count=fault.count,
         tried=fault.naming.names,
@@ -41,7 +46,7 @@ def with_records(log: AlertLog, records: list[AlertRecord]) -> AlertLog:
         earlier = kept.pop(_likeness(record, record.fate), None)
         total = max(record.count + (earlier.count if earlier else 0), 1)
         kept[_likeness(record, record.fate)] = record.model_copy(update={"count": total})
-    return AlertLog(recent=_newest_of_each_fate(list(kept.values())), counts=counts, matched=log.matched)
+    return AlertLog(recent=_newest_of_each_disposition(list(kept.values())), counts=counts, matched=log.matched)
 
 
 def with_matches(log: AlertLog, routes: Iterable[str], at: datetime) -> AlertLog:
@@ -55,17 +60,17 @@ def for_a_memo(log: AlertLog) -> AlertLog:
     matched = dict(memos.as_many_as_fit([*reversed(log.matched.items())], dict, memos.INTAKE_LOG // 2))
     room = memos.INTAKE_LOG - len(to_json(AlertLog(counts=log.counts, matched=matched)))
     most = MOST_RECORDS
-    while not memos.fits(recent := _newest_of_each_fate([*reversed(log.recent)], most), room):
+    while not memos.fits(recent := _newest_of_each_disposition([*reversed(log.recent)], most), room):
         most = most * 9 // 10
     return AlertLog(recent=recent, counts=log.counts, matched=matched)
 
 
-def _likeness(record: AlertRecord, fate: Disposition) -> tuple[object, ...]:
-    return fate, record.name, *record.tried.items()
+def _likeness(record: AlertRecord, disposition: Disposition) -> tuple[object, ...]:
+    return disposition, record.name, *record.tried.items()
 
 
-def _newest_of_each_fate(records: list[AlertRecord], most: int = MOST_RECORDS) -> tuple[AlertRecord, ...]:
-    """A flood of one fate does not push out the one alert that started a run."""
+def _newest_of_each_disposition(records: list[AlertRecord], most: int = MOST_RECORDS) -> tuple[AlertRecord, ...]:
+    """A flood of one disposition does not push out the one alert that started a run."""
     seen: dict[Disposition, int] = defaultdict(int)
     ranked = []
     for age, record in enumerate(reversed(records)):

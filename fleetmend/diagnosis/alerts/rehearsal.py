@@ -1,4 +1,4 @@
-"""Saved deliveries, played through the router, the desks and the ledger as if in mode auto. Runs are imagined."""
+"""Saved deliveries, played through the router, the trackers and the ledger as if in mode auto. Runs are imagined."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -57,7 +57,7 @@ def rehearse(config: Config, models: Mapping[str, type[Request]], recordings: Se
 class _Stage:
     def __init__(self, config: Config, now: datetime) -> None:
         self._config, self._now = config, now
-        self._papers = {pool: TrackerState() for pool in config.pools}
+        self._states = {pool: TrackerState() for pool in config.pools}
         self._runs: dict[str, tuple[str, Alerted, XidFinding | None]] = {}
         self._restarts: dict[str, dict[int, datetime]] = {}
         self._queued: set[str] = set()
@@ -67,33 +67,31 @@ class _Stage:
 
     def play_until(self, end: datetime) -> None:
         while True:
-            closings = [
-                incident.closes_at for papers in self._papers.values() for incident in papers.incidents.values()
-            ]
+            closings = [incident.closes_at for state in self._states.values() for incident in state.incidents.values()]
             if (due := min([*closings, self.shadow.next_due() or _END_OF_TIME])) >= end:
                 break
             self._now = due
             self.shadow.advance(due)
             self._hear_the_shadow()
-            for pool in self._papers:
-                desk = self._desk(pool)
-                desk.close_incidents()
-                self._carry_out(pool, desk)
+            for pool in self._states:
+                tracker = self._tracker(pool)
+                tracker.close_incidents()
+                self._carry_out(pool, tracker)
         self._now = end
 
     def deliver(self, batch: Batch) -> None:
         self._note_records(batch.dropped)
         if batch.pool is None:
             return
-        desk = self._desk(batch.pool)
-        desk.receive(batch.faults, batch.unseen_machines)
-        if not self.shadow.status().tripped and desk.papers.tripped:
-            desk.calm_down()
-        desk.admit([(f, self._at_face_value(batch.pool, f.naming)) for f in desk.papers.unconfirmed.values()])
-        self._carry_out(batch.pool, desk)
+        tracker = self._tracker(batch.pool)
+        tracker.receive(batch.faults, batch.unseen_machines)
+        if not self.shadow.status().tripped and tracker.papers.tripped:
+            tracker.calm_down()
+        tracker.admit([(f, self._at_face_value(batch.pool, f.naming)) for f in tracker.papers.unconfirmed.values()])
+        self._carry_out(batch.pool, tracker)
 
-    def _desk(self, pool: str) -> AlertTracker:
-        return AlertTracker(self._papers[pool], intake_rules(self._config, pool, TASK_QUEUE), self._now)
+    def _tracker(self, pool: str) -> AlertTracker:
+        return AlertTracker(self._states[pool], intake_rules(self._config, pool, TASK_QUEUE), self._now)
 
     def _at_face_value(self, pool: str, naming: Naming) -> Confirmed | Unconfirmed:
         if self._config.pools[pool].kind is not None or naming.is_workload:
@@ -105,11 +103,11 @@ class _Stage:
             return Unconfirmed(fate=Disposition.UNKNOWN_TARGET, why=f"No VM of pool {pool} can have that name.")
         return Confirmed(machine=f"{pool}/{min(vms, key=lambda vm: vm.name.isdigit()).name}")
 
-    def _carry_out(self, pool: str, desk: AlertTracker) -> None:
-        self._note_records(desk.records)
-        if desk.trip:
-            self.shadow.apply(Pause(reason=desk.trip, by=BREAKER, at=self._now), self._now)
-        orders, desk.papers.orders = desk.papers.orders, []
+    def _carry_out(self, pool: str, tracker: AlertTracker) -> None:
+        self._note_records(tracker.records)
+        if tracker.trip:
+            self.shadow.apply(Pause(reason=tracker.trip, by=BREAKER, at=self._now), self._now)
+        orders, tracker.papers.orders = tracker.papers.orders, []
         for order in orders:
             if order.alerted is not None:
                 _, first, _ = self._runs.get(
@@ -182,7 +180,7 @@ class _Stage:
     def _end(self, run_id: str, outcome: Outcome, reason: str) -> None:
         pool, alerted, _ = self._runs.pop(run_id)
         settled_at = self._now if outcome is Outcome.REPAIRED else None
-        self._desk(pool).hear_of(
+        self._tracker(pool).hear_of(
             RunEnded(
                 machine=alerted.machine,
                 incident=alerted.incident,

@@ -72,10 +72,10 @@ class Router:
         xid = labels.xid
         recovery = _recovery(xid, str(route.fixed_input("recovery") or labels.get(RECOVERY_LABEL)))
         key = (route.effect, machine.identity, name.lower() if xid is None else xid, recovery)
-        if (sighting := share.sightings.get(key)) is None:
+        if (group := share.groups.get(key)) is None:
             if why_ignored := self._why_ignored(route, xid, recovery):
                 return Drop(name, Disposition.IGNORED, why_ignored, machine.names)
-            if len(share.sightings) >= _MOST_FAULTS:
+            if len(share.groups) >= _MOST_FAULTS:
                 return Drop(
                     "others", Disposition.TRUNCATED, f"one delivery may hold {_MOST_FAULTS:,} faults for a pool"
                 )
@@ -86,8 +86,8 @@ class Router:
                 return Drop(name, Disposition.BAD_INPUTS, why, labels.tried(CODE_LABELS) + machine.names)
             if recovery and route.runbook in self._triages:
                 inputs = {"recovery": recovery.value} | inputs
-            sighting = share.sightings[key] = AlertGroup(route, machine, name, xid, inputs)
-        sighting.add(alert.summary, _believable(alert.started_at, now), labels.gpu)
+            group = share.groups[key] = AlertGroup(route, machine, name, xid, inputs)
+        group.add(alert.summary, _believable(alert.started_at, now), labels.gpu)
         return None
 
     def _why_ignored(self, route: CheckedRoute, xid: int | None, recovery: Recovery | None) -> str | None:

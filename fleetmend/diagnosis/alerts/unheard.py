@@ -54,7 +54,9 @@ class Unheard(BaseModel):
         """The digest, once it is due."""
         if self.due_at is None or now < self.due_at:
             return None
-        said = "; ".join(f"{_MEANINGS[fate]} {count:,} ({fate})" for fate, count in self.counts.items())
+        said = "; ".join(
+            f"{_MEANINGS[disposition]} {count:,} ({disposition})" for disposition, count in self.counts.items()
+        )
         alerts = counted(sum(self.counts.values()), "alert")
         notice = Notice(
             event=NoticeKind.ALERTS_DROPPED,
@@ -63,7 +65,7 @@ class Unheard(BaseModel):
             summary=f"{alerts} started nothing, and may hide a real fault: {said}.",
             next_step="`fleetmend status --alerts` shows the labels that were tried. Mend the route or the rule, and "
             "start any repair that is due with `fleetmend run`.",
-            facts={str(fate): "; ".join(examples) for fate, examples in self.examples.items()},
+            facts={str(disposition): "; ".join(examples) for disposition, examples in self.examples.items()},
         )
         self.counts, self.examples, self.due_at, self.sent_at = {}, {}, None, now
         return notice

@@ -129,16 +129,16 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
     # The list lags, and forgets. A host stays reported for as long as the VM stays on it.
     failed = {op.name for op in seen.operations if op.failed}
     failed |= {i.operation.name for t in seen.trails for i in t.intents if i.operation and i.operation.failed}
-    for trail in seen.trails:
+    for checkpoint in seen.trails:
         if (
-            (report := accepted_request(trail))
+            (report := accepted_request(checkpoint))
             and report.type != Action.RESET
             and report.name not in failed
-            and vm.is_same_boot_as(trail.vm)
+            and vm.is_same_boot_as(checkpoint.vm)
             and vm.host
-            and vm.host == trail.vm.host
+            and vm.host == checkpoint.vm.host
         ):
-            return UnderWay(trail.intents[0].action, report)
+            return UnderWay(checkpoint.intents[0].action, report)
     notice = vm.maintenance if isinstance(vm, Vm) else None
     if notice is None or vm.stopped:
         return None
@@ -153,11 +153,13 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
 
 
 def abandoned_repair(seen: Inspection, under_way: UnderWay | None) -> Checkpoint | None:
-    """Another run's trail of the repair that has this VM down. A VM that is down may not show the host that it left."""
+    """Another run's checkpoint of the repair that has this VM down, which may now not show the host that it left."""
     if under_way is None or under_way.operation is None or seen.vm.running:
         return None
-    trails = (trail for trail in seen.trails if trail.vm.id == seen.vm.id)
-    return next((t for t in trails if (sent := accepted_request(t)) and sent.name == under_way.operation.name), None)
+    checkpoints = (checkpoint for checkpoint in seen.trails if checkpoint.vm.id == seen.vm.id)
+    return next(
+        (t for t in checkpoints if (sent := accepted_request(t)) and sent.name == under_way.operation.name), None
+    )
 
 
 def why_stale(seen: Inspection, evidence_at: datetime) -> Objection | None:

@@ -14,20 +14,20 @@ def find_trace(
     act: Act, vm: Vm | None, operations: Sequence[Operation], earlier: Sequence[Checkpoint], now: datetime
 ) -> Observation:
     """`earlier` is what other executions did: this run before a Reset, or one that was terminated."""
-    trails = [trail for trail in earlier if trail.vm.id == act.vm.id]
-    reset = any(trail.intents and trail.run_started_at == act.run_started_at for trail in trails)
-    return _find_trace(act, vm, operations, trails, now).model_copy(update={"before_a_reset": reset})
+    checkpoints = [checkpoint for checkpoint in earlier if checkpoint.vm.id == act.vm.id]
+    reset = any(checkpoint.intents and checkpoint.run_started_at == act.run_started_at for checkpoint in checkpoints)
+    return _find_trace(act, vm, operations, checkpoints, now).model_copy(update={"before_a_reset": reset})
 
 
 def _find_trace(
-    act: Act, vm: Vm | None, operations: Sequence[Operation], trails: Sequence[Checkpoint], now: datetime
+    act: Act, vm: Vm | None, operations: Sequence[Operation], checkpoints: Sequence[Checkpoint], now: datetime
 ) -> Observation:
     ours = request_id(act.action, act.vm, act.last_failure)
-    if operation := _adoptable(act, ours, operations) or _remembered(act, trails):
+    if operation := _adoptable(act, ours, operations) or _remembered(act, checkpoints):
         return Observation(trace=Trace.FOUND, vm=vm, operation=operation)
     if vm is not None and _shows_signs(act, vm):
         return Observation(trace=Trace.FOUND, vm=vm)
-    intents = [intent for trail in trails for intent in trail.intents if intent.action is act.action]
+    intents = [intent for checkpoint in checkpoints for intent in checkpoint.intents if intent.action is act.action]
     unsettled = [i for i in intents if not (i.operation and i.operation.failed)]
     since_evidence = [i for i in unsettled if i.at >= act.evidence_at]
     if difference(act.vm, vm):
@@ -60,12 +60,12 @@ def _adoptable(act: Act, ours: str, operations: Sequence[Operation]) -> Operatio
     return next(iter([op for op in recent if not op.failed] + failed), None)
 
 
-def _remembered(act: Act, trails: Sequence[Checkpoint]) -> Operation | None:
+def _remembered(act: Act, checkpoints: Sequence[Checkpoint]) -> Operation | None:
     """An operation that Google may have forgotten."""
-    for trail in trails:
+    for checkpoint in checkpoints:
         # A host stays reported for as long as the VM stays on it, however long Google takes.
-        still_there = act.action is Action.REPORT and difference(trail.vm, act.vm) is None
-        for intent in trail.intents:
+        still_there = act.action is Action.REPORT and difference(checkpoint.vm, act.vm) is None
+        for intent in checkpoint.intents:
             if intent.action is not act.action or (op := intent.operation) is None:
                 continue
             if intent.at >= act.run_started_at or (not op.failed and (still_there or intent.at >= act.evidence_at)):

@@ -39,13 +39,13 @@ class Hold(BaseModel):
     def intent_is_open(self, now: datetime) -> bool:
         return self.intent_until is not None and now < self.intent_until
 
-    def reply(self, ruling: Admission, reason: str = "", summary: str = "", next_step: str = "") -> Reply:
+    def reply(self, admission: Admission, reason: str = "", summary: str = "", next_step: str = "") -> Reply:
         ask = self.ask
         return Reply(
             run_id=ask.run_id,
             hold_id=ask.hold_id,
             at=ask.at,
-            ruling=ruling,
+            ruling=admission,
             reason=reason,
             summary=summary,
             next_step=next_step,

@@ -135,13 +135,13 @@ class Ledger(BaseModel):
         hold.ask, hold.owed_reply, hold.seen_alive_at = ask, True, now
         hold.turn_asked_at = (hold.turn_asked_at or now) if ask.turn else None
 
-    def _inherit(self, heir: Hold, now: datetime) -> None:
-        old = self.holds.get(heir.ask.inherits or "")
-        same = old is not None and [m.key for m in old.ask.machines] == [m.key for m in heir.ask.machines]
+    def _inherit(self, successor: Hold, now: datetime) -> None:
+        old = self.holds.get(successor.ask.inherits or "")
+        same = old is not None and [m.key for m in old.ask.machines] == [m.key for m in successor.ask.machines]
         if old is not None and same and old.state is not State.WAITING:
             del self.holds[old.ask.hold_id]
             self.finished[old.ask.hold_id] = now
-            heir.state, heir.took_over, heir.counted = State.ACTIVE, True, True
+            successor.state, successor.took_over, successor.counted = State.ACTIVE, True, True
 
     def _give_back(self, event: GiveBackTurn | Finish, now: datetime) -> None:
         if isinstance(event, Finish):

@@ -87,7 +87,7 @@ def partition_leads(partitions: Sequence[IbPartition]) -> Iterator[Lead]:
 
 
 def outages(facts: Facts) -> dict[str, str]:
-    """By fabric. NICo's monitor can fail where our one probe passes, so its errors and its blindness count too."""
+    """By fabric. NICo's monitor can fail where our one probe passes, so its errors and what it cannot see count too."""
     if problems := {**facts.monitors.ufm_errors, **facts.ufm_problems}:
         return problems
     cabled = [host for host in facts.hosts if host.ib_ports]

@@ -19,7 +19,7 @@ OUR_PREFIX = "fleetmend-"
 _MOST_IN_A_MESSAGE = 100
 _MOST_ENDED = 200
 _TROUBLE_UNSEEN_FOR = timedelta(days=1)
-_SIGHTING_NOTED_EVERY = timedelta(hours=1)
+_REPEAT_NOTED_EVERY = timedelta(hours=1)
 
 
 class NpuState(StrEnum):
@@ -137,7 +137,7 @@ class Book(BaseModel):
         self.dismissed = [node for node in self.dismissed if node not in seen_now.clean]
         for finding in to_tell:
             seen = self.troubles.setdefault(_key(finding), Seen(first=now, last=now))
-            if now - seen.last > _SIGHTING_NOTED_EVERY:
+            if now - seen.last > _REPEAT_NOTED_EVERY:
                 seen.last = now
         return [Trouble(finding=finding, since=self.troubles[_key(finding)].first) for finding in to_tell]
 

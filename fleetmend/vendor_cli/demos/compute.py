@@ -17,7 +17,7 @@ from fleetmend.simulator.cluster import Cluster
 from fleetmend.simulator.scenario import SAMPLE_FILES, SECOND_DISK
 from fleetmend.vendor_cli.demos.alerts import Alarm
 from fleetmend.vendor_cli.demos.cluster import DemoCluster
-from fleetmend.vendor_cli.demos.theatre import Viewer, Workers, running_workers
+from fleetmend.vendor_cli.demos.harness import Viewer, Workers, running_workers
 from fleetmend.vendor_cli.simulate import write_config
 from fleetmend.workers.gateway.server import running_gateway
 
@@ -33,8 +33,8 @@ class RepairDemo:
     by_alert: bool = False
     expected: Outcome = Outcome.REPAIRED
 
-    async def play(self, root: Path, audience: Viewer) -> bool:
-        return await _play(self, root, audience)
+    async def play(self, root: Path, viewer: Viewer) -> bool:
+        return await _play(self, root, viewer)
 
 
 SCENARIOS = {
@@ -66,7 +66,7 @@ SCENARIOS = {
 }
 
 
-async def _play(scenario: RepairDemo, root: Path, audience: Viewer) -> bool:
+async def _play(scenario: RepairDemo, root: Path, viewer: Viewer) -> bool:
     say(f"Compute Engine is simulated, {scenario.speedup:g} times faster than life. The rest is real.\n")
     disks = (SAMPLE_FILES, SECOND_DISK)
     with Fleet(root, speedup=scenario.speedup) as fleet, contextlib.ExitStack() as stack:
@@ -108,7 +108,7 @@ async def _play(scenario: RepairDemo, root: Path, audience: Viewer) -> bool:
                     "workers_killed": len(workers.started) - 1,
                     **(stage.seen() if stage else {}),
                 }
-                await audience.show(status, connection.link(run_id), seen, _rows(status, seen))
+                await viewer.show(status, connection.link(run_id), seen, _rows(status, seen))
     return (
         status.outcome is scenario.expected
         and seen["reports"] == 1

@@ -15,7 +15,7 @@ from fleetmend.config.loading import load_config
 from fleetmend.contracts.nico_requests import NicoRelease, NvlinkCheck
 from fleetmend.contracts.results import Outcome, Phase
 from fleetmend.simulator.nico import NicoSite
-from fleetmend.vendor_cli.demos.theatre import Viewer, Workers, running_workers
+from fleetmend.vendor_cli.demos.harness import Viewer, Workers, running_workers
 
 _SPEEDUP = 200
 _SECONDS_TO_READ = 3
@@ -27,11 +27,11 @@ class NicoDemo:
     story: str
     script: Callable[[NicoSite, Client, Workers, Viewer], Awaitable[bool]]
 
-    async def play(self, root: Path, audience: Viewer) -> bool:
+    async def play(self, root: Path, viewer: Viewer) -> bool:
         say(f"NICo is simulated, {_SPEEDUP} times faster than life. The rest is real.\n")
         with NicoSite(root / "nico", speedup=_SPEEDUP) as site:
             async with _connected(site, root) as (client, workers):
-                return await self.script(site, client, workers, audience)
+                return await self.script(site, client, workers, viewer)
 
 
 @contextlib.asynccontextmanager
@@ -50,7 +50,7 @@ async def _connected(site: NicoSite, root: Path) -> AsyncIterator[tuple[Client, 
             yield Client(connection), workers
 
 
-async def _release(site: NicoSite, client: Client, workers: Workers, audience: Viewer) -> bool:
+async def _release(site: NicoSite, client: Client, workers: Workers, viewer: Viewer) -> bool:
     host = site.add_domain(hosts=1).hosts[0]
     instance, owners = site.assign(host), list[str]()
     site.block("ufm", keys="unknown")
@@ -75,11 +75,11 @@ async def _release(site: NicoSite, client: Client, workers: Workers, audience: V
         "P_Keys left": ", ".join(host.pkeys) or "none",
         "Allocatable": "yes" if host.allocatable else "no",
     }
-    await audience.show(status, client.connection.link(run_id), seen, rows)
+    await viewer.show(status, client.connection.link(run_id), seen, rows)
     return status.outcome is Outcome.REPAIRED and owners == ["ufm"] and host.allocatable and not host.pkeys
 
 
-async def _partition(site: NicoSite, client: Client, workers: Workers, audience: Viewer) -> bool:
+async def _partition(site: NicoSite, client: Client, workers: Workers, viewer: Viewer) -> bool:
     domain = site.add_domain(hosts=4)
     site.assign(domain.hosts[0])
     partition, free = domain.add_partition(domain.hosts, health=_DEGRADED), domain.hosts[1:]
@@ -106,7 +106,7 @@ async def _partition(site: NicoSite, client: Client, workers: Workers, audience:
     status = await workers.follow(client, run_id, break_and_mend())
     usable = sum(host.allocatable for host in free)
     rows: dict[str, object] = {"Free hosts held": len(held), "Allocatable now": usable}
-    await audience.show(status, client.connection.link(run_id), {"held": held, "allocatable": usable}, rows)
+    await viewer.show(status, client.connection.link(run_id), {"held": held, "allocatable": usable}, rows)
     return status.outcome is Outcome.REPAIRED and len(held) == usable == len(free)
 
 

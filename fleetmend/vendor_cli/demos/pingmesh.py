@@ -14,7 +14,7 @@ from fleetmend.contracts.pingmesh_runs import PingmeshFault
 from fleetmend.contracts.results import Outcome
 from fleetmend.simulator.ascend import AscendSite
 from fleetmend.simulator.cluster import Cluster
-from fleetmend.vendor_cli.demos.theatre import Viewer, running_workers
+from fleetmend.vendor_cli.demos.harness import Viewer, running_workers
 
 _NODE, _NPU = "cedar-03", 5
 _SPEEDUP, _ROUND_SECONDS, _SECONDS_TO_READ = 60, 0.5, 3
@@ -24,7 +24,7 @@ _SPEEDUP, _ROUND_SECONDS, _SECONDS_TO_READ = 60, 0.5, 3
 class PingmeshDemo:
     story: str = "One Ascend NPU answers no probe, and nothing isolates it. Find it, isolate it, reset it, recover it."
 
-    async def play(self, root: Path, audience: Viewer) -> bool:
+    async def play(self, root: Path, viewer: Viewer) -> bool:
         say("NodeD, ClusterD and the NPUs are simulated. The rest is real.\n")
         with Cluster(root / "cluster", say=say) as cluster, AscendSite(cluster, root / "site", _ROUND_SECONDS) as site:
             site.add_super_pod("0", ["cedar-01", "cedar-02", _NODE])
@@ -45,7 +45,7 @@ class PingmeshDemo:
                         "Resets": len(node.resets),
                         "Isolated now": len(site.faults()),
                     }
-                    await audience.show(status, connection.link(run_id), seen, rows)
+                    await viewer.show(status, connection.link(run_id), seen, rows)
         return status.outcome is Outcome.REPAIRED and seen == {
             "isolated": {_NODE: [_NPU]},
             "resets": [_NPU],

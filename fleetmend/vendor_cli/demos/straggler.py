@@ -10,7 +10,7 @@ from fleetmend.contracts.results import Outcome
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.simulator import Fleet
 from fleetmend.simulator.cluster import Cluster
-from fleetmend.vendor_cli.demos.theatre import Viewer, running_workers
+from fleetmend.vendor_cli.demos.harness import Viewer, running_workers
 from fleetmend.vendor_cli.simulate import write_config
 
 _SPEEDUP = 300
@@ -20,7 +20,7 @@ _SPEEDUP = 300
 class StragglerDemo:
     story: str = "A training job runs at the pace of one slow host. Prove which, by moving off it, and report that one."
 
-    async def play(self, root: Path, audience: Viewer) -> bool:
+    async def play(self, root: Path, viewer: Viewer) -> bool:
         say(f"Google and the job are simulated, {_SPEEDUP} times faster than life. The rest is real.\n")
         with Fleet(root, speedup=_SPEEDUP) as fleet, Cluster(root / "cluster", say=say) as cluster:
             vms = [fleet.add_vm(f"gpu-{number}", local_ssds=0) for number in range(1, 10)]
@@ -49,5 +49,5 @@ class StragglerDemo:
                         "Hosts reported": ", ".join(reported) or "none",
                     }
                     seen = {"guilty": guilty.name, "reported": reported}
-                    await audience.show(status, connection.link(run_id), seen, rows)
+                    await viewer.show(status, connection.link(run_id), seen, rows)
         return status.outcome is Outcome.REPAIRED and reported == [guilty.name]

@@ -71,7 +71,7 @@ SHIPPED = Router(load_config(DEPLOY / "fleetmend.yaml"), MODELS)
 
 
 def verdict(source, document, routes=SHIPPED):
-    """The remedy for what reaches the intake, or the fate of what does not."""
+    """The remedy for what reaches the intake, or the disposition of what does not."""
     (batch,) = routes.batches(read(source, document), NOW)
     faults = [GpuFault(target="gpu-1", **fault.inputs) for fault in batch.faults]
     return judge(faults, {}, {}).remedy if faults else batch.dropped[0].fate

@@ -109,7 +109,7 @@ def test_a_resolved_alert_in_a_firing_group_is_resolved():
 
 @pytest.mark.parametrize("route", ["grafana", "alertmanager"])
 @pytest.mark.parametrize(
-    ("alert", "fate"),
+    ("alert", "disposition"),
     [
         (firing(alertname="TestAlert"), Disposition.TEST),
         (firing(alertname="DatasourceNoData", rulename="GpuXidError"), Disposition.MONITORING_FAILURE),
@@ -119,12 +119,12 @@ def test_a_resolved_alert_in_a_firing_group_is_resolved():
         (firing() | {"annotations": {"grafana_state_reason": "Error"}}, Disposition.MONITORING_FAILURE),
     ],
 )
-def test_grafanas_tests_and_failures_start_nothing_by_either_route(route, alert, fate):
-    assert only(route, {"alerts": [alert]}).fate is fate
+def test_grafanas_tests_and_failures_start_nothing_by_either_route(route, alert, disposition):
+    assert only(route, {"alerts": [alert]}).fate is disposition
 
 
 @pytest.mark.parametrize(
-    ("changes", "fate"),
+    ("changes", "disposition"),
     [
         ({"incident": {"state": "OPEN"}}, None),
         ({"incident": {"state": "closed"}}, Disposition.RESOLVED),
@@ -132,12 +132,12 @@ def test_grafanas_tests_and_failures_start_nothing_by_either_route(route, alert,
         ({"version": "test", "incident": {"state": "OPEN", "ended_at": 0, "documentation": "text"}}, Disposition.TEST),
     ],
 )
-def test_an_incident_has_the_same_fate_by_webhook_and_by_pubsub(changes, fate):
+def test_an_incident_has_the_same_disposition_by_webhook_and_by_pubsub(changes, disposition):
     incident = sample("cloud-monitoring", **changes)
 
-    assert only("cloud-monitoring", incident).fate is fate
-    assert only("pubsub", pushed(incident)).fate is fate
-    assert only("pubsub", incident).fate is fate
+    assert only("cloud-monitoring", incident).fate is disposition
+    assert only("pubsub", pushed(incident)).fate is disposition
+    assert only("pubsub", incident).fate is disposition
 
 
 def test_a_pushed_incident_is_as_old_as_its_message_or_else_its_start():
@@ -189,7 +189,7 @@ def test_a_workloads_log_or_another_line_starts_nothing(changes):
 
 
 @pytest.mark.parametrize(
-    ("event", "fate"),
+    ("event", "disposition"),
     [
         (health_event(isFatal="True", isHealthy="false", processingStrategy=None), None),
         (health_event(isHealthy=True), Disposition.RESOLVED),
@@ -206,8 +206,8 @@ def test_a_workloads_log_or_another_line_starts_nothing(changes):
         (sample("nvsentinel", data=None), Disposition.MALFORMED),
     ],
 )
-def test_only_a_fatal_health_event_that_asks_for_remediation_fires(event, fate):
-    assert only("nvsentinel", event).fate is fate
+def test_only_a_fatal_health_event_that_asks_for_remediation_fires(event, disposition):
+    assert only("nvsentinel", event).fate is disposition
 
 
 @pytest.mark.parametrize(

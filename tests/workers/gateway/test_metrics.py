@@ -64,7 +64,7 @@ async def test_workers_are_counted_by_queue_until_their_last_poll_is_old(drill, 
     await workers(0, 0, 0)
 
 
-async def test_alerts_are_counted_by_fate_and_deliveries_by_status(drill, http):
+async def test_alerts_are_counted_by_disposition_and_deliveries_by_status(drill, http):
     await drill.serve()
     await http.post(ALERTS, json=group("gpu-1"))
     await http.post(ALERTS, json=group("gpu-1", "gpu-2", name="Other"), headers=bearer("am"))

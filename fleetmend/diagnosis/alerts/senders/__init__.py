@@ -1,1 +1,1 @@
-"""A module for each shape of document. None raises: what cannot be read becomes an alert with that fate."""
+"""A module for each shape of document. None raises: what cannot be read becomes an alert with that disposition."""

@@ -240,13 +240,13 @@ def annotate(cluster, key, value):
 @pytest.mark.parametrize("was", [None, "true", "false", ""])
 async def test_the_autoscaler_is_kept_off_and_its_annotation_put_back(cluster, connect, node, was):
     annotate(cluster, NO_SCALE_DOWN, was)
-    scheduler, heir, before = connect(), claim_on(node, "hold-2"), node.annotations
+    scheduler, successor, before = connect(), claim_on(node, "hold-2"), node.annotations
 
     await scheduler.cordon(claim_on(node), DRAINING)
-    await scheduler.cordon(heir, VALIDATING)
+    await scheduler.cordon(successor, VALIDATING)
     assert node.annotations[NO_SCALE_DOWN] == "true"
     annotate(cluster, "fleetmend/hold", None)
-    await scheduler.uncordon(heir)
+    await scheduler.uncordon(successor)
 
     assert node.annotations == before
 

@@ -143,12 +143,12 @@ async def test_marks_are_found_by_a_guard_that_never_knew_them(drill, vm, node, 
     assert ((await release(drill, "gpu-1")).reason, node.unschedulable) == ("released", False)
 
 
-@pytest.mark.parametrize("fate", ["deleted", "uncordoned"])
-async def test_node_that_is_gone_or_back_in_use_can_be_released(drill, fleet, vm, node, serve, fate):
+@pytest.mark.parametrize("ending", ["deleted", "uncordoned"])
+async def test_node_that_is_gone_or_back_in_use_can_be_released(drill, fleet, vm, node, serve, ending):
     await serve(pool={"validation": {"command": "false"}})
     await drill.run(vm)
     await serve()
-    if fate == "deleted":
+    if ending == "deleted":
         fleet.delete(vm)
         node.delete()
         assert "--force" in (await release(drill, "gpu-1")).next_step

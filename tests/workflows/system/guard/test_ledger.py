@@ -82,9 +82,11 @@ def test_run_that_follows_a_terminated_runs_call_keeps_its_turn():
     world.ask("first", "vm", run="same")
     world.post(Intend(lease=Lease(guard="", hold_id="first", turn=True), execution="e", until=world.now + HOUR))
     assert world.ask("other") == {"other": "budget_full"}
-    heir = world.asking("heir", "vm", turn=False, run="same")
+    successor = world.asking("heir", "vm", turn=False, run="same")
 
-    assert world.post(heir.model_copy(update={"purpose": Purpose.FOLLOW, "follows_call": True})) == {"heir": "granted"}
+    assert world.post(successor.model_copy(update={"purpose": Purpose.FOLLOW, "follows_call": True})) == {
+        "heir": "granted"
+    }
     assert world.post(GiveBackTurn(hold_id="heir", at=world.now, acted=True)) == {"other": "granted"}
 
 
@@ -243,15 +245,15 @@ def test_window_runs_past_midnight_in_its_own_time_zone(time, is_open):
     assert friday_night.is_open(datetime.fromisoformat(time)) is is_open
 
 
-@pytest.mark.parametrize("fate", ["called off before it saw the grant", "terminated before it marked the node"])
-def test_held_node_stays_counted_through_a_takeover_that_comes_to_nothing(fate):
+@pytest.mark.parametrize("ending", ["called off before it saw the grant", "terminated before it marked the node"])
+def test_held_node_stays_counted_through_a_takeover_that_comes_to_nothing(ending):
     world = World(fleet=Caps(out_of_service=1))
     first = world.asking("a", node="a")
     world.post(first)
     world.finish("a", keep=True)
     assert world.ask("again", "a", node="a", turn=False) == {"again": "granted"}
 
-    if fate.startswith("called"):
+    if ending.startswith("called"):
         world.post(Finish(hold_id="again", at=world.now, reason="cancelled", keep=None))
     else:
         world.post(RunSeen(hold_id="again", at=world.now, alive=False))

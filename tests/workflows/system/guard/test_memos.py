@@ -42,7 +42,7 @@ async def test_leases_that_are_too_many_for_a_memo_are_asked_of_the_guard(drill,
     assert (noted["unlisted"], Leases(**noted).allow(Lease(guard="", hold_id="any"))) == (True, False)
 
 
-def test_intake_with_every_route_and_the_longest_records_fits_and_keeps_each_fate():
+def test_intake_with_every_route_and_the_longest_records_fits_and_keeps_each_disposition():
     records = [record_of(fault(f"{n}{WIDE * 250}"), "storm", WIDE * 400, NOON) for n in range(200)]
     log = with_records(AlertLog(), [record_of(fault("a"), "started", "", NOON), *records])
 

@@ -157,14 +157,14 @@ async def test_terminated_runs_machine_stays_counted_while_google_has_it(drill, 
     assert (await drill.client.run(ReleaseRequest(target="gpu-0"))).reason == "under_repair"
 
 
-@pytest.mark.parametrize("fate", ["terminated", "cancelled", "reset"])
-async def test_guards_successor_has_its_ledger(drill, fleet, vms, fate):
+@pytest.mark.parametrize("ending", ["terminated", "cancelled", "reset"])
+async def test_guards_successor_has_its_ledger(drill, fleet, vms, ending):
     await drill.serve(budget={"out_of_service": 1})
     assert (await drill.run(vms[0])).outcome == "repaired"
     holder = await drill.start(vms[1], mode="approve")
     await drill.reaches(holder, "awaiting_approval")
     guard = drill.temporal.get_workflow_handle(drill.guard)
-    if fate == "reset":
+    if ending == "reset":
         await drill.temporal.workflow_service.reset_workflow_execution(
             ResetWorkflowExecutionRequest(
                 namespace="default",
@@ -178,7 +178,7 @@ async def test_guards_successor_has_its_ledger(drill, fleet, vms, fate):
             )
         )
     else:
-        await (guard.terminate() if fate == "terminated" else guard.cancel())
+        await (guard.terminate() if ending == "terminated" else guard.cancel())
 
     waiter = await drill.start(vms[2])
 

@@ -52,21 +52,27 @@ class Site:
         ).raise_for_status()
 
     async def fates(self, **expected):
-        """Waits until so many alerts have met each fate, and none any other."""
+        """Waits until so many alerts have met each disposition, and none any other."""
         counts = {}
 
         async def settled():
             counts.clear()
             for log in (await self._drill.client.alerts()).values():
-                counts.update({fate: counts.get(fate, 0) + count for fate, count in log.counts.items() if count})
+                counts.update(
+                    {
+                        disposition: counts.get(disposition, 0) + count
+                        for disposition, count in log.counts.items()
+                        if count
+                    }
+                )
             return sum(counts.values()) >= sum(expected.values())
 
         await eventually(settled, seconds=120)
         assert counts == expected
 
-    async def records(self, fate):
+    async def records(self, disposition):
         logs = await self._drill.client.alerts()
-        return [record for log in logs.values() for record in log.recent if record.fate == fate]
+        return [record for log in logs.values() for record in log.recent if record.fate == disposition]
 
     async def run_of(self, name):
         async def started():

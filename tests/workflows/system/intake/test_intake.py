@@ -78,7 +78,7 @@ async def test_alerts_that_start_nothing_are_listed_with_the_labels_tried(site, 
         resolved=1, ignored=1, stale=1, unknown_target=3, conflicting_labels=1, no_target=1, unmatched=1, malformed=1
     )
     digests = await site.heard("alerts_dropped", "alerts_dropped")
-    told = {fate for each in digests for fate in each["facts"]}
+    told = {disposition for each in digests for disposition in each["facts"]}
     assert told == {"unknown_target", "conflicting_labels", "no_target", "unmatched", "malformed"}
     assert (await site.records("conflicting_labels"))[0].tried == {"node": "gpu-2", "Hostname": "gpu-1"}
     assert (await drill.client.list(), written(fleet)) == ([], [])

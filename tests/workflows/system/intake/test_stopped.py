@@ -9,7 +9,7 @@ from fleetmend import NotAccepted
 from fleetmend.contracts.intake import RunEnded
 from fleetmend.contracts.waiting import MOST_STARTED, Choice
 from fleetmend.diagnosis.alerts.backlog import StoppedFault, decide
-from fleetmend.diagnosis.alerts.files import IntakeState
+from fleetmend.diagnosis.alerts.intake_state import IntakeState
 from fleetmend.diagnosis.alerts.logbook import record_of
 from fleetmend.diagnosis.alerts.tracker import AlertTracker, TrackerState
 from fleetmend.diagnosis.alerts.unheard import Unheard

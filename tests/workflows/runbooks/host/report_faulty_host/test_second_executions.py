@@ -97,7 +97,7 @@ async def test_cancel_after_a_reset_does_not_drop_the_report_that_was_sent(drill
     assert (written(fleet), vm.files()) == ([REPORT, "start"], FILES)
 
 
-async def test_run_that_finds_the_vm_down_takes_the_old_host_from_the_terminated_ones_trail(drill, fleet):
+async def test_run_that_finds_the_vm_down_takes_the_old_host_from_the_terminated_ones_checkpoint(drill, fleet):
     vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(stockouts=10**6))
     seen_at = datetime.now(UTC)
     run_id = await drill.start(vm)

@@ -130,7 +130,7 @@ def waiting_faults(faults: Sequence[WaitingFault]) -> str:
 
 
 def alerts(records: Sequence[AlertRecord], counts: Mapping[Disposition, int]) -> str:
-    rows = [("WHEN", "ALERT", "COUNT", "FATE", "LABELS TRIED", "RUN OR REASON")]
+    rows = [("WHEN", "ALERT", "COUNT", "DISPOSITION", "LABELS TRIED", "RUN OR REASON")]
     for _, group in groupby(records, lambda record: (record.at, record.name, record.fate, record.why, record.run_id)):
         alike = list(group)
         folded = len(alike) > MOST_ALIKE
@@ -141,4 +141,4 @@ def alerts(records: Sequence[AlertRecord], counts: Mapping[Disposition, int]) ->
             told = " ".join(filter(None, [record.run_id, record.why]))
             rows.append((_ago(record.at), record.name, str(count), record.fate, tried, told))
     totals = ", ".join(f"{count} {disposition}" for disposition, count in counts.items())
-    return f"{columns(rows)}\n\nIn all: {totals or 'none settled'}. The rows are only the latest of each fate."
+    return f"{columns(rows)}\n\nIn all: {totals or 'none settled'}. The rows are only the latest of each kind."

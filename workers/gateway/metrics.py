@@ -157,7 +157,7 @@ class Metrics:
                 for disposition, n in dispositions.items()
             ),
         )
-        return [_counter("alerts", "Alerts whose fate is settled.", ["pool", "fate"], counts)]
+        return [_counter("alerts", "Alerts whose disposition is settled.", ["pool", "fate"], counts)]
 
     async def _guard(self, client: GatewayClient) -> list[Metric]:
         budget, pools = self._config.budget, [(pool,) for pool in self._pools]

@@ -11,12 +11,12 @@ from fleetmend.activities.heartbeats import note, noted
 from fleetmend.activities.kinds import read, write
 from fleetmend.activities.providers.nico.client import Nico, NicoClients
 from fleetmend.activities.providers.nico.partitions_reading import (
-    blindness,
     hold_message,
     our_holds,
     read_afresh,
     read_domain,
     shows_a_hold,
+    unknown_health,
 )
 from fleetmend.contracts.names import QUIET
 from fleetmend.contracts.nico import NVLINK_SOURCE, Host, NicoQuery
@@ -74,7 +74,7 @@ class PartitionActivities:
                 try:
                     return await read_domain(nico, domain, members[domain])
                 except AdapterError as error:
-                    return DomainReading(domain=domain, blind=blindness(error))
+                    return DomainReading(domain=domain, blind=unknown_health(error))
 
         readings = await asyncio.gather(*map(one, members))
         hosts = {domain: tuple(host.id for host in hosts) for domain, hosts in members.items()}
@@ -92,7 +92,7 @@ class PartitionActivities:
             maybe_held = before.held if before.taken else domain.hosts
             reading = await read_afresh(self._clients[domain.pool], domain, maybe_held, before.suspects)
         except AdapterError as error:
-            reading = DomainReading(domain=domain.id, blind=blindness(error))
+            reading = DomainReading(domain=domain.id, blind=unknown_health(error))
         watch = advance(before, reading, now)
         if order.at_once or _is_news(order, watch, next_move(watch, reading)):
             return DomainLook(watch=watch, reading=reading)

@@ -19,7 +19,7 @@ def hold_message(domain: str, number: int | None) -> str:
     return f"NVLink partition {number} of domain {domain} is UNHEALTHY. fleetmend lifts this when it recovers."
 
 
-def blindness(error: AdapterError) -> UnknownHealth:
+def unknown_health(error: AdapterError) -> UnknownHealth:
     return UnknownHealth(reason=error.reason, summary=inert(error.message, 400), fix=error.fix)
 
 
@@ -83,7 +83,7 @@ async def _ask_controller(
             gpus = await nico.live_gpus(host)
             return await nico.live_partitions(host), gpus, None
         except AdapterError as error:
-            blind = blindness(error)
+            blind = unknown_health(error)
             if error.reason != "nmx_not_configured":
                 break
     return [], gpus, blind

@@ -69,7 +69,9 @@ async def running_worker(
     activities: list[Callable[..., Any]] = [
         *_methods(
             *providers.activities(),
-            GuestActivities(config, providers, schedulers),
+            GuestActivities(
+                config, providers, schedulers, {name: each.guest_commands for name, each in runbooks().items()}
+            ),
             SchedulerActivities(schedulers, providers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),

@@ -17,56 +17,59 @@ from fleetmend.activities.guard.leases import reaching_the_guard
 from fleetmend.activities.kinds import read
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import earlier_executions, inquire
-from fleetmend.contracts.intake import Bequest
+from fleetmend.contracts.intake import IntakeHandover
 
 # Temporal refuses every query to a workflow whose last task kept failing, and termination does not change that.
 _WAS_STUCK = "Workflow Task in failed state"
 
 
 @read
-async def take_up_intake() -> Bequest:
-    """Its files. The signals that it had not read are sent on, since there may be more than one payload holds."""
+async def take_up_intake() -> IntakeHandover:
+    """Its state. The signals that it had not read are sent on, since there may be more than one payload holds."""
     client, info = activity.client(), activity.info()
-    intake, left, mail = info.workflow_id or "", Bequest(files={}), list[Signal]()
+    intake, left, signals = info.workflow_id or "", IntakeHandover(files={}), list[Signal]()
     with reaching_the_guard():
         for earlier in await earlier_executions(client, intake, info.workflow_run_id):
             if earlier.status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
                 raise Transient("intake_unlisted", "Temporal does not list the intake's last execution yet.")
             found, unread = await _left_by(intake, earlier.run_id)
-            left, mail = Bequest(files=found.files, forgetful=left.forgetful or found.forgetful), unread + mail
+            left, signals = (
+                IntakeHandover(files=found.files, forgetful=left.forgetful or found.forgetful),
+                unread + signals,
+            )
             if left.files:
                 break
         successor = client.get_workflow_handle(intake, run_id=info.workflow_run_id)
-        for signal in mail:
+        for signal in signals:
             await successor.signal(
                 signal.signal_name, args=[*map(RawValue, signal.input.payloads)], rpc_timeout=TIMEOUT
             )
     return left
 
 
-async def _left_by(intake: str, execution: str) -> tuple[Bequest, list[Signal]]:
-    client, bequest = activity.client(), None
+async def _left_by(intake: str, execution: str) -> tuple[IntakeHandover, list[Signal]]:
+    client, handover = activity.client(), None
     events = (await client.get_workflow_handle(intake, run_id=execution).fetch_history()).events
     if any(event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED for event in events):
         # A query replays a workflow even after its termination.
         try:
-            bequest = await inquire(client, intake, "bequest", Bequest, execution=execution)
+            handover = await inquire(client, intake, "bequest", IntakeHandover, execution=execution)
         except RPCError as error:
             if _WAS_STUCK not in error.message:
                 raise
     started_runs = any(e.event_type == EventType.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED for e in events)
-    if bequest is None:
+    if handover is None:
         # It cannot say, so all that it was ever given is read again.
-        bequest = Bequest(files=await _first_files(events), forgetful=started_runs)
+        handover = IntakeHandover(files=await _first_state(events), forgetful=started_runs)
     seen, unread = Counter[str](), []
     for signal in (event.workflow_execution_signaled_event_attributes for event in events):
         seen[signal.signal_name] += 1
-        if signal.signal_name and seen[signal.signal_name] > bequest.signals.get(signal.signal_name, 0):
+        if signal.signal_name and seen[signal.signal_name] > handover.signals.get(signal.signal_name, 0):
             unread.append(signal)
-    return bequest, unread
+    return handover, unread
 
 
-async def _first_files(events: Sequence[HistoryEvent]) -> dict[str, Any]:
+async def _first_state(events: Sequence[HistoryEvent]) -> dict[str, Any]:
     """Handed over, or taken up from a predecessor, which Temporal may have deleted since."""
     decode = activity.client().data_converter.decode
     taking_up = {
@@ -76,6 +79,6 @@ async def _first_files(events: Sequence[HistoryEvent]) -> dict[str, Any]:
     }
     for done in (event.activity_task_completed_event_attributes for event in events):
         if done.scheduled_event_id in taking_up:
-            return Bequest.model_validate((await decode(done.result.payloads))[0]).files
+            return IntakeHandover.model_validate((await decode(done.result.payloads))[0]).files
     given = events[0].workflow_execution_started_event_attributes.input.payloads
     return dict((await decode(given[1:2]))[0] or {}) if given[1:] else {}

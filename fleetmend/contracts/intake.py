@@ -99,7 +99,7 @@ class RunEnded(Record):
     summary: str = ""
 
 
-class Bequest(Record):
+class IntakeHandover(Record):
     """What a terminated intake tells its successor."""
 
     files: dict[str, Any]

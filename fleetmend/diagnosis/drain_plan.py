@@ -28,12 +28,12 @@ def _describe_removal(node: str, work: Workloads, policy: DrainPolicy, most_name
         return f"Wait for these to finish on {node}: {names}."
     text = f"Evict from {node}: {names}."
     if scratch := [workload.name for workload in work.listed if workload.scratch]:
-        fate = {
+        disposition = {
             EmptyDirs.SAVE: "is saved first",
             EmptyDirs.DELETE: "is LOST",
             EmptyDirs.BLOCK: "would be lost, so the run stops there unless drain.empty_dirs says save or delete",
         }[policy.empty_dirs]
-        text += f" The emptyDir data of {', '.join(scratch[:most_named])} {fate}."
+        text += f" The emptyDir data of {', '.join(scratch[:most_named])} {disposition}."
     if waived := [workload.name for workload in work.listed if workload.gives_up_scratch]:
         text += f" The emptyDir data that is annotated safe-to-evict in {', '.join(waived[:most_named])} is LOST."
     if returning := [workload.name for workload in work.listed if workload.may_return]:
@@ -41,8 +41,8 @@ def _describe_removal(node: str, work: Workloads, policy: DrainPolicy, most_name
             f" The cordon does not keep off {', '.join(returning[:most_named])}: a replacement that lands here stays."
         )
     if bare := [workload.name for workload in work.listed if workload.bare]:
-        fate = "" if policy.bare else ", so the run stops there unless drain.bare is true"
-        text += f" Nothing would run {', '.join(bare[:most_named])} again{fate}."
+        disposition = "" if policy.bare else ", so the run stops there unless drain.bare is true"
+        text += f" Nothing would run {', '.join(bare[:most_named])} again{disposition}."
     held = [workload.held for workload in work.listed if workload.held]
     return text + (f" At present {'; '.join(held[:most_named])}." if held else "")
 

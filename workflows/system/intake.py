@@ -18,7 +18,7 @@ from fleetmend.contracts import memos
 from fleetmend.contracts.alerts import AlertRecord, Batch, Disposition, digest
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.guard import BREAKER, GuardMessage, Pause
-from fleetmend.contracts.intake import Alerted, Bequest, Confirmed, IntakeRules, Lookup, RunEnded, Unconfirmed
+from fleetmend.contracts.intake import Alerted, Confirmed, IntakeHandover, IntakeRules, Lookup, RunEnded, Unconfirmed
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.names import ALERTED_MEMO, ALERTS_MEMO, BACKLOG_MEMO, INTAKE, STATUS_MEMO, UI_GUIDE
 from fleetmend.contracts.notices import Notice, NoticeKind
@@ -91,14 +91,14 @@ class Intake:
         return list(islice(self._state.acting.waiting(why), skip, skip + PAGE))
 
     @workflow.query(name="bequest")
-    def handover(self) -> Bequest:
+    def handover(self) -> IntakeHandover:
         """For a successor. Unread batches are left out, since it finds those in the history."""
         if not self._has_its_state:
             raise ApplicationError("The intake has not got its state yet.")
         batches = self._state.batches
         unread = min(self._signals["deliver"], len(batches))
         state = self._state.model_copy(update={"batches": batches[: len(batches) - unread]})
-        return Bequest(files=state.pack(), signals=self._signals - Counter(deliver=unread))
+        return IntakeHandover(files=state.pack(), signals=self._signals - Counter(deliver=unread))
 
     def require_leave_to_write(self, activity: str) -> None:
         """The worker's interceptor asks this. An intake's one write is to trip the breaker."""
@@ -169,7 +169,7 @@ class Intake:
         self._state.batches, self._state.endings = [], []
 
     async def _confirm(self, tracker: AlertTracker, rules: IntakeRules) -> None:
-        faults = list(tracker.papers.unconfirmed.values())
+        faults = list(tracker.state.unconfirmed.values())
         if not faults:
             return None
         outage, found = self._state.blind, list[Confirmed | Unconfirmed]()
@@ -191,7 +191,7 @@ class Intake:
                 )
         except ActivityError as error:
             return self._note_outage(tracker, rules, error)
-        if tracker.papers.tripped and not await workflow.execute_activity_method(
+        if tracker.state.tripped and not await workflow.execute_activity_method(
             IntakeActivities.is_breaker_tripped, tracker.observing, **_PATIENT
         ):
             tracker.calm_down()
@@ -228,11 +228,11 @@ class Intake:
             tracker.notices.clear()
 
     async def _carry_out(self, tracker: AlertTracker, rules: IntakeRules) -> None:
-        orders = tracker.papers.orders[:_MOST_ORDERS]
+        orders = tracker.state.orders[:_MOST_ORDERS]
         # Starts first: the rest may be for the runs that they start.
         await asyncio.gather(*(self._start(order, tracker, rules) for order in orders if order.mode))
         await asyncio.gather(*(self._signal(order, tracker) for order in orders if not order.mode))
-        del tracker.papers.orders[: len(orders)]  # only now, or a successor would not find those in flight
+        del tracker.state.orders[: len(orders)]  # only now, or a successor would not find those in flight
 
     async def _start(self, order: Order, tracker: AlertTracker, rules: IntakeRules) -> None:
         assert order.alerted is not None

@@ -85,9 +85,9 @@ class _Stage:
             return
         tracker = self._tracker(batch.pool)
         tracker.receive(batch.faults, batch.unseen_machines)
-        if not self.shadow.status().tripped and tracker.papers.tripped:
+        if not self.shadow.status().tripped and tracker.state.tripped:
             tracker.calm_down()
-        tracker.admit([(f, self._at_face_value(batch.pool, f.naming)) for f in tracker.papers.unconfirmed.values()])
+        tracker.admit([(f, self._at_face_value(batch.pool, f.naming)) for f in tracker.state.unconfirmed.values()])
         self._carry_out(batch.pool, tracker)
 
     def _tracker(self, pool: str) -> AlertTracker:
@@ -107,7 +107,7 @@ class _Stage:
         self._note_records(tracker.records)
         if tracker.trip:
             self.shadow.apply(Pause(reason=tracker.trip, by=BREAKER, at=self._now), self._now)
-        orders, tracker.papers.orders = tracker.papers.orders, []
+        orders, tracker.state.orders = tracker.state.orders, []
         for order in orders:
             if order.alerted is not None:
                 _, first, _ = self._runs.get(

@@ -30,7 +30,7 @@ _TO_DECIDE = "`fleetmend faults` lists the faults that wait, to be started or di
 
 
 class Order(BaseModel):
-    """To start a run (with a `mode`), to have faults join one, or to tell one its ruling."""
+    """To start a run (with a `mode`), to have faults join one, or to tell one its decision."""
 
     run_id: str
     alerted: Alerted | None = None
@@ -59,7 +59,7 @@ class _Handling(BaseModel):
 
 
 class TrackerState(BaseModel):
-    """All that a desk keeps between rounds."""
+    """All that a tracker keeps between rounds."""
 
     unconfirmed: dict[str, Fault] = Field(default_factory=dict)
     repeats: RepeatFilter = Field(default_factory=RepeatFilter)
@@ -94,10 +94,10 @@ class TrackerState(BaseModel):
 
 
 class AlertTracker:
-    """One round. What it decides is in `papers.orders`, `records`, `notices` and `trip`."""
+    """One round. What it decides is in `state.orders`, `records`, `notices` and `trip`."""
 
-    def __init__(self, papers: TrackerState, rules: IntakeRules, now: datetime, *, observing: bool = False) -> None:
-        self.papers, self._rules, self.now, self.observing = papers, rules, now, observing
+    def __init__(self, state: TrackerState, rules: IntakeRules, now: datetime, *, observing: bool = False) -> None:
+        self.state, self._rules, self.now, self.observing = state, rules, now, observing
         self._arrived: set[str] = set()
         self.records: list[AlertRecord] = []
         self.notices: list[Notice] = []
@@ -108,33 +108,33 @@ class AlertTracker:
         for fault in faults:
             if (
                 self._rules.keeps_stopped
-                and (stopped := self.papers.stopped.get(fault.key))
+                and (stopped := self.state.stopped.get(fault.key))
                 and stopped.is_repeated_by(fault)
             ):
                 self._note(fault, Disposition.DUPLICATE, "It was stopped, and waits for a person.", stopped.machine)
-            elif self.papers.repeats.is_new(fault, self.now):
+            elif self.state.repeats.is_new(fault, self.now):
                 self._queue(fault)
             else:
                 self._note(fault, Disposition.DUPLICATE, "It has been heard before.")
-        if faults and self.papers.unconfirmed:
-            self.papers.unseen = max(self.papers.unseen, unseen_machines)
+        if faults and self.state.unconfirmed:
+            self.state.unseen = max(self.state.unseen, unseen_machines)
 
     def hear_of(self, ended: RunEnded) -> None:
-        handling = self.papers.handling.get(ended.machine)
+        handling = self.state.handling.get(ended.machine)
         if handling is not None and handling.incident == ended.incident:
-            del self.papers.handling[ended.machine]
-            self.papers.repeats.note_end(ended, self.now, self._rules.cooldown)
+            del self.state.handling[ended.machine]
+            self.state.repeats.note_end(ended, self.now, self._rules.cooldown)
             if ended.outcome is Outcome.REPAIRED:
                 self.take_back(handling.unsent.values())
         self.take_back(ended.unanswered)
-        fate = (
+        disposition = (
             Disposition(ended.reason)
             if ended.reason in (Disposition.STORM, Disposition.SHARED_FAULT)
             else Disposition.WAITING
         )
         for fault in ended.stopped:
-            self._stop(fault, ended.machine, fate, ended.summary)
-        if ended.stopped and fate is Disposition.WAITING:
+            self._stop(fault, ended.machine, disposition, ended.summary)
+        if ended.stopped and disposition is Disposition.WAITING:
             self.notices.append(
                 Notice(
                     event=NoticeKind.NEEDS_HUMAN,
@@ -146,21 +146,21 @@ class AlertTracker:
             )
 
     def follow_decisions(self) -> None:
-        papers = self.papers
-        for key in [key for key, each in papers.stopped.items() if each.is_decided]:
-            each = papers.stopped.pop(key)
+        state = self.state
+        for key in [key for key, each in state.stopped.items() if each.is_decided]:
+            each = state.stopped.pop(key)
             if each.started_by:
-                papers.started_by[key] = each.started_by
+                state.started_by[key] = each.started_by
                 self.take_back([each.fault])
             else:
-                papers.repeats.hear_no_more([key], self.now)
+                state.repeats.hear_no_more([key], self.now)
                 uncounted = each.fault.model_copy(update={"count": 0})
                 self._note(uncounted, Disposition.IGNORED, f"{each.discarded_by} discarded it.", each.machine)
 
     def lose_run(self, order: Order) -> None:
         """It had ended when the order reached it."""
         if order.alerted is not None:
-            self.papers.handling.pop(order.alerted.machine, None)
+            self.state.handling.pop(order.alerted.machine, None)
             self.take_back(order.alerted.faults)
 
     def take_back(self, faults: Iterable[Fault]) -> None:
@@ -169,28 +169,28 @@ class AlertTracker:
 
     def keep_waiting(self, why: str, *, again: bool) -> None:
         """The inventory did not answer. `again`, only the faults of this round are put on record."""
-        for key, fault in list(self.papers.unconfirmed.items()):
-            if self.now - fault.received_at > self._rules.max_age and key not in self.papers.started_by:
+        for key, fault in list(self.state.unconfirmed.items()):
+            if self.now - fault.received_at > self._rules.max_age and key not in self.state.started_by:
                 self._drop(
-                    self.papers.unconfirmed.pop(key), Disposition.TOO_OLD, f"Its machine was never confirmed: {why}"
+                    self.state.unconfirmed.pop(key), Disposition.TOO_OLD, f"Its machine was never confirmed: {why}"
                 )
             elif not again or key in self._arrived:
                 self._note(fault, Disposition.WAITING, why)
 
     def calm_down(self) -> None:
         """A person has reset the breaker."""
-        self.papers.tripped, self.papers.alerting = False, {}
+        self.state.tripped, self.state.alerting = False, {}
 
     def admit(self, looked_up: Sequence[tuple[Fault, Confirmed | Unconfirmed]]) -> None:
         fresh: dict[str, IncidentMember] = {}
         started_by: dict[str, str] = {}
         for fault, found in looked_up:
-            del self.papers.unconfirmed[fault.key]
-            if (by := self.papers.started_by.pop(fault.key, None)) and isinstance(found, Confirmed):
+            del self.state.unconfirmed[fault.key]
+            if (by := self.state.started_by.pop(fault.key, None)) and isinstance(found, Confirmed):
                 started_by[found.machine] = by
             if isinstance(found, Unconfirmed):
                 self._drop(fault, found.fate, found.why)
-            elif old := self.papers.repeats.why_old(fault, found, self.now, self._rules.cooldown):
+            elif old := self.state.repeats.why_old(fault, found, self.now, self._rules.cooldown):
                 self._note(fault, old.fate, old.why, found.machine)
             else:
                 fresh.setdefault(found.machine, IncidentMember(found=found, faults=[])).faults.append(fault)
@@ -207,70 +207,70 @@ class AlertTracker:
                 self._correlate(member)
 
     def close_incidents(self, unread_since: datetime | None = None) -> None:
-        papers = self.papers
-        papers.repeats.forget_old(self.now)
-        papers.handling = {key: run for key, run in papers.handling.items() if self.now - run.since < _LONGEST_RUN}
-        papers.ruled = {domain: ruled for domain, ruled in papers.ruled.items() if self.now < ruled[0]}
+        state = self.state
+        state.repeats.forget_old(self.now)
+        state.handling = {key: run for key, run in state.handling.items() if self.now - run.since < _LONGEST_RUN}
+        state.ruled = {domain: ruled for domain, ruled in state.ruled.items() if self.now < ruled[0]}
         # A fault whose machine is not confirmed yet may belong to any of them.
         known_until = min(
-            [self.now, unread_since or self.now, *(fault.received_at for fault in papers.unconfirmed.values())]
+            [self.now, unread_since or self.now, *(fault.received_at for fault in state.unconfirmed.values())]
         )
-        for domain, incident in list(papers.incidents.items()):
+        for domain, incident in list(state.incidents.items()):
             if incident.closes_at <= known_until:
-                self._close(domain, papers.incidents.pop(domain))
+                self._close(domain, state.incidents.pop(domain))
 
     def _queue(self, fault: Fault) -> None:
-        if earlier := self.papers.unconfirmed.get(fault.key):
+        if earlier := self.state.unconfirmed.get(fault.key):
             latest = max(earlier, fault, key=lambda fault: fault.evidence_at)
             fault = latest.model_copy(update={"count": earlier.count + fault.count})
-        self.papers.unconfirmed[fault.key] = fault
+        self.state.unconfirmed[fault.key] = fault
         self._arrived.add(fault.key)
 
     def _joins(self, member: IncidentMember) -> bool:
         machine = member.found.machine
-        if (run := self.papers.handling.get(machine)) is None:
+        if (run := self.state.handling.get(machine)) is None:
             return False
-        if (incident := self.papers.incidents.get(_domain(member))) and machine in incident.members:
+        if (incident := self.state.incidents.get(_domain(member))) and machine in incident.members:
             incident.members[machine].faults = _distinct(incident.members[machine].faults + member.faults)
         news = [fault for fault in _distinct(member.faults) if run.worth_telling(fault, member.found, self.now)]
         alerted = self._handed_over(member, news, run.incident)
         if news:
-            self.papers.orders.append(Order(run_id=run.run_id, alerted=alerted))
+            self.state.orders.append(Order(run_id=run.run_id, alerted=alerted))
         for fault in member.faults:
             self._note(fault, Disposition.JOINED, "", machine, run.run_id)
         return True
 
     def _storm(self, newcomers: Sequence[IncidentMember]) -> str | None:
-        papers, breaker, seconds = self.papers, self._rules.breaker, int(self.now.timestamp())
-        recent = {key: at for key, at in papers.alerting.items() if seconds - at < breaker.window.total_seconds()}
-        papers.alerting = recent | {digest(member.found.machine): seconds for member in newcomers}
-        count, papers.unseen = len(papers.alerting) + papers.unseen, 0
+        state, breaker, seconds = self.state, self._rules.breaker, int(self.now.timestamp())
+        recent = {key: at for key, at in state.alerting.items() if seconds - at < breaker.window.total_seconds()}
+        state.alerting = recent | {digest(member.found.machine): seconds for member in newcomers}
+        count, state.unseen = len(state.alerting) + state.unseen, 0
         if not newcomers or count <= min(breaker.count, MOST_MACHINES):
             return None
         ((cause, _),) = Counter(fault.cause for member in newcomers for fault in member.faults).most_common(1)
-        about = "about" if count > len(papers.alerting) else "at least"
+        about = "about" if count > len(state.alerting) else "at least"
         return f"{about} {count} machines of pool {self._rules.pool} alerted within {spoken(breaker.window)} ({cause})"
 
     def _abandon(self, newcomers: Sequence[IncidentMember], storm: str) -> None:
-        if not self.papers.tripped:
-            self.papers.tripped, self.trip = True, f"the breaker tripped: {storm}"
+        if not self.state.tripped:
+            self.state.tripped, self.trip = True, f"the breaker tripped: {storm}"
         summary = f"The breaker {'would have ' if self.observing else ''}tripped: {storm}."
         next_step = f"`fleetmend resume` resets the breaker. {_TO_DECIDE}"
-        incidents, self.papers.incidents = self.papers.incidents, {}
+        incidents, self.state.incidents = self.state.incidents, {}
         for incident, members in [*((i.id, list(i.members.values())) for i in incidents.values()), ("", newcomers)]:
-            ruling = IncidentDecision(incident=incident, fate=Disposition.STORM, summary=summary, next_step=next_step)
+            decision = IncidentDecision(incident=incident, fate=Disposition.STORM, summary=summary, next_step=next_step)
             for member in members:
-                self._carry_out(ruling, member)
-                self.papers.repeats.listen_again((fault.key for fault in member.faults), self.now)
+                self._carry_out(decision, member)
+                self.state.repeats.listen_again((fault.key for fault in member.faults), self.now)
 
     def _correlate(self, member: IncidentMember) -> None:
-        papers, domain, machine = self.papers, _domain(member), member.found.machine
-        _, ruling = papers.ruled.get(domain, (None, None))
-        if ruling is not None and (ruling.fate is Disposition.SHARED_FAULT or not member.has_a_cause_of_its_own):
-            return self._carry_out(ruling, member)
-        if (incident := papers.incidents.get(domain)) is None:
-            incident = papers.incidents[domain] = Incident(id=_id(member), closes_at=self.now + self._rules.window)
-        # An observing desk has nothing to cordon, so it plans only what the ruling allows.
+        state, domain, machine = self.state, _domain(member), member.found.machine
+        _, decision = state.ruled.get(domain, (None, None))
+        if decision is not None and (decision.fate is Disposition.SHARED_FAULT or not member.has_a_cause_of_its_own):
+            return self._carry_out(decision, member)
+        if (incident := state.incidents.get(domain)) is None:
+            incident = state.incidents[domain] = Incident(id=_id(member), closes_at=self.now + self._rules.window)
+        # An observing tracker has nothing to cordon, so it plans only what the decision allows.
         at_once = not self.observing and set(incident.members) <= {machine}
         if at_once:
             self._start(member, incident.id, awaits_ruling=True)
@@ -282,69 +282,69 @@ class AlertTracker:
         return None
 
     def _close(self, domain: str, incident: Incident) -> None:
-        rulings = incident.rule(self._rules.many)
-        first = next(iter(rulings.values()))
+        decisions = incident.rule(self._rules.many)
+        first = next(iter(decisions.values()))
         if first.fate is Disposition.SHARED_FAULT and not self.observing:
             self.notices.append(self._page(first, incident))
-        for machine, ruling in rulings.items():
+        for machine, decision in decisions.items():
             member = incident.members[machine]
-            if ruling.fate is not Disposition.STARTED:
-                self.papers.ruled[domain] = (self.now + _LINGERS_FOR_WINDOWS * self._rules.window, ruling)
-            self._carry_out(ruling, member)
+            if decision.fate is not Disposition.STARTED:
+                self.state.ruled[domain] = (self.now + _LINGERS_FOR_WINDOWS * self._rules.window, decision)
+            self._carry_out(decision, member)
 
-    def _page(self, ruling: IncidentDecision, incident: Incident) -> Notice:
+    def _page(self, decision: IncidentDecision, incident: Incident) -> Notice:
         first = next(iter(incident.members.values()))
-        run = self.papers.handling.get(first.found.machine)
+        run = self.state.handling.get(first.found.machine)
         held = f" `fleetmend release {first.name}` gives back the first, if it was cordoned." if run else ""
         return Notice(
             event=NoticeKind.NEEDS_HUMAN,
-            incident=digest(incident.id, ruling.fate),
+            incident=digest(incident.id, decision.fate),
             run_id=run.run_id if run else None,
             target=f"failure domain {first.found.domain}",
-            summary=ruling.summary,
-            next_step=f"{ruling.next_step}{held} {_TO_DECIDE}",
+            summary=decision.summary,
+            next_step=f"{decision.next_step}{held} {_TO_DECIDE}",
         )
 
-    def _carry_out(self, ruling: IncidentDecision, member: IncidentMember) -> None:
-        machine, run = member.found.machine, self.papers.handling.get(member.found.machine)
+    def _carry_out(self, decision: IncidentDecision, member: IncidentMember) -> None:
+        machine, run = member.found.machine, self.state.handling.get(member.found.machine)
         if run is not None:
-            self.papers.orders.append(Order(run_id=run.run_id, ruling=ruling))
-        if ruling.fate is not Disposition.STARTED:
+            self.state.orders.append(Order(run_id=run.run_id, ruling=decision))
+        if decision.fate is not Disposition.STARTED:
             for fault in member.faults:
                 uncounted = fault.model_copy(update={"count": 0}) if member.has_had_a_run else fault
-                self._note(uncounted, ruling.fate, ruling.summary, machine, run.run_id if run else None)
+                self._note(uncounted, decision.fate, decision.summary, machine, run.run_id if run else None)
                 # Of a shared fault, the one that has a run stays held, and is listed as that.
-                if ruling.fate is Disposition.STORM or (ruling.fate is Disposition.SHARED_FAULT and run is None):
-                    self._stop(fault, machine, ruling.fate, ruling.summary)
-            if ruling.fate is Disposition.BYSTANDER and member.is_suspect:
-                self._keep_for_a_reset(ruling, member)
+                if decision.fate is Disposition.STORM or (decision.fate is Disposition.SHARED_FAULT and run is None):
+                    self._stop(fault, machine, decision.fate, decision.summary)
+            if decision.fate is Disposition.BYSTANDER and member.is_suspect:
+                self._keep_for_a_reset(decision, member)
         elif not member.has_had_a_run:
-            self._start(member, _id(member), caveat=ruling.summary)
+            self._start(member, _id(member), caveat=decision.summary)
 
-    def _keep_for_a_reset(self, ruling: IncidentDecision, member: IncidentMember) -> None:
+    def _keep_for_a_reset(self, decision: IncidentDecision, member: IncidentMember) -> None:
         """Repairing the origin does not bring back a peer's GPU."""
-        why = f"Its driver asks for a reset. {ruling.summary}"
+        why = f"Its driver asks for a reset. {decision.summary}"
         for fault in member.faults:
             if not fault.knock_on:
-                self._stop(fault, member.found.machine, ruling.fate, why)
+                self._stop(fault, member.found.machine, decision.fate, why)
         if not self.observing:
             self.notices.append(
                 Notice(
                     event=NoticeKind.NEEDS_HUMAN,
-                    incident=digest(ruling.incident, ruling.fate),
+                    incident=digest(decision.incident, decision.fate),
                     target=f"failure domain {member.found.domain}",
-                    summary=f"Peers of a faulty machine need a GPU reset, and are left in service. {ruling.summary}",
+                    summary=f"Peers of a faulty machine need a GPU reset, and are left in service. {decision.summary}",
                     next_step=f"`fleetmend faults start --cause 154` resets them. {_TO_DECIDE}",
                 )
             )
 
-    def _stop(self, fault: Fault, machine: str, fate: Disposition, why: str) -> None:
+    def _stop(self, fault: Fault, machine: str, disposition: Disposition, why: str) -> None:
         if self.observing:
             return
         # One GPU tells which host it was, and thousands of faults must fit a payload.
         fault = fault.model_copy(update={"gpus": fault.gpus[:1]})
-        first = StoppedFault(fault=fault, machine=machine, fate=fate, why=why[:200], since=self.now)
-        kept = self.papers.stopped.setdefault(fault.key, first)
+        first = StoppedFault(fault=fault, machine=machine, fate=disposition, why=why[:200], since=self.now)
+        kept = self.state.stopped.setdefault(fault.key, first)
         kept.fault = max(kept.fault, fault, key=lambda fault: fault.evidence_at)
 
     def _start(
@@ -356,35 +356,35 @@ class AlertTracker:
         caveat: str = "",
         by: str | None = None,
     ) -> None:
-        papers, machine, faults = self.papers, member.found.machine, _distinct(member.faults)
+        state, machine, faults = self.state, member.found.machine, _distinct(member.faults)
         mode = Mode.OBSERVE if self.observing else Mode.AUTO
         for fault in faults:
             mode = mode.lowered_to(fault.mode)
         target = in_pool(machine, self._rules.pool) if member.found.in_pool else machine
         run_id = run_id_for(faults[0].runbook, target, mode, self._rules.pool)
-        papers.handling[machine] = _Handling(run_id=run_id, incident=incident, since=self.now)
+        state.handling[machine] = _Handling(run_id=run_id, incident=incident, since=self.now)
         alerted = self._handed_over(member, faults, incident)
         alerted = alerted.model_copy(update={"awaits_ruling": awaits_ruling, "caveat": caveat, "started_by": by})
-        papers.orders.append(Order(run_id=run_id, alerted=alerted, mode=mode))
+        state.orders.append(Order(run_id=run_id, alerted=alerted, mode=mode))
         for fault in member.faults:
             self._note(fault, Disposition.STARTED, "", machine, run_id)
 
     def _handed_over(self, member: IncidentMember, faults: Sequence[Fault], incident: str) -> Alerted:
-        repeats, machine = self.papers.repeats, member.found.machine
+        repeats, machine = self.state.repeats, member.found.machine
         told_before = repeats.told_before(faults, machine)
         for fault in member.faults:
-            self.papers.stopped.pop(fault.key, None)
+            self.state.stopped.pop(fault.key, None)
         repeats.note_handling(member.faults, member.found, self.now, self._rules.cooldown)
         return Alerted(incident=incident, machine=machine, faults=tuple(faults), told_before=told_before)
 
-    def _drop(self, fault: Fault, fate: Disposition, why: str) -> None:
-        self._note(fault, fate, why)
-        self.papers.repeats.listen_again([fault.key], self.now)
+    def _drop(self, fault: Fault, disposition: Disposition, why: str) -> None:
+        self._note(fault, disposition, why)
+        self.state.repeats.listen_again([fault.key], self.now)
 
     def _note(
-        self, fault: Fault, fate: Disposition, why: str, machine: str | None = None, run_id: str | None = None
+        self, fault: Fault, disposition: Disposition, why: str, machine: str | None = None, run_id: str | None = None
     ) -> None:
-        self.records.append(record_of(fault, fate, why, self.now, machine, run_id))
+        self.records.append(record_of(fault, disposition, why, self.now, machine, run_id))
 
 
 def _domain(member: IncidentMember) -> str:

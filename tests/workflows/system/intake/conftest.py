@@ -51,7 +51,7 @@ class Site:
             await self._http.post(f"{self._url}/v1/alerts/alertmanager", json=delivery(*alerts, **more))
         ).raise_for_status()
 
-    async def fates(self, **expected):
+    async def dispositions(self, **expected):
         """Waits until so many alerts have met each disposition, and none any other."""
         counts = {}
 

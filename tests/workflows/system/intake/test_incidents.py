@@ -36,7 +36,7 @@ async def test_first_is_only_cordoned_and_goes_back_when_another_proves_to_be_th
     assert ending(await site.result("gpu-0")) == ("nothing_to_do", "bystander", "returned")
     assert (await site.result("gpu-2")).reason == "restarted"
     await site.send(alert("gpu-3", 145), wants_a_reset("gpu-3"))  # a latecomer
-    await site.fates(started=5, bystander=3)
+    await site.dispositions(started=5, bystander=3)
     assert (written(fleet), evictions(cluster), first.unschedulable, our_marks(first)) == (["reset"], [], False, [])
     page = next(each for each in await site.heard("needs_human", "repaired") if each["event"] == "needs_human")
     assert "the origin is gpu-2" in page["summary"]
@@ -55,7 +55,7 @@ async def test_rack_with_no_single_origin_goes_to_a_person_once(site, drill, fle
     result = await site.result("gpu-0")
     await site.send(alert("gpu-5"))
 
-    await site.fates(started=1, shared_fault=5)
+    await site.dispositions(started=1, shared_fault=5)
     assert (ending(result), written(fleet)) == (("needs_human", "shared_fault", "held"), [])
     (page,) = await site.heard("needs_human")
     assert all(f"gpu-{n} (Xid 79)" in page["summary"] for n in range(5))
@@ -79,7 +79,7 @@ async def test_storm_of_16000_alerts_starts_no_run_and_sends_one_page(site, dril
 
     await site.send(*storm)
 
-    await site.fates(storm=16_000)
+    await site.dispositions(storm=16_000)
     await site.heard("breaker_tripped")
     assert (await drill.client.list(), written(fleet), len(await drill.client.waiting_faults())) == ([], [], 2000)
     assert {request.method for request in fleet.requests()} == {"instances.list"}
@@ -97,13 +97,13 @@ async def test_storm_that_trickles_in_gives_its_first_nodes_back_and_waits_for_a
     await site.send(alerts[2])
     await site.send(alerts[3])
 
-    await site.fates(started=2, storm=2)
+    await site.dispositions(started=2, storm=2)
     assert [ending(await site.result(f"gpu-{n}")) for n in range(2)] == [("refused", "storm", "untouched")] * 2
     await site.serve(budget={"breaker": {"machines": 2}})
     await drill.client.resume()
     await eventually(lambda: is_resumed(drill))
     await site.send(*alerts)
-    await site.fates(started=2, storm=2, duplicate=4)
+    await site.dispositions(started=2, storm=2, duplicate=4)
     assert (len(await drill.client.waiting_faults()), await is_resumed(drill)) == (4, True)
     await site.send(alert("gpu-0"))  # with a new start time
     await site.heard("breaker_tripped", "repaired")
@@ -119,7 +119,7 @@ async def test_alerts_that_the_sender_left_out_count_towards_the_breaker(site, d
 
     await site.send(alert("gpu-1"), truncatedAlerts=500)
 
-    await site.fates(storm=1, truncated=500)
+    await site.dispositions(storm=1, truncated=500)
     await site.heard("breaker_tripped")
 
 
@@ -133,7 +133,7 @@ async def test_observing_keeps_a_shadow_budget_plans_each_repair_once_and_pages_
     await site.send(alert("gpu-0"), alert("gpu-1"))  # with new start times
     await site.send(*(alert(f"gpu-{n}") for n in range(2, 8)))
 
-    await site.fates(started=2, duplicate=2, storm=6)
+    await site.dispositions(started=2, duplicate=2, storm=6)
     assert sorted((r.outcome, "would now make it wait" in r.summary) for r in results) == [
         ("planned", False),
         ("planned", True),
@@ -146,7 +146,7 @@ async def test_observing_keeps_a_shadow_budget_plans_each_repair_once_and_pages_
 async def test_shared_fault_just_after_another_incident_in_the_rack_is_paged_too(site, fleet):
     rack(fleet, 6)
     await site.send(alert("gpu-0", 48), alert("gpu-1", 145), alert("gpu-2", 145))
-    await site.fates(started=1, bystander=2)
+    await site.dispositions(started=1, bystander=2)
 
     await site.send(*(alert(f"gpu-{n}", 999) for n in range(3, 6)))
 

@@ -22,7 +22,7 @@ async def test_eight_gpus_redelivery_and_repeats_after_the_repair_come_to_one_re
     await site.send(*alerts)
     await site.send(alert("gpu-1", UUID="GPU-3"))  # a fresh start time, but a GPU of the old host
 
-    await site.fates(started=8, duplicate=16, stale=1)
+    await site.dispositions(started=8, duplicate=16, stale=1)
     assert ending(result) == ("repaired", "moved_to_new_host", "returned")
     assert len(vm.reported_hosts) == len(fleet.requests(REPORT)) == 1
     assert "Xid 79" in fleet.requests(REPORT)[0].body["faultReasons"][0]["description"]
@@ -74,7 +74,7 @@ async def test_alerts_that_start_nothing_are_listed_with_the_labels_tried(site, 
         "not an alert",
     )
 
-    await site.fates(
+    await site.dispositions(
         resolved=1, ignored=1, stale=1, unknown_target=3, conflicting_labels=1, no_target=1, unmatched=1, malformed=1
     )
     digests = await site.heard("alerts_dropped", "alerts_dropped")
@@ -106,7 +106,7 @@ async def test_rejected_alert_does_not_come_back_and_a_held_node_is_left_to_its_
 
     await site.send(alert("gpu-1"), alert("gpu-2", 140))
 
-    await site.fates(started=3, duplicate=1)
+    await site.dispositions(started=3, duplicate=1)
     assert ending(await site.result("gpu-2")) == ("nothing_to_do", "held_for_a_person", "untouched")
     assert written(fleet) == []
 
@@ -117,7 +117,7 @@ async def test_refusal_is_told_once_and_a_later_repeat_tries_again(site, drill, 
     await site.serve(pool={"backup": {"destination": None}}, alerts={"cooldown": "0.001s"})
     for started in (1, 2):
         await site.send(firing)
-        await site.fates(started=started)
+        await site.dispositions(started=started)
         assert (await site.result("gpu-1")).reason == "backup_not_configured"
 
     await site.serve(pool={"backup": {"policy": "skip"}})
@@ -146,7 +146,7 @@ async def test_alert_joins_a_run_that_a_person_started(site, drill, fleet):
     await drill.reaches(run_id := await drill.start(vm), "awaiting_approval")
 
     await site.send(alert("gpu-1", alertname="HostSick", err_code=None))
-    await site.fates(started=1)
+    await site.dispositions(started=1)
     await drill.client.approve(run_id, by="ops")
 
     result = await drill.result(run_id)
@@ -166,7 +166,7 @@ async def test_intake_keeps_what_it_knows_when_it_continues_as_new(site, drill, 
         sent += 10
     await site.send(firing)
 
-    await site.fates(started=1, duplicate=sent + 1)
+    await site.dispositions(started=1, duplicate=sent + 1)
     await site.heard("repaired")
 
 

@@ -18,8 +18,8 @@ from fleetmend.diagnosis.alerts.unheard import Unheard
 from fleetmend.workflows.engine import alerts as alerting
 from tests.drill import REPORT, eventually, written
 from tests.workflows.system.intake.conftest import alert
-from tests.workflows.system.intake.test_desk import NOON, RULES, fault, one_round
 from tests.workflows.system.intake.test_incidents import rack
+from tests.workflows.system.intake.test_tracker import NOON, RULES, fault, one_round
 
 LATER = NOON + timedelta(days=3)
 
@@ -32,7 +32,7 @@ async def test_storm_waits_through_a_termination_until_a_person_starts_or_discar
     names = [fleet.add_vm(gke_name(n), local_ssds=0).name for n in range(150)]
     await site.serve(budget={"breaker": {"machines": 2}})
     await site.send(*(alert(name, 48) for name in names[1:]), alert(names[0], 79))
-    await site.fates(storm=150)
+    await site.dispositions(storm=150)
     intake = drill.temporal.get_workflow_handle(f"{drill.queue}-intake.sim")
     assert (await intake.describe()).status is WorkflowExecutionStatus.RUNNING
 
@@ -42,7 +42,7 @@ async def test_storm_waits_through_a_termination_until_a_person_starts_or_discar
     await site.send(alert("absent", status="resolved"))
     assert (await drill.client.backlogs())["sim"].stopped == 150
     await site.serve(budget={"breaker": {"machines": 2}})
-    await site.fates(resolved=1, storm=150, unknown_target=1)
+    await site.dispositions(resolved=1, storm=150, unknown_target=1)
     await drill.client.resume()
     assert sorted(each.target.rpartition("/")[2] for each in await drill.client.waiting_faults()) == names
     assert (await drill.client.backlogs())["sim"].causes == {"Xid 48": 149, "Xid 79": 1}
@@ -100,39 +100,39 @@ async def test_successor_hears_of_a_fault_whose_run_ended_while_there_was_no_int
 
 
 def storm(count):
-    papers = TrackerState()
-    one_round(papers, NOON, *(fault(gke_name(n), gpus=(f"GPU-{hash(str(n)):x}",) * 8) for n in range(count)))
-    return papers
+    state = TrackerState()
+    one_round(state, NOON, *(fault(gke_name(n), gpus=(f"GPU-{hash(str(n)):x}",) * 8) for n in range(count)))
+    return state
 
 
-def follow(papers, **choice):
-    chosen = decide(papers.stopped.values(), Choice(by="ana", **choice))
-    AlertTracker(papers, RULES, LATER).follow_decisions()
-    return chosen, one_round(papers, LATER)
+def follow(state, **choice):
+    chosen = decide(state.stopped.values(), Choice(by="ana", **choice))
+    AlertTracker(state, RULES, LATER).follow_decisions()
+    return chosen, one_round(state, LATER)
 
 
 def test_no_more_are_started_at_once_than_the_guard_can_queue():
-    papers = storm(MOST_STARTED + 7)
+    state = storm(MOST_STARTED + 7)
 
-    chosen, orders = follow(papers, action="start")
+    chosen, orders = follow(state, action="start")
 
-    assert (chosen.left, len(papers.stopped), len(orders)) == (7, 7, MOST_STARTED)
+    assert (chosen.left, len(state.stopped), len(orders)) == (7, 7, MOST_STARTED)
     assert {(order.alerted.started_by, order.alerted.awaits_ruling) for order in orders} == {("ana", False)}
 
 
 def test_discarded_alert_stays_quiet_until_it_fires_anew():
-    papers = storm(30)
-    follow(papers, action="discard")
+    state = storm(30)
+    follow(state, action="discard")
 
-    assert one_round(papers, LATER, fault(gke_name(0))) == []
-    assert len(one_round(papers, LATER, fault(gke_name(0), at=LATER))) == 1
+    assert one_round(state, LATER, fault(gke_name(0))) == []
+    assert len(one_round(state, LATER, fault(gke_name(0), at=LATER))) == 1
 
 
 def test_fault_that_joined_a_run_which_a_storm_was_ending_is_kept():
-    papers = TrackerState()
+    state = TrackerState()
     ended = RunEnded(machine="a", incident="i", outcome="refused", reason="storm", stopped=(fault("a"),))
 
-    assert (one_round(papers, NOON, ended=[ended]), [each.cause for each in papers.waiting("")]) == ([], ["Xid 79"])
+    assert (one_round(state, NOON, ended=[ended]), [each.cause for each in state.waiting("")]) == ([], ["Xid 79"])
 
 
 def test_largest_delivery_fits_a_payload_and_comes_back_whole():

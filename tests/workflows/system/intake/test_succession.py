@@ -69,10 +69,10 @@ async def test_intake_that_was_terminated_because_it_was_stuck_leaves_its_alerts
 
     fleet.add_vm("gpu-1", local_ssds=0)
     await site.send(alert("absent"))
-    await site.fates(unknown_target=1)
+    await site.dispositions(unknown_target=1)
     await intake_of(drill).terminate()
     await site.send(alert("missing"))
-    await site.fates(unknown_target=2)
+    await site.dispositions(unknown_target=2)
     monkeypatch.setattr(intake_succession, "earlier_executions", only_the_last)  # the first is past its retention
     with monkeypatch.context() as patch:
         patch.setattr(AlertTracker, "receive", bug)
@@ -85,7 +85,7 @@ async def test_intake_that_was_terminated_because_it_was_stuck_leaves_its_alerts
         await intake_of(drill).query("bequest")
     await site.serve()
 
-    await site.fates(unknown_target=2, started=1)
+    await site.dispositions(unknown_target=2, started=1)
 
 
 async def test_config_that_loses_a_site_or_a_pool_with_stopped_faults_is_found_out(site, drill, fleet):
@@ -93,7 +93,7 @@ async def test_config_that_loses_a_site_or_a_pool_with_stopped_faults_is_found_o
     await site.serve(mode="approve", budget={"breaker": {"machines": 1}})
     await drill.reaches(run_id := await drill.start(vms[0]), "awaiting_approval")
     await site.send(alert("gpu-1"), alert("gpu-2"))
-    await site.fates(storm=2)
+    await site.dispositions(storm=2)
     keys = config_keys(fleet)
 
     def lacking(pools):

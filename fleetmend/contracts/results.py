@@ -136,6 +136,13 @@ class RunStatus(_RunFields):
         return Result.model_validate(self.model_dump())
 
 
+class SentAct(Record):
+    """An act of a site's runbook that was begun."""
+
+    action: str
+    finished: bool
+
+
 class Retry(Record):
     """In the memo of a run that takes an ended one up."""
 
@@ -144,5 +151,7 @@ class Retry(Record):
     first_started_at: datetime
     """Of the first run in the line, whatever has been retried since."""
     by: str = ""
-    sent: dict[str, bool] = Field(default_factory=dict)
-    """From that run's status memo: the acts of a site's runbook that were begun, and whether each finished."""
+    sent: dict[int, SentAct] = Field(default_factory=dict)
+    """From that run's status memo, as is `joined`. By their order in the run."""
+    joined: tuple[dict[str, Any], ...] = ()
+    """The requests that had joined it."""

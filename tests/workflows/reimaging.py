@@ -58,6 +58,6 @@ class Reimaging(kit.Runbook[Reimage, ReimagePlan]):
             stamped = await kit.run_in_guest(place, "stamp", self.target.word, self.target.file)
             if not stamped.passed:
                 raise kit.NeedsHuman("not_stamped", stamped.summary, "Make its folder.")
-            await kit.restart(node, vm, "its new image")
-            await node.validate(vm, rebooted=True, accelerators=vm.accelerators)
+            rebooted = await kit.restart(node, vm, "its new image")
+            await node.validate(vm, rebooted=rebooted, accelerators=vm.accelerators)
         return self.result(kit.Outcome.DONE, "reimaged", f"{vm.name} was reimaged.")

@@ -46,13 +46,14 @@ async def test_sites_runbook_backs_up_restores_runs_a_command_and_restarts(drill
     assert (tmp_path / "stamp").read_text() == word
 
 
-async def test_sites_act_that_may_have_erased_the_disks_leaves_the_restore_owed(drill, vm, erasures):
-    erasures.fails = kit.OutcomeUnknown("outcome_unknown", "The reply was lost.")
+@pytest.mark.parametrize("error", [kit.OutcomeUnknown, kit.Permanent])
+async def test_sites_act_that_may_have_erased_the_disks_leaves_the_restore_owed(drill, vm, erasures, error):
+    erasures.fails = error("outcome_unknown" if error is kit.OutcomeUnknown else "half_done", "It broke off.")
     await drill.serve()
 
     result = await drill.client.run(Reimage(target=vm.path))
 
-    assert ending(result) == ("needs_human", "outcome_unknown", "held")
+    assert ending(result) == ("needs_human", erasures.fails.reason, "held")
     assert [owed.location for owed in (await drill.client.guard(fresh=True)).owed] == [result.details["restore_owed"]]
 
 

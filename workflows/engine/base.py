@@ -49,6 +49,8 @@ class Runbook(ABC, Generic[R, P]):
         self._asked_for = self._may_write = False
         if self._fleetmend.alerts.first is not None:
             self._take_alerts(self._fleetmend.alerts.first, self._fleetmend.alerts.first.faults[1:])
+        for raw in self._fleetmend.retry.joined if self._fleetmend.retry else ():
+            self._join(raw)
 
     @abstractmethod
     async def assess(self, request: R) -> P | Result:
@@ -204,6 +206,8 @@ class Runbook(ABC, Generic[R, P]):
 
     def _join(self, raw: Any) -> None:
         run = self._fleetmend
+        if isinstance(raw, dict):
+            run.inbox.joined[:] = with_latest(run.inbox.joined, raw)
         try:
             self.joined = with_latest(self.joined, self._parse([raw]))
         except Refused:

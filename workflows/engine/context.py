@@ -18,7 +18,7 @@ from fleetmend.contracts.names import ALERTED_MEMO, RETRY_MEMO
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.policy import Policy
 from fleetmend.contracts.requests import Request
-from fleetmend.contracts.results import NodeState, Retry
+from fleetmend.contracts.results import NodeState, Retry, SentAct
 from fleetmend.diagnosis.alerts.of_a_run import RunAlerts
 from fleetmend.workflows.engine.display import Display
 from fleetmend.workflows.engine.ends import End, Stopped
@@ -37,6 +37,24 @@ class Inbox:
     """Of the requests that joined this run with an evidence time of their own."""
     for_other_runbooks: list[dict[str, Any]] = field(default_factory=list)
     """Requests that found this run on their target."""
+    joined: list[dict[str, Any]] = field(default_factory=list)
+    """All of them, as they came."""
+
+
+@dataclass
+class SentActs:
+    acts: dict[int, SentAct]
+    _count: int = 0
+
+    def next_number(self) -> int:
+        self._count += 1
+        return self._count
+
+    def note(self, number: int, action: str, *, finished: bool | None) -> None:
+        """None if it certainly had no effect."""
+        self.acts.pop(number, None)
+        if finished is not None:
+            self.acts[number] = SentAct(action=action, finished=finished)
 
 
 class RunContext:
@@ -44,7 +62,8 @@ class RunContext:
         self.display, self.gates, self.inbox = Display(), Gates(), Inbox()
         self.retry: Retry | None = workflow.memo_value(RETRY_MEMO, None, type_hint=Retry)
         """Set if this run takes an ended one up."""
-        self.display.sent |= self.retry.sent if self.retry else {}
+        self.sent = SentActs(dict(self.retry.sent) if self.retry else {})
+        self.display.for_a_retry = {"sent": self.sent.acts, "joined": self.inbox.joined}
         self.alerts = RunAlerts(workflow.memo_value(ALERTED_MEMO, None, type_hint=Alerted))
         self.candidates: list[Policy] = []
         """The policies of the pools that the target may be in; only one, once it has been found."""

@@ -26,8 +26,8 @@ class Display:
         """A sentence that follows the result's next step."""
         self.site_queue: str | None = None
         """Where its activities go, so that a worker can tell that nobody would serve them."""
-        self.sent: dict[str, bool] = {}
-        """A site's own acts that were begun, and whether each was seen to finish. A retry sends none again."""
+        self.for_a_retry: dict[str, Any] = {}
+        """Kept in the memo, which outlives a termination."""
         self._warning = ""
         self.fields = RunStatus(
             run_id=info.workflow_id, runbook=info.workflow_type, target="", started_at=info.workflow_start_time
@@ -76,7 +76,7 @@ class Display:
             workflow.upsert_memo(
                 {
                     names.STATUS_MEMO: memos.abridged(
-                        memo | {"site_queue": self.site_queue, "sent": self.sent}, memos.RUN_STATUS
+                        memo | {"site_queue": self.site_queue} | to_jsonable_python(self.for_a_retry), memos.RUN_STATUS
                     )
                 }
             )

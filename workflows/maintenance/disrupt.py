@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Generic, TypeVar, cast, overload
+from typing import Any, Generic, TypeVar, overload
 
 from temporalio import workflow
 
@@ -24,18 +24,19 @@ from fleetmend.workflows.engine.approval import (
     require_config_still_allows,
 )
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, End, NeedsHuman
+from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, CallRefused, End, NeedsHuman, Stopped
 from fleetmend.workflows.maintenance.draining import Drain
 from fleetmend.workflows.maintenance.inspection import require_unchanged
 from fleetmend.workflows.maintenance.lease import GuardHold
 from fleetmend.workflows.maintenance.local_ssd import LocalSsd
-from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode
+from fleetmend.workflows.maintenance.out_of_service import GONE, OutOfServiceNode
 from fleetmend.workflows.maintenance.place import Place
 
 T = TypeVar("T")
 
 REPEAT_OFFENDER = "repeat_offender"
 _MOST_ROUNDS = 20
+_LONGEST_NOTED = 100
 
 
 class Disruption(ABC, Generic[T]):
@@ -45,6 +46,8 @@ class Disruption(ABC, Generic[T]):
     drain_is_the_act = False
     checks_as_it_sends = False
     """Its activity looks at the machine itself, so no look is needed after the drain."""
+    proves_itself = False
+    """It finds out for itself what an earlier run has sent. Any other is noted, and a retry never repeats it."""
     persists = True
     """If not, `disrupt` returns None at the first hitch, for a caller that then judges the machine afresh."""
 
@@ -119,8 +122,20 @@ async def disrupt(
         return await _PlainDisruption(place, service, act, Question(action, place.vm.identity, risk), backup).run(
             repairs=repairs
         )
-    done = await _in_rounds(place)
-    current_run().committed |= done is not None and place.commits(done)
+    run, disruption = current_run(), place
+    was_committed, number = run.committed, run.sent.next_number() if not disruption.proves_itself else None
+    try:
+        skipped = number is not None and await _was_sent_before(disruption, number)
+        done = None if skipped else await _in_rounds(disruption, number)
+    except Stopped as stop:
+        if was_committed and disruption.persists and stop.reason not in GONE:
+            # An earlier act of this run has left the machine half done.
+            raise NeedsHuman(stop.reason, stop.summary, "Finish what the run began, or retry it.") from None
+        raise
+    if skipped or (done is not None and disruption.commits(done)):
+        run.committed = True
+        if disruption.backup is not None:
+            disruption.backup.erasure_is_coming = True
     return done
 
 
@@ -146,18 +161,56 @@ def require_no_repeat(disruption: Disruption[Any]) -> None:
         raise NeedsHuman(REPEAT_OFFENDER, summary, f"Find the cause. To go ahead even so, use --mode approve{again}.")
 
 
-async def _in_rounds(disruption: Disruption[T]) -> T | None:
-    question, hitches = None, 0
+async def _was_sent_before(disruption: Disruption[Any], number: int) -> bool:
+    """By the run that this one takes up."""
+    if (earlier := current_run().sent.acts.get(number)) is None:
+        return False
+    await disruption.cordon()
+    if not earlier.finished or earlier.action != (await disruption.question()).action[:_LONGEST_NOTED]:
+        summary = f"An earlier run may have done this, so nothing more is done: {earlier.action}"
+        raise NeedsHuman("outcome_unknown", summary, "Look at the machine. If it is still needed, start a new run.")
+    return True
+
+
+async def _act(disruption: Disruption[T], number: int | None, action: str, checked_at: datetime) -> T | None:
+    if number is None:
+        return await disruption.act(checked_at)
+    run, backup = current_run(), disruption.backup
+
+    def note(sent: bool | None) -> None:
+        run.sent.note(number, action[:_LONGEST_NOTED], finished=sent)
+        if backup is not None:
+            backup.erasure_is_coming = sent is not None
+
+    note(False)
+    run.display.show(Phase.ACTING, action)
+    try:
+        done = await disruption.act(checked_at)
+    except CallInDoubt as doubt:
+        # This reason keeps the guard's note of the intent, also when the worker died.
+        raise NeedsHuman("outcome_unknown", doubt.summary, doubt.next_step) from None
+    except CallFailed as failure:
+        # After any other failure, a part of the act may have been done.
+        if isinstance(failure, CallRefused) or failure.reason == LEASE_LOST:
+            note(None)
+        raise
+    note(True if done is not None and disruption.commits(done) else None)
+    return done
+
+
+async def _in_rounds(disruption: Disruption[T], number: int | None) -> T | None:
+    question, action, hitches = None, "", 0
     while hitches < _MOST_ROUNDS:
         try:
             try:
-                question = question or await _take_out(disruption)
+                if question is None:
+                    action, question = await _take_out(disruption)
                 checked_at = await _get_ready(disruption, question)
             except End as end:
                 if isinstance(end, CallFailed) and end.reason == LEASE_LOST:
                     raise
                 return await disruption.despite(end)
-            done = await disruption.act(checked_at) if checked_at else None
+            done = await _act(disruption, number, action, checked_at) if checked_at else None
             if done is not None or not disruption.persists:
                 return done
             if checked_at:
@@ -174,7 +227,8 @@ async def _in_rounds(disruption: Disruption[T]) -> T | None:
     return await disruption.despite(NeedsHuman("never_ready_to_act", summary, next_step))
 
 
-async def _take_out(disruption: Disruption[Any]) -> Question:
+async def _take_out(disruption: Disruption[Any]) -> tuple[str, Question]:
+    """The bare action, and the whole question."""
     await disruption.cordon()
     require_no_repeat(disruption)
     if disruption.backup is not None:
@@ -182,8 +236,8 @@ async def _take_out(disruption: Disruption[Any]) -> Question:
     question = await disruption.question()
     offence = None if disruption.only_moves_work else disruption.hold.repeat_offence
     action = " ".join(filter(None, [question.action, offence]))
-    question = replace(question, action=action, always=question.always or disruption.always_asks)
-    return disruption.backup.added_to(question) if disruption.backup else question
+    whole = replace(question, action=action, always=question.always or disruption.always_asks)
+    return question.action, disruption.backup.added_to(whole) if disruption.backup else whole
 
 
 async def _get_ready(disruption: Disruption[Any], question: Question) -> datetime | None:
@@ -243,15 +297,8 @@ class _PlainDisruption(Disruption[tuple[T]]):
         self._vm, self._node, self._act, self._asked = place.vm, node, act, asked
 
     async def run(self, *, repairs: bool) -> T | None:
-        run, action, done = current_run(), self._asked.action, None
         self._node.mends_faults = repairs
-        if run.retry is not None and action in run.retry.sent:
-            await adopt(self._node)
-            if not run.retry.sent[action]:
-                summary = f"An earlier run may have done this, so it is not done again: {action}"
-                raise NeedsHuman("outcome_unknown", summary, "Look at the machine. If it was not, start a new run.")
-        else:
-            (done,) = cast(tuple[T], await disrupt(self))
+        (done,) = await disrupt(self) or (None,)
         self._node.back_at = workflow.now() if repairs else None
         self._node.show(NodePhase.REPAIRING)
         await self.hold.give_back_turn(acted=repairs)
@@ -270,16 +317,4 @@ class _PlainDisruption(Disruption[tuple[T]]):
         return True
 
     async def act(self, checked_at: datetime) -> tuple[T]:
-        display, action = current_run().display, self._asked.action
-        display.sent[action] = False
-        display.show(Phase.ACTING, action)
-        try:
-            done = await self._act(self.hold.lease(turn=True))
-        except CallInDoubt as doubt:
-            # This reason keeps the guard's note of the intent, also when the worker died.
-            raise NeedsHuman("outcome_unknown", doubt.summary, doubt.next_step) from None
-        except CallFailed:
-            del display.sent[action]
-            raise
-        display.sent[action] = True
-        return (done,)
+        return (await self._act(self.hold.lease(turn=True)),)

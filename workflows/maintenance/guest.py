@@ -49,7 +49,10 @@ async def wait_for_guest(
 async def run_in_guest(
     place: Place, command: str, *arguments: str, timeout: timedelta = timedelta(minutes=10)
 ) -> CheckResult:
-    """Runs one of the runbook's `guest_commands` as root. Each of `arguments` reaches it as one word."""
+    """Runs one of the runbook's `guest_commands`, as the site's check is run. `arguments` reach it as $1, $2.
+
+    It must be safe to repeat, since a retry runs it again. Put one that is not into the `act` of `disrupt`.
+    """
     policy = current_run().policy
     job = GuestCommand(
         pool=policy.pool,

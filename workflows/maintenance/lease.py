@@ -123,10 +123,10 @@ class GuardHold:
         self.owed, self.repeat_offence = list(grant.owed), grant.repeat_offence
         return grant
 
-    async def owe(self, owed: Owed | None, *, settled: Sequence[str] = ()) -> None:
+    async def owe(self, owed: Owed | None, *, settled: Sequence[str] = (), surely: bool = True) -> None:
         event = Owe(owed=owed, settled=tuple(settled))
         self.owed = event.applied_to(self.owed)
-        if owed is not None and not self._run.committed:
+        if owed is not None and surely:
             # Nothing is erased until the guard has this.
             await call(tell_guard, self._message(event), "Tell the guard that a restore is owed")
         else:

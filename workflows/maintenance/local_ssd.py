@@ -68,6 +68,8 @@ class LocalSsd:
         self._backup: Backup | None = None
         self._copies = 0
         self._waiver: str | None = None
+        self.erasure_is_coming = False
+        """Set once the act may have been sent. From then on a backup that fails can stop nothing."""
         self._restore_began, self._is_worth_naming = False, True
 
     async def __aenter__(self) -> Self:
@@ -80,14 +82,14 @@ class LocalSsd:
         await self.stop_copying()
         if end is not None and not self._restore_began:
             await self._settle(end)
-        if self._waiver is not None and self._run.committed:
+        if self._waiver is not None and self.erasure_is_coming:
             self._run.display.notes.append(f"The Local SSD had no up-to-date backup: {self._waiver}.")
         if self._backup is not None and self._is_worth_naming:
             self._run.display.notes.append(f"A verified backup is at {self._backup.spec.location}.")
 
     async def _settle(self, end: End) -> None:
         """The run is ending without a restore."""
-        may_come = self._run.committed or end.reason in _MAY_COME
+        may_come = self.erasure_is_coming or end.reason in _MAY_COME
         changed = end.reason in _VM_CHANGED or (self.tried and not may_come and await self._went_with_its_node(end))
         if (may_come or changed) and not isinstance(end, NothingErased):
             await self._may_be_erased(self._vm, already=not may_come)
@@ -201,7 +203,7 @@ class LocalSsd:
         elif self.plan.disks and not self.plan.backs_up:
             lacks = "" if self._policy.need is BackupNeed.SKIP else ", with no destination"
             self._waive(f"the backup policy is {self._policy.need}{lacks}")
-        most = self._copies + MOST_BACKUPS
+        most = MOST_BACKUPS + self._copies * self.erasure_is_coming
         while self._saves:
             try:
                 if checked_at := await self._back_up_unless_current(most):
@@ -211,8 +213,8 @@ class LocalSsd:
         await self.stop_copying()
         return workflow.now()
 
-    async def renew(self) -> None:
-        """One more pass while an act that cannot be stopped draws near, whatever became of the last."""
+    async def renew(self) -> bool:
+        """One more pass as the erasure draws near, whatever became of the last. False if the pool's rule is not met."""
         if self.plan.backs_up and self._waived_by is None:
             self._waiver = None
             self._run.display.details.pop("backup_waiver", None)
@@ -224,6 +226,8 @@ class LocalSsd:
                     self._waive("files were still being written after the last one")
             except CallFailed as failure:
                 self._failed(failure)
+            return self._waiver is None or self._policy.need is not BackupNeed.REQUIRED
+        return True
 
     async def _back_up_unless_current(self, most: int) -> datetime | None:
         if not self._next_spec().paths:
@@ -278,7 +282,9 @@ class LocalSsd:
         if backup is not None and to is not None:
             owed = Owed.of(backup, self._hold.machine, self._vm, workflow.info().workflow_id, workflow.now())
             owed = owed.model_copy(update={"vm": to.path, "erased": erased})
-        await self._hold.owe(owed, settled=[*earlier, *([backup.spec.location] if backup else [])])
+        await self._hold.owe(
+            owed, settled=[*earlier, *([backup.spec.location] if backup else [])], surely=not self.erasure_is_coming
+        )
 
     async def _may_be_erased(self, vm: Machine, *, already: bool) -> None:
         if self._backup is not None and self._wants_restore:
@@ -288,6 +294,10 @@ class LocalSsd:
     async def restore(self, vm: Machine) -> None:
         """`vm` is the machine as it is now. Raises unless all its files are back and verified."""
         self._restore_began = True
+        await self._restore(vm)
+        self._checkpoints.note(finished=True)
+
+    async def _restore(self, vm: Machine) -> None:
         if self._backup is None and self.plan.disks and await self._restored_by_an_earlier_execution():
             return
         if self._backup is None:
@@ -314,6 +324,8 @@ class LocalSsd:
             if not checkpoint.finished:
                 self._keep(checkpoint.backup)
             return checkpoint.finished
+        if self._run.retry is not None and self._hold.owed:
+            raise NeedsHuman("restore_owed", f"The backup at {self._hold.owed[-1].location} is still to be restored.")
         if self._waiver is None:
             self._waive("the VM had stopped before this run could save its files")
         return False
@@ -333,6 +345,7 @@ class LocalSsd:
             self._run.display.details["restore"] = {"restored": False, "why": why}
             self._run.display.notes.append(f"The backup was not restored: {why}.")
         await self._note_owed(None)
+        self._checkpoints.note(finished=True)
 
     def _mind(self, gaps: Sequence[Gap]) -> None:
         """Where the run need not stop for what the backup leaves out, the rest is still saved."""
@@ -345,10 +358,10 @@ class LocalSsd:
 
     @property
     def _must_have_a_backup(self) -> bool:
-        return self._policy.need is BackupNeed.REQUIRED and not self._run.committed
+        return self._policy.need is BackupNeed.REQUIRED and not self.erasure_is_coming
 
     def _failed(self, failure: CallFailed) -> None:
-        if failure.reason == "vm_changed" and not self._run.committed:
+        if failure.reason == "vm_changed" and not self.erasure_is_coming:
             raise failure
         if self._must_have_a_backup:
             reports = bool(self._reasons())

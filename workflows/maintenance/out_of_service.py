@@ -25,7 +25,7 @@ from fleetmend.workflows.maintenance.steering import Steering
 from fleetmend.workflows.maintenance.suspensions import say_what_stays_suspended
 from fleetmend.workflows.maintenance.validation import validate
 
-_GONE = ("vm_deleted", "node_deleted", "overridden", "taken_over")
+GONE = ("vm_deleted", "node_deleted", "overridden", "taken_over")
 _MOST_ASKS = 10
 _DISMISSED = ("overridden", "rejected")
 
@@ -138,13 +138,13 @@ class OutOfServiceNode:
         if self.marks is not None:
             await self.marks.stop_watching()
         keep = self.grant is not None and self._keeps(end)
-        if not (keep or self.mends_faults or reason in _GONE) and run.inbox.for_other_runbooks:
+        if not (keep or self.mends_faults or reason in GONE) and run.inbox.for_other_runbooks:
             before = end.summary if end else f"The work on {self._machine.name} is done."
             summary = f"{before} But another runbook was asked for meanwhile, and this one mends no fault."
             run.display.details["unanswered"] = run.inbox.for_other_runbooks
             failure = NeedsHuman("fault_unanswered", summary, "Start that runbook again: see details.unanswered.")
             keep, reason = True, failure.reason
-        if not keep and reason not in _GONE and (owed := self._stands_in_the_way(end)):
+        if not keep and reason not in GONE and (owed := self._stands_in_the_way(end)):
             before = end.summary if end else f"The work on {self._machine.name} is done."
             summary = f"{before} But its backup at {owed.location} is still to be restored."
             failure, keep, reason = NeedsHuman("restore_owed", summary), True, "restore_owed"
@@ -201,7 +201,7 @@ class OutOfServiceNode:
     def _keeps(self, end: End | None) -> bool:
         if isinstance(end, NeedsHuman):
             return True
-        if end is not None and end.reason in _GONE:
+        if end is not None and end.reason in GONE:
             return False
         if self._run.keep_out or self.stays_out or (self.marks is not None and self.marks.displaced and not self._lost):
             return True

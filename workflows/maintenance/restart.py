@@ -18,16 +18,20 @@ from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode
 from fleetmend.workflows.maintenance.provider_action import ProviderAction
 
 
-async def restart(node: OutOfServiceNode, vm: Machine, why: str) -> None:
-    """Through `disrupt`, once. It keeps Local SSD and mends no fault. Validate with `rebooted=True` afterwards."""
+async def restart(node: OutOfServiceNode, vm: Machine, why: str) -> bool:
+    """Through `disrupt`, once. It keeps Local SSD and mends no fault.
+
+    Returns what to pass to `validate` as `rebooted`: False if the run that this one takes up had restarted it.
+    """
     run = current_run()
     node.mends_faults &= run.committed
     seen = await require_unchanged(vm, "it was not restarted", "Start a new run if it is still needed.")
-    # A reset from before this step did not do its job. One by the run that this one takes up did.
-    since = run.retry.first_started_at if run.retry else workflow.now()
-    act = act_on(vm, Action.RESET, since, last_failure=forerunner(seen, Action.RESET))
+    # From now, since an earlier reset did not do this one's job.
+    act = act_on(vm, Action.RESET, workflow.now(), last_failure=forerunner(seen, Action.RESET))
     reset = ProviderAction(node, act, f"Restart {vm.name} with a hard reset, for {why}.")
-    await wait_for_restart(node, vm, await reset.accepted(await disrupt(reset)), repairs=False)
+    if (sent := await disrupt(reset)) is not None:
+        await wait_for_restart(node, vm, await reset.accepted(sent), repairs=False)
+    return sent is not None and vm.actions[Action.RESET].proved_by_new_boot
 
 
 async def wait_for_restart(

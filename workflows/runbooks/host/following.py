@@ -5,7 +5,6 @@ A cancel does not reach this step: what has been set going is seen through.
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from temporalio import workflow
@@ -30,11 +29,9 @@ from fleetmend.diagnosis.gce.repair_progress import (
 )
 from fleetmend.diagnosis.gce.repair_verdict import (
     BY_HAND,
-    RepairVerdict,
     deleted,
     failure_of,
     how_to_start_by_hand,
-    judge_repair,
     nothing_happened,
     overdue,
     stuck,
@@ -63,16 +60,9 @@ from fleetmend.workflows.runbooks.host.plan import RepairPlan
 MOST_STARTS = 3
 
 
-@dataclass(frozen=True)
-class Repaired:
-    vm: Vm
-    was_wiped: bool
-    verdict: RepairVerdict
-
-
 async def follow_repair(
     plan: RepairPlan, operation: Operation | None, node: OutOfServiceNode, ssd: LocalSsd
-) -> Repaired:
+) -> tuple[Repair, Vm]:
     run, before = current_run(), plan.vm
     node.show(NodePhase.REPAIRING)
     await ssd.stop_copying()
@@ -94,8 +84,7 @@ async def follow_repair(
         run.display.notes.append("Google's repair goes on, and nobody follows it now.")
         raise
     node.back_at = vm.last_start if vm.last_start != before.last_start else workflow.now()
-    verdict = judge_repair(repair, vm, plan.in_place, run.policy.waits.shortest_repair_in_place)
-    return Repaired(vm, may_be_wiped(repair), verdict)
+    return repair, vm
 
 
 class _Follower:
@@ -112,6 +101,7 @@ class _Follower:
         self._may_start_repair = drained and repair.action is Action.REPORT
         self._start_by, self._before_start = workflow.now() + self._waits.nothing_happened, self._waits.longest_look
         self._backed_up_at = workflow.now()
+        self._opens: datetime | None = None
 
     async def follow(self) -> tuple[Repair, Vm]:
         """The repair and the VM, once the VM is running after it."""
@@ -166,15 +156,16 @@ class _Follower:
         """Emergent maintenance can be two weeks away. Whatever changes its notice leads here again."""
         vm, notice = self._vm, self._vm.maintenance
         assert notice is not None
-        opens = notice.window_start or workflow.now()
+        opens = self._opens = notice.window_start or self._opens or workflow.now()
         self._ends_at = max(self._ends_at, opens + self._waits.repair)
         waiting = f"Google has scheduled the repair of {self._name} for {moment(opens)}"
         # After a restart, neither the drain nor the files are those that this run knew.
-        unchanged = vm.is_same_boot_as(self._repair.before)
+        unchanged = vm.is_same_boot_as(self._repair.before) and not may_be_wiped(self._repair)
         # Days later, neither the approval nor the drain can be relied on.
         if self._may_start_repair and unchanged and may_be_started(vm) and workflow.now() < self._start_by:
             # A repair that follows its report at once begins within a minute, whatever an older notice says.
-            if not await self._moves_on(f"{waiting}; about to start it", self._before_start):
+            wait = min(self._before_start, self._start_by - workflow.now())
+            if not await self._moves_on(f"{waiting}; about to start it", wait):
                 await self._start_repair()
             return
         gives_up_at = max(opens, notice.window_end or opens) + self._waits.nothing_happened
@@ -193,7 +184,10 @@ class _Follower:
             raise NeedsHuman("nothing_happened", summary, BY_HAND)
 
     async def _start_repair(self) -> None:
-        await self._ssd.secure()
+        if not await self._ssd.renew():
+            self._may_start_repair = False
+            self._run.display.notes.append("The repair was not started early, for want of an up-to-date backup.")
+            return
         done = await self._act(Action.START_REPAIR, f"Start the repair that Google scheduled for {self._name}")
         # A pause only puts it off.
         self._may_start_repair, self._before_start = done == LEASE_LOST, 2 * self._before_start

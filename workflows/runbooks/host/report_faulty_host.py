@@ -6,7 +6,9 @@ from typing import Any
 from temporalio import workflow
 
 from fleetmend.contracts.requests import FaultReason, FaultReport
-from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict
+from fleetmend.diagnosis.gce.repair_progress import may_be_wiped
+from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, judge_repair
+from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
     LocalSsd,
     NeedsHuman,
@@ -46,36 +48,34 @@ async def repair_host(
     plan: RepairPlan, node: OutOfServiceNode, later_reasons: Callable[[], Sequence[FaultReason]]
 ) -> RepairVerdict:
     """Returns once the machine is repaired and validated."""
+    # 1. Note the physical host. `assess` has checked Google's requirements.
+    before, reasons = plan.vm, steps.with_later(plan, later_reasons)
     steps.mention_pending_maintenance(plan)
     if plan.unreportable:
         await steps.hold_for_a_person(plan, plan.unreportable, node)
-    reasons = steps.with_later(plan, later_reasons)
 
-    async with LocalSsd(node, plan.vm, reasons) as ssd:
-        # Report the host, unless someone has. This cordons, asks, drains, backs up Local SSD and sends once.
+    async with LocalSsd(node, before, reasons) as ssd:
+        # 2. Back up Local SSD, and 3. report the host. `disrupt` cordons, asks, drains, backs up, and sends once.
         if plan.under_way:
             operation = await steps.adopt_repair(plan, plan.under_way, node, ssd)
         else:
-            report = steps.RepairRequest(plan, node, reasons, ssd)
+            report = steps.RepairRequest(plan, node, reasons, backup=ssd)
             operation = await report.accepted(await disrupt(report))
 
-        # Follow Google's operations until the VM runs again, starting it if need be. Then compare its hosts.
-        repaired = await follow_repair(plan, operation, node, ssd)
-        verdict = repaired.verdict
+        # 4. Follow Google's operations, and 5. start the VM if Google leaves it stopped.
+        repair, after = await follow_repair(plan, operation, node, ssd)
 
-        # Put back what the repair erased.
+        # 6. Confirm that the physical host has changed.
+        verdict = judge_repair(repair, after, plan.in_place, current_run().policy.waits.shortest_repair_in_place)
+
+        # Beyond Google's page: put back what the repair erased, and prove that the node is fit for work.
         with steps.after(verdict.summary):
-            if repaired.was_wiped:
-                await ssd.restore(repaired.vm)
+            if was_wiped := may_be_wiped(repair):
+                await ssd.restore(after)
             else:
                 await ssd.skip_restore("the VM never stopped, so its Local SSD is as it was")
-    node.checkpoints.note(finished=True)
     if not verdict.worked:
         raise NeedsHuman(verdict.reason, verdict.summary, verdict.next_step)
-
-    # Prove that it is fit for work.
     with steps.after(verdict.summary):
-        await node.validate(
-            repaired.vm, rebooted=repaired.was_wiped and not plan.resumed, accelerators=plan.accelerators
-        )
+        await node.validate(after, rebooted=was_wiped and not plan.resumed, accelerators=plan.accelerators)
     return verdict

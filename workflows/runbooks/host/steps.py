@@ -35,6 +35,8 @@ class Outgrown(Stopped):
 class RepairRequest(ProviderAction):
     """A report, the start of Google's own repair, or a reset for a fault."""
 
+    proves_itself = True
+
     def __init__(
         self,
         plan: RepairPlan,
@@ -127,6 +129,7 @@ async def adopt_repair(
     """Saves what can still be saved."""
     display, located = current_run().display, plan.place.located
     await adopt(node)
+    ssd.erasure_is_coming = True
     display.details |= {"action": under_way.action, "adopted": True}
     display.notes.append("The repair was under way already, so this run sent no report.")
     node.checkpoints.note_operation(under_way.action, under_way.operation)

@@ -75,7 +75,7 @@ class CleanUpNicoRelease(Runbook[NicoRelease, CleanUpPlan]):
         )
 
     async def carry_out(self, plan: CleanUpPlan) -> Result:
-        fixer = Fixer(plan.release, again=plan.again)
+        fixer = Fixer(plan.release, again=plan.again and current_run().retry is None)
         follower = ReleaseFollower(plan.release, plan.look, fixer)
         keeping = asyncio.create_task(keep_out_meanwhile(plan.release))
         try:

@@ -31,7 +31,7 @@ class Sent(Enum):
 
 
 class _FixOnce(Disruption[Sent]):
-    persists = False
+    persists, proves_itself = False, True
 
     def __init__(
         self,

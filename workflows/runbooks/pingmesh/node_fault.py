@@ -275,7 +275,7 @@ class NodeFault:
 class _Move(Disruption[bool]):
     """An isolation, a drain or a reset. A fault that heals meanwhile withdraws the question."""
 
-    persists = False
+    persists, proves_itself = False, True
 
     def __init__(
         self, fault: NodeFault, move: Move, asked: Question, act: Callable[[], Awaitable[bool | None]]

@@ -53,7 +53,7 @@ def names_of(participants: Sequence[Participant]) -> str:
 
 
 class _MoveWorkOff(Disruption[bool]):
-    only_moves_work = drain_is_the_act = True
+    only_moves_work = drain_is_the_act = proves_itself = True
 
     def __init__(self, each: Participant, question: Question, last_look: Look | None) -> None:
         super().__init__(each.node.hold, each.drain)

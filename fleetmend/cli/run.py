@@ -1,7 +1,6 @@
 """`fleetmend run`: a subcommand per installed runbook, with options that follow from its request model."""
 
 import shlex
-from collections.abc import Callable
 from functools import partial
 from typing import Any, get_origin
 
@@ -14,7 +13,7 @@ from fleetmend.cli.options import config_option, json_option, ssh_host_option
 from fleetmend.cli.running import Launch, launch
 from fleetmend.contracts.mistakes import explain, suggest
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.requests import MayReport, Request, RestoreBackup, VmRequest
+from fleetmend.contracts.requests import Request
 from fleetmend.workers.logs import configure_logging
 from fleetmend.workers.registry import runbooks
 
@@ -26,13 +25,17 @@ _COMMON_OPTIONS = (
     config_option,
 )
 # These are the config of the worker that `run` hosts, never part of the request.
-_WORKER_OPTIONS = (
-    click.option("--backup-to", metavar="DESTINATION", help="gs://BUCKET/PREFIX, or a directory mounted in the guest."),
-    click.option("--backup-path", multiple=True, metavar="DIRECTORY", help="What to save. Default: all Local SSD."),
-    click.option("--no-drain", is_flag=True, help="Act on a GKE or Slurm node without draining it."),
-    ssh_host_option,
-)
-_NO_BACKUP = click.option("--no-backup", is_flag=True, help="Give up the data on Local SSD.")
+_WORKER_OPTIONS = {
+    "backup_to": click.option(
+        "--backup-to", metavar="DESTINATION", help="gs://BUCKET/PREFIX, or a directory mounted in the guest."
+    ),
+    "backup_path": click.option(
+        "--backup-path", multiple=True, metavar="DIRECTORY", help="What to save. Default: all Local SSD."
+    ),
+    "no_drain": click.option("--no-drain", is_flag=True, help="Act on a scheduler's node without draining it."),
+    "ssh_host": ssh_host_option,
+    "no_backup": click.option("--no-backup", is_flag=True, help="Give up the data on Local SSD."),
+}
 
 
 class _Runbooks(click.Group):
@@ -58,17 +61,10 @@ def runbook_command(name: str, model: type[Request]) -> click.Command:
     pool = click.option("--pool", help="Needed only where the target could be in several.")
     unset = model.default_mode or Mode.OBSERVE
     mode = click.option("--mode", type=_MODES, help=f"Default: the config's mode, and without one, {unset}.")
-    for option in (pool, mode, *_COMMON_OPTIONS, *_worker_options(model)):
+    of_worker = [_WORKER_OPTIONS[key] for key in model.worker_flags if key not in model.model_fields]
+    for option in (pool, mode, *_COMMON_OPTIONS, *of_worker):
         option(command)
     return command
-
-
-def _worker_options(model: type[Request]) -> tuple[Callable[[click.Command], object], ...]:
-    if model is RestoreBackup:
-        return (ssh_host_option,)
-    if issubclass(model, MayReport):
-        return _WORKER_OPTIONS
-    return (*_WORKER_OPTIONS, _NO_BACKUP) if issubclass(model, VmRequest) else ()
 
 
 @click.group(cls=_Runbooks, options_metavar="", subcommand_metavar="RUNBOOK [TARGET] [OPTIONS]")

@@ -37,6 +37,9 @@ class PoolKind(Word):
     ASCEND = "ascend"
 
 
+_DISRUPTION_FLAGS = ("backup_to", "backup_path", "no_drain", "ssh_host", "no_backup")
+
+
 class Request(Input):
     runbook: ClassVar[str]
     pool_kind: ClassVar[PoolKind | None] = None
@@ -45,6 +48,8 @@ class Request(Input):
     """Whether the command takes several, and joins them by commas."""
     default_mode: ClassVar[Mode | None] = None
     """For its command, where the config sets no mode. Set if whoever types that means it."""
+    worker_flags: ClassVar[tuple[str, ...]] = ()
+    """Which flags its command has for the worker that it hosts."""
     leaves_runs_open: ClassVar[bool] = False
     """Whether its run may end before the runs that it started, which `details.runs` lists."""
 
@@ -78,6 +83,8 @@ class Request(Input):
 
 
 class VmRequest(Request):
+    worker_flags: ClassVar[tuple[str, ...]] = _DISRUPTION_FLAGS
+
     @field_validator("target")
     @classmethod
     def _canonical(cls, target: str) -> str:
@@ -89,6 +96,8 @@ class VmRequest(Request):
 
 class MayReport(Request):
     """For a runbook that may have a host repaired, which erases its Local SSD."""
+
+    worker_flags: ClassVar[tuple[str, ...]] = _DISRUPTION_FLAGS
 
     no_backup: bool = False
     """Give up the data on Local SSD. On shared workers a person must approve that, in any mode."""
@@ -240,6 +249,7 @@ class RestoreBackup(VmRequest):
     """Restore a backup to a VM's Local SSD, overwriting nothing."""
 
     runbook: ClassVar[str] = "restore-backup"
+    worker_flags: ClassVar[tuple[str, ...]] = ("ssh_host",)
     default_mode: ClassVar[Mode | None] = Mode.APPROVE
 
     location: Annotated[

@@ -1,7 +1,4 @@
-"""What other executions have done to the same machine, from the trails in Temporal's list of runs.
-
-The list lags a little. The guard's lock and its note of an intent cover that gap.
-"""
+"""What other executions have done to the same machine, from its record."""
 
 import contextlib
 from typing import TypeVar
@@ -11,8 +8,11 @@ from temporalio.service import RPCError
 
 from fleetmend.activities.errors import NotYet, Transient
 from fleetmend.activities.kinds import read
+from fleetmend.activities.records import reaching_the_record, what_others_did
+from fleetmend.client.guard import describe
+from fleetmend.client.lines import key_of
 from fleetmend.client.reading import status_of, stored_result
-from fleetmend.client.trails import executions_that_acted, unrestored
+from fleetmend.client.trails import last_that_acted, unrestored
 from fleetmend.contracts import names
 from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Holder, Owed
@@ -23,15 +23,8 @@ T = TypeVar("T")
 
 
 async def earlier_memos(target: str, key: str, kind: type[T]) -> list[T]:
-    """The activity that sends calls this itself, because a Reset would replay an earlier answer."""
-    try:
-        memos: list[T | None] = [
-            await execution.memo_value(key, None, type_hint=kind)
-            async for execution in activity.client().list_workflows(f"{names.TARGET.name} = {names.quoted(target)}")
-            if execution.run_id != activity.info().workflow_run_id
-        ]
-    except RPCError as error:
-        raise Transient("temporal_unavailable", f"Temporal cannot list runs: {error.message}") from None
+    """Newest first."""
+    memos = [line.note(key, kind) for line in (await what_others_did(target)).newest_first]
     return [memo for memo in memos if memo is not None]
 
 
@@ -68,14 +61,15 @@ async def find_last_repair(run_id: str) -> Result | None:
     """The result of the latest execution under this id that had a repair accepted."""
     client = activity.client()
     with contextlib.suppress(RPCError):
-        async for execution, _ in executions_that_acted(client, run_id):
-            return await stored_result(client, run_id, execution.run_id)
+        latest = await describe(client, run_id)
+        if latest and (line := await last_that_acted(client, await key_of(latest), run_id)):
+            if await describe(client, run_id, line.execution) is None:
+                return line.status.result()
+            return await stored_result(client, run_id, line.execution)
     return None
 
 
 @read
 async def find_unrestored(holder: Holder) -> Owed | None:
-    try:
+    with reaching_the_record():
         return await unrestored(activity.client(), holder)
-    except RPCError as error:
-        raise Transient("temporal_unavailable", f"Temporal cannot list runs: {error.message}") from None

@@ -18,14 +18,24 @@ from temporalio.worker import (
 from fleetmend.activities.errors import OutcomeUnknown, Transient
 from fleetmend.activities.heartbeats import Heartbeating
 from fleetmend.activities.kinds import Kind, kind_of
+from fleetmend.activities.records import write_before_sending
 
 
 class FleetmendInterceptor(Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return Heartbeating(_RepeatedIfSafe(next))
+        return Heartbeating(_RecordedFirst(_RepeatedIfSafe(next)))
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         return _Inbound
+
+
+class _RecordedFirst(ActivityInboundInterceptor):
+    """No call that cannot be undone is made before the machine's record has the execution that makes it."""
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        if kind_of(activity.info().activity_type) is Kind.ONCE:
+            await write_before_sending()
+        return await super().execute_activity(input)
 
 
 class _RepeatedIfSafe(ActivityInboundInterceptor):

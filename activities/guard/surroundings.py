@@ -1,5 +1,6 @@
 """What the guard needs to know of the config, of the runs and of its own past."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
@@ -17,7 +18,7 @@ from fleetmend.contracts.names import site_queue
 from fleetmend.contracts.results import NodeState
 from fleetmend.diagnosis.ledger.ledger import Ledger
 
-_FEW = 10
+_AT_ONCE = 10
 
 
 class Inheritance(Record):
@@ -48,12 +49,11 @@ class GuardActivities:
 
     @read
     async def check_runs(self, holds: list[HeldBy]) -> list[RunSeen]:
-        at, listed = datetime.now(UTC), set()
+        at, seen = datetime.now(UTC), list[RunSeen]()
         with reaching_the_guard():
-            # The list lags, so it only saves looking at the many that are plainly open.
-            if len(holds) > _FEW:
-                listed = {run.run_id async for run in activity.client().list_workflows("ExecutionStatus = 'Running'")}
-            return [await _look_at(hold, at) for hold in holds if hold.in_the_way or hold.execution not in listed]
+            for first in range(0, len(holds), _AT_ONCE):
+                seen += await asyncio.gather(*(_look_at(hold, at) for hold in holds[first : first + _AT_ONCE]))
+        return seen
 
     @read
     async def find_inheritance(self) -> Inheritance:

@@ -40,6 +40,9 @@ class BlockingClient:
     def run(self, request: Request) -> Result:
         return self._wait(self._client.run(request))
 
+    def retry(self, run_id: str, *, by: str | None = None, no_backup: bool = False) -> RunStatus:
+        return self._wait(self._client.retry(run_id, by=by, no_backup=no_backup))
+
     def result(self, run_id: str) -> Result:
         return self._wait(self._client.result(run_id))
 

@@ -22,8 +22,9 @@ async def id_to_use(temporal: Client, request: Request) -> str:
     found = set()
     prefix = plain.removesuffix(".plan").rpartition(".")[0]
     query = f"WorkflowId STARTS_WITH {quoted(prefix)} AND ExecutionStatus = 'Running'"
+    # Only a hint, which saves starting a run that would give way to the open one.
     with contextlib.suppress(RPCError):
-        async for listed in temporal.list_workflows(query, rpc_timeout=TIMEOUT):
+        async for listed in temporal.list_workflows(query, rpc_timeout=TIMEOUT / 4):
             if (pool := await _pool_of_open(temporal, listed.id)) and listed.id == request.id_in(pool):
                 found.add(listed.id)
     # With several, a run of its own says that the pool must be named.

@@ -14,22 +14,23 @@ from temporalio.exceptions import ApplicationError
 
 from fleetmend.contracts.converter import data_converter
 from fleetmend.contracts.names import HOST_MEMO, QUIET, STATUS_MEMO
-from fleetmend.contracts.results import Hosting, NodeState, Outcome, Phase, Result, RunStatus
+from fleetmend.contracts.results import CUT_SHORT, Hosting, NodeState, Outcome, Phase, Result, RunStatus
 
 
 async def status_of(execution: WorkflowExecution) -> RunStatus:
     memo: dict[str, Any] = await execution.memo_value(STATUS_MEMO, {})
     known = {"run_id": execution.id, "runbook": execution.workflow_type, "started_at": execution.start_time}
+    known["execution"] = execution.run_id
     status = RunStatus.model_validate({"target": "", "summary": "Waiting for a worker."} | memo | known)
     if execution.status in (None, WorkflowExecutionStatus.RUNNING):
         # The memo may be a moment ahead of the run's end.
         return status.model_copy(update={"outcome": None, "reason": None})
-    return status if status.outcome is not None else _cut_short(status, execution)
+    return status if status.outcome is not None else cut_short(status, execution.status.name.lower() if execution.status else "ended")
 
 
-def _cut_short(status: RunStatus, execution: WorkflowExecution) -> RunStatus:
+def cut_short(status: RunStatus, how: str) -> RunStatus:
     """A run that Temporal ended from outside, so that none of its own tidying up was done."""
-    how = execution.status.name.lower() if execution.status else "ended"
+    then = f" `fleetmend retry {status.run_id}` takes it up where it stopped." if how in CUT_SHORT else ""
     return status.model_copy(
         update={
             "outcome": Outcome.NEEDS_HUMAN if status.node_state is NodeState.HELD else Outcome.STOPPED,
@@ -37,7 +38,7 @@ def _cut_short(status: RunStatus, execution: WorkflowExecution) -> RunStatus:
             "phase": Phase.DONE,
             "gate": None,
             "summary": f"The run was ended in Temporal ({how}) at this point: {status.summary}",
-            "next_step": "Look at the machine: anything that was sent goes on, and nobody follows it.",
+            "next_step": f"Anything that was sent goes on, and nobody follows it.{then}",
         }
     )
 

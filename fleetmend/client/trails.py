@@ -1,34 +1,34 @@
-"""What ended runs did to a machine, from the memos that they left."""
+"""What ended runs did to a machine, from the checkpoints in its record."""
 
-from collections.abc import AsyncIterator
-
-from temporalio.client import Client, WorkflowExecution
+from temporalio.client import Client
 
 from fleetmend.client.guard import post
-from fleetmend.contracts import names
-from fleetmend.contracts.acts import Checkpoint
+from fleetmend.client.records import read_record
 from fleetmend.contracts.guard import GuardMessage, GuardStatus, Holder, Owe, Owed
+from fleetmend.contracts.records import RunLine, machine_key
+from fleetmend.contracts.results import CUT_SHORT
 
 
-async def executions_that_acted(temporal: Client, run_id: str) -> AsyncIterator[tuple[WorkflowExecution, Checkpoint]]:
-    """The ended ones under this id, newest first."""
-    async for execution in temporal.list_workflows(f"WorkflowId = {names.quoted(run_id)}", limit=50):
-        trail = await execution.memo_value(names.CHECKPOINT_MEMO, None, type_hint=Checkpoint)
-        if trail and trail.intents and execution.close_time:
-            yield execution, trail
+async def last_that_acted(temporal: Client, key: str, run_id: str) -> RunLine | None:
+    """Of the ended executions under this id."""
+    for line in (await read_record(temporal, key, also=[run_id])).newest_first:
+        if line.status.run_id == run_id and line.ended_at and (trail := line.checkpoint) and trail.intents:
+            return line
+    return None
 
 
 async def unrestored(temporal: Client, holder: Holder) -> Owed | None:
     """The backup that the run which holds a machine made for a repair, and never put back."""
-    async for execution, trail in executions_that_acted(temporal, holder.run_id):
-        operation = trail.intents[0].operation
-        if trail.backup and trail.wants_restore and not (trail.finished or (operation and operation.failed)):
-            owed = Owed.of(trail.backup, holder.as_machine, trail.vm, holder.run_id, trail.intents[0].at)
-            # One that ended as another reason belongs to an earlier hold, which was dealt with when it was given back.
-            ended_as = (await execution.memo_value(names.STATUS_MEMO, {})).get("reason")
-            return owed if ended_as == holder.reason or (ended_as is None and holder.state != "held") else None
-        break
-    return None
+    line = await last_that_acted(temporal, machine_key(holder.machine, holder.pool), holder.run_id)
+    if line is None or (trail := line.checkpoint) is None:
+        return None
+    operation = trail.intents[0].operation
+    if not (trail.backup and trail.wants_restore) or trail.finished or (operation and operation.failed):
+        return None
+    # One that ended as another reason belongs to an earlier hold, which was dealt with when it was given back.
+    if line.status.reason != holder.reason and (line.status.reason not in CUT_SHORT or holder.state == "held"):
+        return None
+    return Owed.of(trail.backup, holder.as_machine, trail.vm, holder.run_id, trail.intents[0].at)
 
 
 async def note_unrestored(temporal: Client, guard_id: str, guard: GuardStatus) -> None:

@@ -8,7 +8,10 @@ GUARD = "fleetmend-guard"
 INTAKE = "fleetmend-intake"
 NOTICE = "fleetmend-notice"
 SHADOW = "fleetmend-shadow"
-NOT_RUNBOOKS = (GUARD, INTAKE, NOTICE, SHADOW)
+RECORD = "fleetmend-record"
+RECORD_QUEUE = "records-of-fleetmend"
+"""Outside the prefix of our other queues, where an earlier release would list the records as runs."""
+NOT_RUNBOOKS = (GUARD, INTAKE, NOTICE, SHADOW, RECORD)
 
 RUNBOOK = SearchAttributeKey.for_keyword("FleetmendRunbook")
 TARGET = SearchAttributeKey.for_keyword("FleetmendTarget")
@@ -30,6 +33,8 @@ ALERTS_MEMO = "alerts"
 ALERTED_MEMO = "alerted"
 BACKLOG_MEMO = "backlog"
 RETRY_MEMO = "retry"
+MACHINE_MEMO = "machine"
+PREDECESSOR_MEMO = "predecessor"
 
 VERIFIED_UPDATE = "gateway-"
 """Begins the id of an update whose `by` the gateway has authenticated."""

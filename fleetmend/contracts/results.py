@@ -10,6 +10,8 @@ from fleetmend.contracts.base import Record
 
 RESTARTED = "restarted"
 """The reason of a run that repaired a machine without touching its host."""
+CUT_SHORT = ("terminated", "timed_out", "forgotten")
+"""The reasons of a run that was ended from outside, so that none of its own tidying up was done."""
 
 
 class Outcome(StrEnum):
@@ -117,9 +119,18 @@ class RunStatus(_RunFields):
     started_at: datetime | None = None
     phase_seconds: dict[Phase, float] = Field(default_factory=dict)
     """Once it has ended: how long it spent in each phase."""
+    execution: str | None = None
+    """Temporal's run id, which tells apart the executions that share a `run_id`."""
+    node_state_at_end: NodeState | None = None
+    """Set if the node has been held or given back since the run ended. `node_state` is its state now."""
+
+    @property
+    def name(self) -> str:
+        """Of this one execution. Temporal's run ids begin with the time, so it is their ends that differ."""
+        return f"{self.run_id}@{self.execution[-8:]}" if self.execution else self.run_id
 
     def result(self) -> Result:
-        return Result.model_validate(self.model_dump())
+        return Result.model_validate(self.model_dump() | {"node_state": self.node_state_at_end or self.node_state})
 
 
 class Retry(Record):

@@ -29,7 +29,7 @@ def test_import_pulls_in_no_vendor_library():
     "method",
     [
         *("start", "run", "follow", "result", "status", "list", "approve", "reject", "cancel", "guard", "pause"),
-        *("resume", "waiting_faults", "start_faults", "discard_faults"),
+        *("resume", "retry", "waiting_faults", "start_faults", "discard_faults"),
     ],
 )
 def test_both_clients_take_the_same_arguments(method):

@@ -9,14 +9,14 @@ from temporalio.service import RPCError
 
 from fleetmend.activities.errors import NotYet, Transient
 from fleetmend.activities.kinds import read
+from fleetmend.activities.records import own_line, reaching_the_record
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.reading import status_of
-from fleetmend.contracts.names import POOL, TARGET, quoted
-from fleetmend.contracts.nico_requests import NvlinkCheck
+from fleetmend.client.records import read_record, write_for_all_to_see
 from fleetmend.contracts.nvlink import NVLINK_MEMO, DomainIncident, IncidentQuery
+from fleetmend.contracts.records import Entry, machine_key
 from fleetmend.contracts.results import Phase
 
-_MOST_RUNS = 100
 _UNWATCHED_FOR = timedelta(hours=1)
 """After this, with no hold left, the domain may have recovered unseen, and trouble is news again."""
 
@@ -24,28 +24,28 @@ _UNWATCHED_FOR = timedelta(hours=1)
 @read
 async def find_nvlink_episode(query: IncidentQuery) -> DomainIncident:
     """The episode that is under way, or a new one that all the runs now open on the domain will agree on."""
-    ours = (
-        f"WorkflowType = {quoted(NvlinkCheck.runbook)} AND {TARGET.name} = {quoted(query.domain)} "
-        f"AND {POOL.name} = {quoted(query.pool)}"
-    )
+    client, key = activity.client(), machine_key(query.domain, query.pool)
+    with reaching_the_record():
+        # A dry run notes no episode, and writes nothing.
+        if (own := await own_line(Entry(key=key))) and NVLINK_MEMO in own.notes:
+            await write_for_all_to_see(client, key, own)
+        record = await read_record(client, key)
     running, ended = [], []
-    with _asking_temporal():
-        async for run in activity.client().list_workflows(ours, limit=_MOST_RUNS, rpc_timeout=TIMEOUT):
-            episode: DomainIncident | None = await run.memo_value(NVLINK_MEMO, None, type_hint=DomainIncident)
-            if episode is None or episode.guard != query.guard:
-                continue
-            if run.close_time is None and not episode.over:
-                running.append((run.start_time, run.run_id, episode))
-            elif episode.id or episode.over:
-                ended.append((run.close_time or datetime.now(UTC), run.run_id, episode))
-    running.sort(key=lambda found: found[:2])
-    if under_way := next((episode for _, _, episode in running if episode.id), None):
+    for line in record.lines:
+        episode = line.note(NVLINK_MEMO, DomainIncident)
+        if episode is None or episode.guard != query.guard or line.status.pool not in (None, query.pool):
+            continue
+        if line.ended_at is None and not episode.over:
+            running.append((line.execution, episode))
+        elif episode.id or episode.over:
+            ended.append((line.ended_at or datetime.now(UTC), line.execution, episode))
+    if under_way := next((episode for _, episode in running if episode.id), None):
         return under_way
     if ended:
         at, _, last = max(ended, key=lambda found: found[:2])
         if not last.over and (query.still_held or datetime.now(UTC) - at < _UNWATCHED_FOR):
             return last
-    return DomainIncident(guard=query.guard, id=running[0][1] if running else activity.info().workflow_run_id or "")
+    return DomainIncident(guard=query.guard, id=running[0][0] if running else activity.info().workflow_run_id or "")
 
 
 @read
@@ -63,4 +63,4 @@ def _asking_temporal() -> Iterator[None]:
     try:
         yield
     except RPCError as error:
-        raise Transient("temporal_unavailable", f"Temporal did not list the other runs: {error.message}.") from None
+        raise Transient("temporal_unavailable", f"Temporal did not show the other runs: {error.message}.") from None

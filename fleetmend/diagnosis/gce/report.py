@@ -44,6 +44,7 @@ def report(status: RunStatus, link: str | None = None) -> str:
         ("Cancel", "requested" if details.get("cancel_requested") else None),
         ("Served by", details.get("served_by")),
         ("Run", status.run_id),
+        ("Execution", status.name if status.execution else None),
         ("Gate", status.gate.id if status.gate else None),
         ("Target", status.target),
         ("Pool", status.pool),
@@ -67,7 +68,9 @@ def failing(status: RunStatus) -> str | None:
 
 def _facts(status: RunStatus) -> list[Row]:
     details, backup = status.details, status.details.get("backup", {})
-    rows: list[Row] = [("Node", "held out of service" if status.node_state == "held" else status.node_state)]
+    node = "held out of service" if status.node_state == "held" else status.node_state
+    then = f" now; it was {status.node_state_at_end} when this run ended" if status.node_state_at_end else ""
+    rows: list[Row] = [("Node", node + then)]
     rows += [("" if index else "Evidence", text) for index, text in enumerate(details.get("evidence", ()))]
     rows += [("Approved by" if a["approved"] else "Rejected by", _answer(a)) for a in details.get("approvals", ())]
     rows += [("Backup", backup.get("location")), *(("Warning", text) for text in backup.get("warnings", ()))]

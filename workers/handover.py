@@ -1,0 +1,97 @@
+"""An open run that an earlier release began, and that no longer replays, is ended and taken up by a successor."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from importlib.metadata import version
+
+from temporalio.api.enums.v1 import EventType
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistory
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.workflow import NondeterminismError
+
+from fleetmend.client.connection import TIMEOUT
+from fleetmend.client.guard import describe
+from fleetmend.client.lines import line_of
+from fleetmend.client.retrying import start_successor
+from fleetmend.contracts.names import quoted
+from fleetmend.workers.registry import runbooks
+from fleetmend.workers.replay import replayer
+
+_log = logging.getLogger(__name__)
+
+BUILD = f"fleetmend {version('fleetmend')}"
+"""Temporal notes it beside each step that a worker takes. The first release did not say."""
+HANDED_OVER = "It does not replay on the new release of fleetmend, so a successor takes it up."
+_AT_ONCE = 8
+
+
+async def hand_over(client: Client, task_queue: str) -> None:
+    # The terminated too: a worker may have died between ending one and starting its successor.
+    query = f"TaskQueue = {quoted(task_queue)} AND ExecutionStatus IN ('Running', 'Terminated')"
+    ours = {name for name, runbook in runbooks().items() if runbook.__module__.startswith("fleetmend.")}
+    places = asyncio.Semaphore(_AT_ONCE)
+
+    async def look_at(run_id: str) -> None:
+        async with places:
+            await _hand_over(client, run_id, task_queue)
+
+    try:
+        ids = {run.id async for run in client.list_workflows(query, rpc_timeout=TIMEOUT) if run.workflow_type in ours}
+        await asyncio.gather(*map(look_at, ids))
+    except RPCError as error:
+        _log.warning("The open runs were not all checked (%s). `fleetmend check-upgrade` does that.", error.message)
+
+
+async def _hand_over(client: Client, run_id: str, task_queue: str) -> None:
+    latest = await describe(client, run_id)
+    if latest is None or latest.task_queue != task_queue:
+        return
+    handle = client.get_workflow_handle(run_id, run_id=latest.run_id)
+    if latest.status is WorkflowExecutionStatus.RUNNING:
+        events = []
+        async for event in handle.fetch_history_events(rpc_timeout=TIMEOUT):
+            if not is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id):
+                return
+            events.append(event)
+        if not await _no_longer_replays(WorkflowHistory(run_id, events)):
+            return
+        try:
+            await handle.terminate(reason=HANDED_OVER, rpc_timeout=TIMEOUT)
+        except RPCError as error:
+            if error.status is not RPCStatusCode.NOT_FOUND:  # another worker was quicker
+                raise
+    history = (await handle.fetch_history(rpc_timeout=TIMEOUT)).events
+    ended = await describe(client, run_id)
+    if history[-1].workflow_execution_terminated_event_attributes.reason != HANDED_OVER or ended is None:
+        return
+    line = await line_of(client, ended)
+    heard = {event.workflow_execution_signaled_event_attributes.signal_name for event in history}
+    # Whoever has cancelled it must not find it begun anew. `fleetmend retry` takes it up if they want that.
+    if any(event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED for event in history):
+        checkpoint = line.checkpoint
+        if not (checkpoint and checkpoint.intents):
+            return
+    if ended.run_id == latest.run_id and line.request is not None:
+        successor = await start_successor(
+            client, line, task_queue, by="an upgrade", awaits_ruling="incident_ruling" not in heard
+        )
+        if successor is not None:
+            _log.warning("%s does not replay on this release. A successor has taken it up.", run_id)
+            with contextlib.suppress(RPCError):
+                if "keep_out" in heard:
+                    await successor.signal("keep_out", rpc_timeout=TIMEOUT)
+
+
+def is_earlier(build: str) -> bool:
+    def numbers(text: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", text)[:3]]
+
+    return not build.startswith("fleetmend ") or numbers(build) < numbers(BUILD)
+
+
+async def _no_longer_replays(history: WorkflowHistory) -> bool:
+    """Any other failure may be this machine's, such as a pause that the SDK takes for a deadlock."""
+    failure = (await replayer().replay_workflow(history, raise_on_replay_failure=False)).replay_failure
+    return isinstance(failure, NondeterminismError) or "Failed decoding arguments" in str(failure)

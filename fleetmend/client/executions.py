@@ -1,5 +1,6 @@
 """Finding the execution that a name means, even after retention, and what state its machine is in now."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Sequence
@@ -11,8 +12,8 @@ from temporalio.service import RPCError
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import describe, noted
 from fleetmend.client.lines import key_of
-from fleetmend.client.reading import status_of
-from fleetmend.client.records import read_record, record_at
+from fleetmend.client.reading import open_details, status_of, stored_result
+from fleetmend.client.records import read_record, record_at, stored_record
 from fleetmend.contracts import names
 from fleetmend.contracts.guard import GuardStatus, Holder, MachineRef
 from fleetmend.contracts.records import MachineRecord, RunLine, machine_key
@@ -32,6 +33,17 @@ def split_name(name: str) -> tuple[str, str]:
 class Executions:
     temporal: Client
     guard: str
+
+    async def status(self, name: str) -> RunStatus | None:
+        """With its node's state as the run left it."""
+        found = await self.find(name)
+        if found is None or isinstance(found, RunLine):
+            return found and found.status
+        status = await status_of(found)
+        if status.outcome is None:
+            return status.model_copy(update={"details": status.details | await open_details(found)})
+        result = await stored_result(self.temporal, found.id, found.run_id)
+        return status.model_copy(update={"details": result.details}) if result else status
 
     async def find(self, name: str) -> WorkflowExecutionDescription | RunLine | None:
         """With no execution named, the latest. It is only a line if retention has taken it."""
@@ -81,25 +93,18 @@ class Executions:
         guard = await noted(self.temporal, self.guard, GuardStatus) if ended else None
         if guard is None:
             return [*runs]
-        out: list[Holder] = []
-        for holder in guard.holders:
-            if any(_concerns(run, holder) for run in ended) and await self._is_out(holder):
-                out.append(holder)
-        states = {}
-        for run in ended:
-            is_out = any(_concerns(run, holder) for holder in out)
-            if guard.unlisted:
-                # It has too many to note, and only a worker could ask it.
-                state = (await read_record(self.temporal, machine_key(run.target, run.pool))).node_state
-                is_out = (run.node_state if state is NodeState.UNTOUCHED else state) is NodeState.HELD
-            if is_out != (run.node_state is NodeState.HELD):
-                states[run.execution] = NodeState.HELD if is_out else NodeState.RETURNED
-        return [
-            run.model_copy(update={"node_state": states[run.execution], "node_state_at_end": run.node_state})
-            if run.execution in states
-            else run
-            for run in runs
-        ]
+        if guard.unlisted:
+            # It has too many to note, and only a worker could ask it.
+            keys = {run.execution: machine_key(run.target, run.pool) for run in ended}
+            found = await asyncio.gather(*(stored_record(self.temporal, key) for key in {*keys.values()}))
+            states = {record.key: record.node_state for record in found if record}
+            known = {execution: states.get(key, NodeState.UNTOUCHED) for execution, key in keys.items()}
+            held = {each: state is NodeState.HELD for each, state in known.items() if state is not NodeState.UNTOUCHED}
+        else:
+            concerned = [holder for holder in guard.holders if any(_concerns(run, holder) for run in ended)]
+            out = [holder for holder in concerned if await self._is_out(holder)]
+            held = {run.execution: any(_concerns(run, holder) for holder in out) for run in ended}
+        return [_now(run, held[run.execution]) if run.execution in held else run for run in runs]
 
     async def _is_out(self, holder: Holder) -> bool:
         if holder.state != "active":
@@ -107,6 +112,13 @@ class Executions:
         # The guard may not have read its run's last word yet.
         latest = await describe(self.temporal, holder.run_id)
         return latest is None or (await status_of(latest)).node_state is NodeState.HELD
+
+
+def _now(run: RunStatus, is_held: bool) -> RunStatus:
+    if is_held == (run.node_state is NodeState.HELD):
+        return run
+    now = NodeState.HELD if is_held else NodeState.RETURNED
+    return run.model_copy(update={"node_state": now, "node_state_at_end": run.node_state})
 
 
 def _concerns(run: RunStatus, holder: Holder) -> bool:

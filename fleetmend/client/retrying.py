@@ -10,13 +10,13 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.executions import Executions, split_name
 from fleetmend.client.guard import describe
-from fleetmend.client.lines import line_of
+from fleetmend.client.lines import ACTS, line_of
 from fleetmend.contracts import names
 from fleetmend.contracts.errors import NotAccepted, RunNotFound
 from fleetmend.contracts.intake import Alerted
 from fleetmend.contracts.records import MachineRecord, RunLine
 from fleetmend.contracts.requests import Request
-from fleetmend.contracts.results import CUT_SHORT, NodeState, Outcome, Retry, RunStatus
+from fleetmend.contracts.results import CUT_SHORT, Hosting, NodeState, Outcome, Retry, RunStatus
 
 _CARRIED_OVER = (names.HOST_MEMO, names.EPISODE_MEMO)
 
@@ -28,7 +28,7 @@ async def line_to_take_up(executions: Executions, name: str) -> RunLine:
     if latest is not None and latest.workflow_type in names.NOT_RUNBOOKS:
         raise RunNotFound(f"{run_id} is not a run.")
     if latest is not None and latest.close_time is None:
-        raise still_open(run_id)
+        raise _still_open(run_id)
     record = await executions.record_of(run_id, latest)
     if latest is not None:
         record = record.with_lines([await line_of(temporal, latest)])
@@ -42,7 +42,26 @@ async def line_to_take_up(executions: Executions, name: str) -> RunLine:
     return line
 
 
-def still_open(run_id: str) -> NotAccepted:
+async def take_up(
+    executions: Executions, name: str, task_queue: str, hosting: Hosting | None, *, by: str, no_backup: bool
+) -> str:
+    """The run's id."""
+    line = await line_to_take_up(executions, name)
+    run_id = line.status.run_id
+    if hosting is None and names.HOST_MEMO in line.notes:
+        raise NotAccepted(
+            f"Run {run_id} was served by its own command, with flags that shared workers lack. "
+            f"Run `fleetmend retry {run_id}` where that command ran."
+        )
+    if no_backup:
+        _require_a_backup_to_waive(line.status.runbook)
+    inputs, memo = {"no_backup": True} if no_backup else {}, {names.HOST_MEMO: hosting} if hosting else {}
+    if await start_successor(executions.temporal, line, task_queue, by=by, inputs=inputs, memo=memo) is None:
+        raise _still_open(run_id)
+    return run_id
+
+
+def _still_open(run_id: str) -> NotAccepted:
     return NotAccepted(f"Run {run_id} is still open, so there is nothing to retry. See `fleetmend status {run_id}`.")
 
 
@@ -69,7 +88,7 @@ def why_not_retry(line: RunLine, record: MachineRecord) -> str | None:
     return f"The request of run {status.name} is no longer kept. {anew}" if line.request is None else None
 
 
-def require_a_backup_to_waive(runbook: str) -> None:
+def _require_a_backup_to_waive(runbook: str) -> None:
     """A site's runbook that this program has not imported says so itself."""
 
     def models(base: type[Request]) -> Iterator[type[Request]]:
@@ -94,9 +113,10 @@ async def start_successor(
     """None if another is open already. `awaits_ruling` is for a run whose incident may not have been judged yet."""
     status, earlier = line.status, line.note(names.RETRY_MEMO, Retry)
     first_started_at = earlier.first_started_at if earlier else line.began_at
+    acts = line.notes.get(ACTS, {})
     notes = {key: line.notes[key] for key in _CARRIED_OVER if key in line.notes} | {
-        names.STATUS_MEMO: {"target": status.target, "pool": status.pool},
-        names.RETRY_MEMO: Retry(execution=line.execution, first_started_at=first_started_at, by=by),
+        names.STATUS_MEMO: {"target": status.target, "pool": status.pool, ACTS: acts},
+        names.RETRY_MEMO: Retry(execution=line.execution, first_started_at=first_started_at, by=by, sent=acts),
     }
     if alerted := line.note(names.ALERTED_MEMO, Alerted):
         waits = alerted.awaits_ruling and awaits_ruling

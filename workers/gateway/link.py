@@ -10,9 +10,11 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionDescription
 
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.connection import TIMEOUT, connect
+from fleetmend.client.executions import split_name
 from fleetmend.config.settings import Config
 from fleetmend.contracts import names
 from fleetmend.contracts.errors import ConfigError, NotAccepted, RunNotFound, TemporalUnavailable
+from fleetmend.contracts.records import RunLine
 
 # Pub/Sub gives a push 10 s in all.
 PATIENCE_SECONDS = 5
@@ -42,6 +44,15 @@ class GatewayClient(Client):
                 if found.workflow_type not in names.NOT_RUNBOOKS and found.task_queue.startswith(self._task_queue):
                     return found
         raise RunNotFound(f"There is no run {run_id[:200]}. GET /v1/runs lists them.")
+
+    async def require_known(self, name: str) -> None:
+        """As `require_run`, but it may name an execution, or a run that only its machine's record still has."""
+        run_id = split_name(name)[0]
+        if run_id.isprintable() and 0 < len(run_id.encode()) <= _LONGEST_ID_BYTES:
+            with self.connection.explaining_errors():
+                if isinstance(await self._executions.find(run_id), RunLine):
+                    return
+        await self.require_run(run_id)
 
     async def require_question(self, run_id: str, gate: str | None) -> None:
         """The run would say the same, but with no worker it takes a long wait to learn that it cannot."""

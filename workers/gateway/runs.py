@@ -49,6 +49,13 @@ class Cancellation(_Said):
     """Leave the node out of service."""
 
 
+class Retrial(Input):
+    by: Line | None = None
+    """Ignored, unless the gateway has no callers: the name on record is the authenticated caller's."""
+    no_backup: bool = False
+    """Give up the data on Local SSD. A person must then approve that, in any mode."""
+
+
 class Rejection(_Answered, Cancellation):
     pass
 
@@ -61,12 +68,12 @@ def run_routes(
 
     async def existing(run_id: str, request: Request) -> None:
         async with link.client() as client:
-            await client.require_run(run_id)
+            await client.require_known(run_id)
         request.state.log["run_id"] = run_id
 
-    async def said(request: Request, model: type[_Said], caller: str | None) -> dict[str, Any]:
+    async def said(request: Request, model: type[_Said | Retrial], caller: str | None) -> dict[str, Any]:
         body = await read_small(request, settings)
-        given = checked(model, read_json(body) if body.strip() else {})
+        given: _Said | Retrial = checked(model, read_json(body) if body.strip() else {})
         decision = checked(requests.Decision, {"by": caller or given.by or "anonymous"})
         return given.model_dump() | {"by": decision.by}
 
@@ -121,6 +128,13 @@ def run_routes(
         async with link.client() as client:
             await client.cancel(run_id, **decision)
             return await client.status(run_id)
+
+    @routes.post("/v1/runs/{run_id}/retry", status_code=202, dependencies=answering, openapi_extra=optional_body(Retrial))
+    async def retry_run(run_id: str, request: Request, caller: Annotated[str | None, operator]) -> RunStatus:
+        """Takes up a run that ended needs_human or was terminated, where it stopped. Nothing is sent twice."""
+        decision = await said(request, Retrial, caller)
+        async with link.client() as client:
+            return await client.retry(run_id, **decision)
 
     return routes
 

@@ -61,9 +61,10 @@ def board_routes(config: Config, callers: Callers, link: Link) -> APIRouter:
             return await run_page(request)
         await callers.admit(request, [Role.VIEWER])
         async with link.client() as client:
-            await client.require_run(run_id)
+            await client.require_known(run_id)
             request.state.log["run_id"] = run_id
-            text = report(await client.status(run_id), client.connection.link(run_id))
+            status = await client.status(run_id)
+            text = report(status, client.connection.link(status.run_id))
         return PlainTextResponse(f"{click.unstyle(text)}\n")
 
     @routes.post("/runs/{run_id:path}", include_in_schema=False)

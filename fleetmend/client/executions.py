@@ -18,6 +18,7 @@ from fleetmend.contracts import names
 from fleetmend.contracts.guard import GuardStatus, Holder, MachineRef
 from fleetmend.contracts.records import MachineRecord, RunLine, machine_key
 from fleetmend.contracts.results import NodeState, Outcome, RunStatus
+from fleetmend.contracts.workload_requests import SlowWorkload
 
 _NAMED = re.compile(r"(.+)@((?:[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{4})?[0-9a-f]{8})", re.IGNORECASE)
 _MOST_LISTED = 200
@@ -90,6 +91,8 @@ class Executions:
     async def as_they_stand(self, runs: Sequence[RunStatus]) -> list[RunStatus]:
         """Each that has ended, with the state that its node is in now."""
         ended = [run for run in runs if run.outcome not in (None, Outcome.PLANNED) and run.target]
+        # A workload is no node: its VMs are held by runs of their own.
+        ended = [run for run in ended if run.runbook != SlowWorkload.runbook]
         guard = await noted(self.temporal, self.guard, GuardStatus) if ended else None
         if guard is None:
             return [*runs]

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import cache
 from typing import Any, Self, TypeVar
 
 from pydantic import Field, TypeAdapter
@@ -15,6 +16,7 @@ from fleetmend.contracts.nico_requests import is_machine_id, is_uuid
 from fleetmend.contracts.results import NodeState, Outcome, Result, RunStatus
 
 T = TypeVar("T")
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def machine_key(target: str, pool: str | None) -> str:
@@ -55,7 +57,8 @@ class RunLine(Record):
     """Its memos, which later executions decide by. Untyped, so that an older worker passes on what a newer wrote."""
 
     def note(self, memo: str, kind: type[T]) -> T | None:
-        return TypeAdapter(kind).validate_python(self.notes[memo]) if memo in self.notes else None
+        found: T | None = _adapter(kind).validate_python(self.notes[memo]) if memo in self.notes else None
+        return found
 
     @property
     def checkpoint(self) -> Checkpoint | None:

@@ -9,12 +9,13 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from fleetmend.config.state import READY_LOCK, RECORD
+from fleetmend.config.state import READY_LOCK, RECORD, why_unwritable
 from fleetmend.workers.embedded import keeper
 from fleetmend.workers.embedded.binary import BINARY_VARIABLE
 from fleetmend.workers.embedded.errors import EmbeddedError
 
-PRAGMAS = ("journal_mode=WAL", "synchronous=NORMAL")
+# With less than FULL, a power cut can take an acknowledged alert, or the record of a report that was sent.
+PRAGMAS = ("journal_mode=WAL", "synchronous=FULL")
 DYNAMIC_CONFIG = {
     # Without these three, every timer and retry takes at least a second.
     "history.timerProcessorMaxTimeShift": "10ms",
@@ -57,6 +58,8 @@ def start_keeper(state_dir: Path, binary: Path, keeper_lock: BinaryIO) -> None:
 
 
 def start_failure(state_dir: Path, binary: Path, keeper_lock: BinaryIO) -> EmbeddedError:
+    if problem := why_unwritable(state_dir):
+        return EmbeddedError(problem)
     cause = keeper_lock.read().decode(errors="replace") or "its keeper process was ended"
     if any(sign in cause for sign in DAMAGE):
         fix = (

@@ -16,7 +16,7 @@ from fleetmend.client.trails import last_that_acted, unrestored
 from fleetmend.contracts import names
 from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Holder, Owed
-from fleetmend.contracts.machines import Machine
+from fleetmend.contracts.machines import AnyMachine
 from fleetmend.contracts.results import Result
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ async def earlier_checkpoints(target: str) -> list[Checkpoint]:
 
 
 @read
-async def find_earlier_backup(vm: Machine) -> Checkpoint | None:
+async def find_earlier_backup(vm: AnyMachine) -> Checkpoint | None:
     """The trail of another execution that backed up this VM since it last started."""
     boot = (vm.id, vm.last_start)
     trails = [t for t in await earlier_checkpoints(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]

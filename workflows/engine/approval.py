@@ -96,7 +96,7 @@ def _strictness(policy: Policy) -> int:
 async def await_correlation() -> None:
     """Returns at once unless the run is the first of an incident that is still open. No answer means no."""
     run = current_run()
-    if run.alerts.first is None or not run.alerts.first.awaits_ruling or run.retry is not None:
+    if run.alerts.first is None or not run.alerts.first.awaits_ruling:
         return None
     if run.alerts.decision is None:
         run.display.show(Phase.CORRELATING, "Waiting to see whether its neighbours alert too.")

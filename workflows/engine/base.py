@@ -23,10 +23,12 @@ from fleetmend.contracts.results import Answer, NodeState, Outcome, Phase, Resul
 from fleetmend.diagnosis.alerts.of_a_run import with_latest
 from fleetmend.workflows.engine.alerts import end_for, tell_intake
 from fleetmend.workflows.engine.calls import load_policies
+from fleetmend.workflows.engine.commands import offering_retry
 from fleetmend.workflows.engine.context import RunContext
 from fleetmend.workflows.engine.ends import CallFailed, End, Refused
 from fleetmend.workflows.engine.notices import tell_of_end
 from fleetmend.workflows.engine.plans import Plan
+from fleetmend.workflows.engine.recording import close_line, open_line
 
 R = TypeVar("R", bound=Request)
 T = TypeVar("T")
@@ -98,6 +100,8 @@ class Runbook(ABC, Generic[R, P]):
         result = self._publish(result)
         if notice := await tell_of_end(result):
             result = result.model_copy(update={"details": result.details | {"notice": notice}})
+        if run.candidates and run.mode is not Mode.OBSERVE:
+            await close_line(run.machine_key, result)
         await workflow.wait_condition(workflow.all_handlers_finished)
         for intake, ended in run.alerts.endings(result, run.evidence_at, observed=run.requested_mode is Mode.OBSERVE):
             await tell_intake(intake, ended)
@@ -114,6 +118,7 @@ class Runbook(ABC, Generic[R, P]):
                 summary = " ".join(blocker.summary for blocker in plan.blockers)
                 raise Refused(plan.blockers[0].reason, summary, " ".join(b.next_step for b in plan.blockers))
             self._may_write = True
+            open_line(self._fleetmend.machine_key)
             return await self.carry_out(plan)
         except End as end:
             return self.result(end.outcome, end.reason, end.summary, end.next_step)
@@ -183,12 +188,11 @@ class Runbook(ABC, Generic[R, P]):
             display.details["joined"] = [r.model_copy(update={"target": r.subject}) for r in self.joined]
         if run.gates.answers:
             display.details["approvals"] = run.gates.answers
+        next_step = f"{result.next_step} {display.afterwards}".strip()
+        if result.outcome is Outcome.NEEDS_HUMAN:
+            next_step = offering_retry(next_step, display.fields.phase)
         display.set(outcome=result.outcome, reason=result.reason, gate=None)
-        display.show(
-            Phase.DONE,
-            " ".join([result.summary, *dict.fromkeys(display.notes)]),
-            f"{result.next_step} {display.afterwards}".strip(),
-        )
+        display.show(Phase.DONE, " ".join([result.summary, *dict.fromkeys(display.notes)]), next_step)
         return display.status.result()
 
     @workflow.query

@@ -7,22 +7,35 @@ from itertools import pairwise
 from temporalio import workflow
 
 from fleetmend.contracts.names import HOST_MEMO
-from fleetmend.contracts.results import Hosting
+from fleetmend.contracts.results import Hosting, Phase
 from fleetmend.workflows.engine.children import has_own_worker
 from fleetmend.workflows.engine.context import current_run
+
+TAKEN_OVER = "A new run takes the node over"
 
 
 def command(*words: str, keeping: Iterable[str] = ()) -> str:
     """With those flags of the command that serves this run, if one does, without which it would not find its way."""
-    hosting: Hosting | None = workflow.memo_value(HOST_MEMO, None, type_hint=Hosting)
-    given, kept = shlex.split(hosting.command) if hosting else [], []
-    for flag, value in pairwise([*given, ""]):
-        if flag in ("--config", "--pool", *keeping):
-            kept += [flag] if flag == "--no-drain" else [flag, value]
-    request = current_run().request
+    kept, request = _own_flags("--config", "--pool", *keeping), current_run().request
     if request is not None and request.pool and "--pool" not in kept:
         kept += ["--pool", request.pool]
     return f"`{shlex.join(['fleetmend', *words, *kept])}`"
+
+
+def _own_flags(*wanted: str) -> list[str]:
+    hosting: Hosting | None = workflow.memo_value(HOST_MEMO, None, type_hint=Hosting)
+    given, kept = shlex.split(hosting.command) if hosting else [], []
+    for flag, value in pairwise([*given, ""]):
+        if flag in wanted:
+            kept += [flag] if flag == "--no-drain" else [flag, value]
+    return kept
+
+
+def offering_retry(next_step: str, phase: Phase) -> str:
+    """For a run that needs a person. A step or an adapter says "run this again", not knowing how the run will end."""
+    retry = f"`{shlex.join(['fleetmend', 'retry', workflow.info().workflow_id, *_own_flags('--config')])}`"
+    said = next_step.replace("run this again", f"run {retry}").replace(TAKEN_OVER, f"{retry} takes the run up again")
+    return f"{said} Once it is mended, {retry} checks it again." if phase is Phase.VALIDATING and said == next_step else said
 
 
 def then_again() -> str:

@@ -17,6 +17,7 @@ from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.names import ALERTED_MEMO, RETRY_MEMO
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.policy import Policy
+from fleetmend.contracts.records import machine_key
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import NodeState, Retry
 from fleetmend.diagnosis.alerts.of_a_run import RunAlerts
@@ -50,6 +51,8 @@ class RunContext:
         """The policies of the pools that the target may be in; only one, once it has been found."""
         self.request: Request | None = None
         self.evidence_at: datetime = workflow.info().workflow_start_time
+        self.machine: str | None = None
+        """Set if the target is only another name for it."""
         self.owner: Owner | None = None
         """Whose channel hears of this run."""
         self.cancelled = False
@@ -80,6 +83,11 @@ class RunContext:
     @target.setter
     def target(self, target: str) -> None:
         self.display.set(target=target)
+
+    @property
+    def machine_key(self) -> str:
+        """Whose record has this run's line."""
+        return machine_key(self.machine or self.target, self.display.fields.pool)
 
     @property
     def node_state(self) -> NodeState:

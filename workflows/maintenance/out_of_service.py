@@ -190,7 +190,7 @@ class OutOfServiceNode:
             display.details["restore_owed"] = self.hold.owed[-1].location
             display.afterwards = how_to_settle(self.hold.owed[-1])
         elif not run.committed and self.hold.purpose is Purpose.DISRUPT:
-            display.afterwards = f"A new run takes the node over; {release} gives it back unrepaired."
+            display.afterwards = f"{commands.TAKEN_OVER}; {release} gives it back unrepaired."
         else:
             display.afterwards = f"It counts as out of service until {release}."
 

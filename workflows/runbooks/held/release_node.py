@@ -51,6 +51,7 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
         run = current_run()
         guard = await call(read_guard, run.policy.guard, "Ask the guard who is out of service")
         machine, node = await find_held(request.target, guard, force=request.force)
+        run.machine = machine.key
         if self._is_in_nico(machine) and not request.force:
             runbook = NicoRelease.runbook if is_machine_id(machine.key) else NvlinkCheck.runbook
             lifts = f"`fleetmend run {runbook} {machine.key}` lifts the hold once it is safe, but not a keep-out."

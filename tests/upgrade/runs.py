@@ -295,17 +295,17 @@ def left_open(site):
 
 
 def start_refused(site, name):
-    """Its host is reported and its files are erased, and then the VM cannot be started."""
+    """Its host is reported and its files are erased, and then the VM cannot be started until the retry."""
     run = report(site, name, automatic_restart=False)
     run.vm.repair.start_error = "QUOTA_EXCEEDED"
     go_on = partial(setattr, run.vm.repair, "start_error", None)
-    return replace(run, ends=("needs_human", "start_failed", "held"), calls={name: [REPORT, "start"]}, go_on=go_on)
+    return replace(run, ends=("needs_human", "start_failed", "held"), calls={name: [REPORT, "start", "start"]}, go_on=go_on)
 
 
 def drain_refused(site, name):
     run = report(site, name)
     pod = run.node.add_pod(f"{name}-bare", owner=None)
-    return replace(run, ends=("needs_human", "bare_pod", "held"), calls={}, go_on=pod.finish)
+    return replace(run, ends=("needs_human", "bare_pod", "held"), go_on=pod.finish)
 
 
 def neighbours(site):

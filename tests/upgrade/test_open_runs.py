@@ -12,15 +12,19 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from fleetmend.client.connection import connect
+from fleetmend import Client
+from fleetmend.client.records import read_record
 from fleetmend.config.settings import Config
 from fleetmend.workers.embedded.server import embedded_server
 from fleetmend.workers.replay import replayer
 from tests.cli.conftest import shell as shell
+from tests.drill import REPORT, eventually
 from tests.upgrade import runs
 from tests.upgrade.release import ROOT, install, unpack
 from tests.upgrade.site import LONGEST_TEST, PAUSED_POOLS, Site
 
+BUSY = "temporal_unavailable|No worker is serving|may not have reached"
+ANSWERED = "not waiting for an approval|has already ended|has just ended"
 PAUSE = """
 import sys
 from fleetmend import BlockingClient
@@ -53,7 +57,7 @@ class Served:
     def __exit__(self, error, *_):
         self._http.close()
         self._command.process.terminate()
-        assert error or self._command.wait().code == 0
+        assert error or self._command.process.wait(LONGEST_TEST) == 0, self._command.err[-3000:]
 
     def get(self, path, **how):
         """The gateway waits only a few seconds for Temporal, and then tells its caller to try again."""
@@ -74,14 +78,17 @@ class Served:
 
     def answer(self, status, verb, **more):
         path = f"/v1/runs/{quote(status['run_id'], safe='')}/{verb}"
-        self.post(path, {"by": "ops", "gate": status["gate"]["id"], **more})
+        body, in_doubt = {"by": "ops", "gate": status["gate"]["id"], **more}, False
+        while re.search(BUSY, (reply := self._http.post(path, json=body)).text):
+            in_doubt = True
+        assert reply.is_success or (in_doubt and re.search(ANSWERED, reply.text)), reply.text
 
     def statuses(self):
         return by_id(self.get("/v1/runs", params={"limit": 1000}).json()["runs"])
 
     def wait(self, awaited, is_there, react=lambda statuses: None):
         """Until each run is there, or has ended. Returns the statuses of all runs."""
-        deadline = time.monotonic() + 100
+        deadline = time.monotonic() + 170
         while True:
             react(statuses := self.statuses())
             for run in awaited:  # one that an alert starts has an id only then
@@ -213,13 +220,14 @@ class Upgrade:
         assert {status["run_id"] for status in asked} == {r.id for r in self.open if r.phase == "awaiting_approval"}
         for status in asked:
             ours.answer(status, "approve")
-        for run in self.open:
+        for run in (*self.open, *self.unfinished):
             run.go_on()
         lap("went on")
 
         waiting = [run for run in self.open if run.phase == "awaiting_budget"]
         expect_standing(waiting, ours.statuses())
         resume, release = self.shell.start("resume"), self.shell.start("release", self.held.name, "--json")
+        retries = [self.shell.start("retry", run.id, "--json") for run in self.unfinished]
 
         answered = {(status["run_id"], status["gate"]["id"]) for status in asked}
         later = []
@@ -239,10 +247,8 @@ class Upgrade:
         expect_endings(finishing, ours.wait(finishing, lambda *_: False, react))
         succeeds(resume)
         assert ending(succeeds(release).json) == runs.RELEASED
+        assert [ending(succeeds(retry).json) for retry in retries] == [runs.MOVED] * len(retries)
         assert len(later) == sum(run.later_questions for run in self.open), later
-        guard = succeeds(self.shell.start("status", "--json")).json["guard"]
-        holders = {holder["run_id"]: holder["state"] for holder in guard["holders"]}
-        assert (holders, guard["pauses"]) == ({run.id: "held" for run in self.unfinished}, [])
         lap("finished")
 
     def check_the_machines(self):
@@ -250,7 +256,7 @@ class Upgrade:
         assert site.calls() == {name: calls for run in everything for name, calls in run.calls.items() if calls}
         evictions = Counter(e.name for e in site.cluster.writes() if e.subresource == "eviction" and e.code < 300)
         assert set(evictions.values()) == {1}
-        for run in (run for run in everything if run not in self.unfinished):
+        for run in everything:
             if run.vm:
                 assert (run.name, run.vm.status, run.vm.files()) == (run.name, "RUNNING", run.files)
             if run.node:
@@ -258,6 +264,27 @@ class Upgrade:
                 assert (run.name, run.node.unschedulable, marks) == (run.name, False, [])
         assert site.ascend.isolated() == {}
         assert [host.id for host in site.nico.hosts if not host.allocatable] == []
+
+    async def check_the_records(self, temporal):
+        """Each has the lines of the release's runs, ended or left open, and then those of ours."""
+        expected = {run.vm.path: [run.ends] for run in [*self.ended, *self.open] if run.request["target"] == run.name and run.vm}
+        for run in (self.held, self.held_unfit):
+            expected[run.vm.path].append(runs.RELEASED)
+        for run in self.unfinished:
+            expected[run.vm.path].append(runs.MOVED)
+
+        lines = {key: (await read_record(temporal, key)).newest_first[::-1] for key in expected}
+
+        assert {key: [ending(dict(line.status)) for line in own] for key, own in lines.items()} == expected
+        assert [sent.action for sent in lines[self.repaired.vm.path][0].sent] == [REPORT]
+
+
+async def expect_an_idle_guard(client):
+    async def is_idle():
+        guard = await client.guard(fresh=True)
+        return not (guard.holders or guard.unlisted or guard.pauses)
+
+    await eventually(is_idle)
 
 
 async def histories_that_do_not_replay(temporal, folder):
@@ -289,12 +316,15 @@ async def test_runs_that_the_release_left_open_finish_on_this_version(cluster, s
 
         use(shell, install(tmp_path / "new", ROOT, firmware), ROOT)
         async with embedded_server(state):
-            temporal = (await connect(Config(state_dir=state))).temporal
+            client = await Client.connect(Config(state_dir=state))
+            temporal = client.connection.temporal
             try:
                 upgrade.look_before_starting_a_worker()
                 with Served(shell) as ours:
                     upgrade.finish_on_ours(ours)
+                    await expect_an_idle_guard(client)
                 upgrade.check_the_machines()
+                await upgrade.check_the_records(temporal)
             finally:
                 assert await histories_that_do_not_replay(temporal, tmp_path) == {}
                 lap("replayed")

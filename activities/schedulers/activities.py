@@ -60,9 +60,8 @@ class SchedulerActivities:
     @write
     async def find_marks(self, pool: str) -> MarksSeen:
         """Where the mode allows, it also clears up after runs that are gone."""
-        if (slurm := self._schedulers.slurm(pool)) and self._schedulers.may_act(pool):
-            await slurm.clear_leftovers()
-            await slurm.renew()
+        if self._schedulers.may_act(pool):
+            await self._schedulers[pool].sweep()
         at = datetime.now(UTC)
         marks = [
             Marked(
@@ -122,8 +121,8 @@ class SchedulerActivities:
     @write
     async def watch_node(self, watch: NodeWatch) -> tuple[str, str]:
         """Returns once the node is no longer the run's, with the reason and a sentence. Marks a new node meanwhile."""
-        claim, slurm = watch.claim, self._schedulers.slurm(watch.claim.pool)
-        node = await (slurm.watch(claim) if slurm else self._schedulers[claim.pool].get_node(claim.node))
+        claim = watch.claim
+        node = await self._schedulers[claim.pool].look_after(claim)
         why_not = why_not_ours(claim, node)
         if why_not is None or (node is None and watch.expect_new):
             self._expect_new(watch.marking)
@@ -161,21 +160,19 @@ class SchedulerActivities:
         order = draining.order
         if order.evict:
             await confirm(draining.lease)
-        if slurm := self._schedulers.slurm(order.claim.pool):
-            return await slurm.drain(order, has_local_ssd=draining.has_local_ssd, backs_up=draining.backs_up)
-        return await self._schedulers[order.claim.pool].drain(order)
+        scheduler = self._schedulers[order.claim.pool]
+        return await scheduler.drain(order, has_local_ssd=draining.has_local_ssd, backs_up=draining.backs_up)
 
     @write
     async def declare_ready(self, marking: Marking) -> SharedJobs:
         """For a node with suspended jobs, once only the call that stops its VM is left."""
         await confirm(marking.lease)
-        slurm = self._schedulers.slurm(marking.claim.pool)
-        return await slurm.declare_ready(marking.claim) if slurm else SharedJobs()
+        return await self._schedulers[marking.claim.pool].declare_ready(marking.claim)
 
     @read
     async def await_other_nodes(self, claim: Claim) -> None:
         """Returns once no other node that we hold would lose its VM too early with this node's suspended jobs."""
-        if (slurm := self._schedulers.slurm(claim.pool)) and (shared := await slurm.shared_jobs(claim)).behind:
+        if (shared := await self._schedulers[claim.pool].shared_jobs(claim)).behind:
             raise NotYet(f"{some(shared.behind)} of job {some(each.job for each in shared.suspended)} is not ready")
 
     @write

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from fleetmend.activities.errors import Permanent
 from fleetmend.contracts.machines import Machine
+from fleetmend.contracts.node_work import SharedJobs
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.diagnosis.ownership import why_not_ours
@@ -48,11 +49,28 @@ class Scheduler(Protocol):
     async def set_phase(self, claim: Claim, phase: NodePhase) -> Node:
         """Only on a node that passes `require_ours`."""
 
-    async def drain(self, order: DrainOrder) -> DrainState:
+    async def drain(self, order: DrainOrder, *, has_local_ssd: bool = False, backs_up: bool = False) -> DrainState:
         """One look at a node that passes `require_ours`. Removes nothing while any obstacle is hopeless."""
 
     async def uncordon(self, claim: Claim) -> Node | None:
         """Undo this hold's marks, all of them, and the cordon if it is ours. Anything else stays."""
+
+    # A scheduler that forgets nothing and suspends no job can inherit the rest.
+
+    async def look_after(self, claim: Claim) -> Node | None:
+        """A look at a node that we hold, which also puts back whatever of ours the scheduler has dropped."""
+        return await self.get_node(claim.node)
+
+    async def sweep(self) -> None:
+        """The same for nodes whose runs have ended, and clears up after those that a person has put back."""
+        return
+
+    async def declare_ready(self, claim: Claim) -> SharedJobs:
+        """Tells the runs on the other nodes of its suspended jobs that only this one's act is left."""
+        return SharedJobs()
+
+    async def shared_jobs(self, claim: Claim) -> SharedJobs:
+        return SharedJobs()
 
 
 class ReportsHosts(Protocol):

@@ -15,8 +15,7 @@ from fleetmend.activities.intake import IntakeActivities
 from fleetmend.activities.intake_succession import take_up_intake
 from fleetmend.activities.inventory import InventoryActivities
 from fleetmend.contracts import memos
-from fleetmend.contracts.alerts import AlertRecord, Batch, Disposition, digest
-from fleetmend.contracts.durations import moment
+from fleetmend.contracts.alerts import AlertRecord, Batch
 from fleetmend.contracts.guard import BREAKER, GuardMessage, Pause
 from fleetmend.contracts.intake import Alerted, Confirmed, IntakeHandover, IntakeRules, Lookup, RunEnded, Unconfirmed
 from fleetmend.contracts.modes import Mode
@@ -24,8 +23,8 @@ from fleetmend.contracts.names import ALERTED_MEMO, ALERTS_MEMO, BACKLOG_MEMO, I
 from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.contracts.waiting import PAGE, Backlog, Choice, Chosen, WaitingFault
 from fleetmend.diagnosis.alerts import backlog
-from fleetmend.diagnosis.alerts.intake_state import IntakeState, InventoryOutage
-from fleetmend.diagnosis.alerts.logbook import for_a_memo, with_matches, with_records
+from fleetmend.diagnosis.alerts.intake_state import IntakeState
+from fleetmend.diagnosis.alerts.logbook import for_a_memo, with_records
 from fleetmend.diagnosis.alerts.tracker import AlertTracker, Order
 from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.tasks import may_fail_unheard
@@ -65,7 +64,7 @@ class Intake:
             await self._round()
             self._hand_over_if_due()
             with contextlib.suppress(asyncio.TimeoutError):
-                await workflow.wait_condition(self._has_input, timeout=self._time_to_spare())
+                await workflow.wait_condition(self._has_input, timeout=self._state.time_to_spare(workflow.now()))
 
     @workflow.signal
     def deliver(self, batch: Batch) -> None:
@@ -135,7 +134,8 @@ class Intake:
         rules = await self._rules()
         acting = AlertTracker(self._state.acting, rules, workflow.now())
         observing = AlertTracker(self._state.observing, rules, workflow.now(), observing=True)
-        self._read_input(rules, acting, observing)
+        self._has_decisions = False
+        self._state.read_input(workflow.info().workflow_id, rules, acting, observing)
         for tracker in (acting, observing):
             await self._confirm(tracker, rules)
             await self._trip_if_needed(tracker)
@@ -149,24 +149,6 @@ class Intake:
                 self._told.add(notice.incident)
                 await announce(notice)
         return await self._write_down(acting.records + observing.records, rules)
-
-    def _read_input(self, rules: IntakeRules, acting: AlertTracker, observing: AlertTracker) -> None:
-        for ended in self._state.endings:
-            (observing if ended.observed else acting).hear_of(ended)
-        self._has_decisions = False
-        acting.follow_decisions()
-        for batch in self._state.batches:
-            acting.records += batch.dropped
-            # It reaches the memo with the records of these same alerts.
-            self._state.log = with_matches(self._state.log, batch.routes, workflow.now())
-            for tracker in (acting, observing):
-                own = [f for f in batch.faults if (rules.mode.lowered_to(f.mode) is Mode.OBSERVE) == tracker.observing]
-                tracker.receive(own, batch.unseen_machines)
-            if rules.mode is not Mode.OBSERVE:
-                acting.notices += [
-                    _truncated(record) for record in batch.dropped if record.fate is Disposition.TRUNCATED
-                ]
-        self._state.batches, self._state.endings = [], []
 
     async def _confirm(self, tracker: AlertTracker, rules: IntakeRules) -> None:
         faults = list(tracker.state.unconfirmed.values())
@@ -201,22 +183,8 @@ class Intake:
     def _note_outage(self, tracker: AlertTracker, rules: IntakeRules, error: ActivityError) -> None:
         said = error.cause.message if isinstance(error.cause, ApplicationError) else None
         why = said or f"No worker answers on the task queue {rules.task_queue}."
-        now, before = workflow.now(), self._state.blind
-        since = before.since if before else now
         longest = _LONGEST_RETRY if self._keeps_faults else timedelta(minutes=5)
-        retry_at = now + min(now - since + timedelta(seconds=1), longest)
-        self._state.blind = InventoryOutage(since=since, why=why, retry_at=retry_at)
-        tracker.keep_waiting(why, again=before is not None)
-        if now - since >= rules.patience:
-            tracker.notices.append(
-                Notice(
-                    event=NoticeKind.NEEDS_HUMAN,
-                    incident=digest(rules.pool, str(since)),
-                    target=f"pool {rules.pool}",
-                    summary=f"Alerts are waiting, because their machines cannot be confirmed. {why}",
-                    next_step="Mend that, and they go on by themselves. `fleetmend status --alerts` lists them.",
-                )
-            )
+        self._state.note_outage(tracker, rules, why, workflow.now(), longest)
 
     async def _trip_if_needed(self, tracker: AlertTracker) -> None:
         if tracker.trip and tracker.observing:
@@ -268,10 +236,7 @@ class Intake:
     async def _write_down(self, records: list[AlertRecord], rules: IntakeRules | None) -> None:
         state, noted = self._state, self._backlog
         state.log = with_records(state.log, records)
-        why = (
-            f"since {moment(state.blind.since)}: {state.blind.why}" if state.blind and state.acting.unconfirmed else ""
-        )
-        self._backlog = backlog.totals(state.acting.stopped.values(), sum(1 for _ in state.acting.passing()), why)
+        self._backlog = state.totals()
         if records or (self._keeps_faults and self._backlog != noted):
             workflow.upsert_memo(self._memo())
         if rules is None or not self._keeps_faults:
@@ -287,18 +252,6 @@ class Intake:
     def _has_input(self) -> bool:
         return bool(self._state.batches or self._state.endings or self._has_decisions)
 
-    def _time_to_spare(self) -> timedelta | None:
-        now, state, at_once = workflow.now(), self._state, timedelta(milliseconds=1)
-        trackers = (state.acting, state.observing)
-        if any(tracked.orders for tracked in trackers):
-            return at_once
-        if any(tracked.unconfirmed for tracked in trackers):
-            return max(state.blind.retry_at - now, at_once) if state.blind else at_once
-        state.blind = None
-        closings = [incident.closes_at for tracked in trackers for incident in tracked.incidents.values()]
-        closings += filter(None, [state.unheard.due_at])
-        return max(min(closings) - now, at_once) if closings else None
-
     def _hand_over_if_due(self) -> None:
         info = workflow.info()
         if info.get_current_history_length() < _LONGEST_HISTORY and info.get_current_history_size() < _LARGEST_HISTORY:
@@ -311,13 +264,3 @@ class Intake:
 
 def _signed(alerted: Alerted) -> Alerted:
     return alerted.model_copy(update={"intake": workflow.info().workflow_id})
-
-
-def _truncated(record: AlertRecord) -> Notice:
-    return Notice(
-        event=NoticeKind.NEEDS_HUMAN,
-        incident=digest(Disposition.TRUNCATED, workflow.info().workflow_id, record.source, f"{record.at:%F}"),
-        target=record.source,
-        summary=f"{record.count} alerts of one delivery were not read: {record.why}.",
-        next_step="Group alerts by node, so that each delivery is small.",
-    )

@@ -10,7 +10,7 @@ from fleetmend.activities.schedulers.kubernetes.client import Json, KubeApi
 from fleetmend.activities.schedulers.kubernetes.digests import node_from
 from fleetmend.activities.schedulers.kubernetes.drain import budgets_around, drain, pods_in_the_way
 from fleetmend.activities.schedulers.kubernetes.index import NodeIndex
-from fleetmend.activities.schedulers.protocol import require_ours
+from fleetmend.activities.schedulers.protocol import Scheduler, require_ours
 from fleetmend.config.kubernetes import KubernetesSettings
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Mark, Node, NodePhase, Workloads
@@ -24,7 +24,7 @@ _NAMESPACE = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-class KubernetesScheduler:
+class KubernetesScheduler(Scheduler):
     """A `Scheduler` that `ReportsHosts`. Keep one per pool, so that all runs share its index of nodes."""
 
     def __init__(self, api: KubeApi, settings: KubernetesSettings, *, saves_empty_dirs: bool = False) -> None:
@@ -110,7 +110,7 @@ class KubernetesScheduler:
     async def set_phase(self, claim: Claim, phase: NodePhase) -> Node:
         return await self._enter(claim, phase, lambda raw: marks.marking(*self._ours(claim, raw), claim, phase))
 
-    async def drain(self, order: DrainOrder) -> DrainState:
+    async def drain(self, order: DrainOrder, *, has_local_ssd: bool = False, backs_up: bool = False) -> DrainState:
         claim = order.claim
 
         async def remember(owners: Mapping[str, list[str]]) -> None:

@@ -100,6 +100,10 @@ class SlurmScheduler:
     async def marked_nodes(self) -> list[Node]:
         return [self._describe(node) for node in await self._read_all() if node.mark and node.cordoned]
 
+    async def sweep(self) -> None:
+        await self.clear_leftovers()
+        await self.renew()
+
     async def clear_leftovers(self) -> None:
         """A person's resume takes only our reason away, and not the rest of what we did to the node."""
         for node in await self._read_all():
@@ -120,7 +124,7 @@ class SlurmScheduler:
                 except AdapterError as error:
                     _log.warning("New work is no longer steered away from node %s: %s", node.name, error)
 
-    async def watch(self, claim: Claim) -> Node | None:
+    async def look_after(self, claim: Claim) -> Node | None:
         """Also puts a node that we hold back into SuspendExcNodes, which a reconfigure resets."""
         if (node := await self._read(claim.node)) is None:
             return None

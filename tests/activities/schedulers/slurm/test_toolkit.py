@@ -44,10 +44,10 @@ async def test_static_node_stays_in_the_list_and_two_holds_undo_only_their_own(t
     toolkit.update("gpu-1", "Comment=a health check wrote this")
     assert [bool((await scheduler.workloads(claim.node)).caveat) for claim in claims] == [False, True, True]
     toolkit.reconfigure()
-    await scheduler.watch(claim_on("gpu-1", hold_id="another"))
+    await scheduler.look_after(claim_on("gpu-1", hold_id="another"))
     assert toolkit.spared() == ["gpu-4"]
     for claim in claims:
-        await scheduler.watch(claim)
+        await scheduler.look_after(claim)
     assert toolkit.spared() == ["gpu-1", "gpu-2", "gpu-4"]
 
     for claim in claims[:2]:

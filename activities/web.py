@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from fleetmend.activities.credentials import load_pem
 from fleetmend.activities.errors import Denied
-from fleetmend.activities.secret_files import read_file
 from fleetmend.config.gateway import is_loopback
 from fleetmend.contracts.text import shortened
 
@@ -45,7 +45,7 @@ async def session(url: str, ca_file: Path | None, seconds: float) -> AsyncIterat
 
 def _trust(ca_file: Path | None) -> ssl.SSLContext:
     try:
-        return _context(read_file(ca_file, "the CA certificate") if ca_file else None)
+        return _context(load_pem(ca_file, "the CA certificate") if ca_file else None)
     except (ssl.SSLError, ValueError):
         raise Denied("bad_credentials", f"{ca_file} holds no certificate in PEM form.", fix="Mend ca_file.") from None
 
@@ -55,5 +55,5 @@ def _context(ca: bytes | None) -> ssl.SSLContext:
     if ca is None:
         return httpx.create_ssl_context()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(cadata=ca.decode("ascii", "ignore"))
+    context.load_verify_locations(cadata=ca.decode())
     return context

@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+from fleetmend.decoding import saved_text
+
 DEEPEST = 50
 _MOST_REPEATED = 100_000
 _CHARACTERS_TO_A_VALUE = 50
@@ -17,7 +19,7 @@ class TooDeep(ValueError):
 
 def load_json(text: str | bytes, **hooks: Any) -> Any:
     try:
-        document = json.loads(text, **hooks)
+        document = json.loads(text if isinstance(text, str) else saved_text(text), **hooks)
     except RecursionError:
         raise TooDeep(_TOO_DEEP) from None
     level = [document]
@@ -34,7 +36,10 @@ class BoundedLoader(yaml.SafeLoader):
     """Measures a document as if its aliases were written out, which is how everything after it sees it."""
 
     def __init__(self, stream: str | bytes) -> None:
-        super().__init__(stream)
+        try:
+            super().__init__(stream if isinstance(stream, str) else saved_text(stream))
+        except UnicodeDecodeError as error:
+            raise yaml.YAMLError(f"byte {error.start} is not {error.encoding} text") from None
         self._depth = self._repeated = 0
         self._measures: dict[yaml.Node, tuple[int, int]] = {}
         """The values and the levels of each node that has been read to its end."""

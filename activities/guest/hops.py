@@ -11,6 +11,7 @@ import asyncssh
 
 from fleetmend.activities.guest.host_keys import PublishedKeys
 from fleetmend.config.ssh import SshSettings
+from fleetmend.decoding import saved_text
 
 _DEFAULT_KNOWN_HOSTS = {
     "UserKnownHostsFile": ["~/.ssh/known_hosts"],
@@ -94,7 +95,8 @@ def _client_keys(hop: Hop, config: dict[str, object]) -> dict[str, Any]:
 def _known_hosts(hop: Hop, config: dict[str, object], name: str, port: int) -> asyncssh.SSHKnownHosts:
     names = [name for item in _DEFAULT_KNOWN_HOSTS.items() for name in cast(list[str], config.get(*item))]
     files = [hop.known_hosts] if hop.known_hosts else _existing([name.replace("%d", "~") for name in names])
-    known = asyncssh.import_known_hosts("".join(file.read_text(errors="replace") + "\n" for file in files) + "\n")
+    listed = "".join(saved_text(file.read_bytes(), "replace") + "\n" for file in files)
+    known = asyncssh.import_known_hosts(listed + "\n")
     if hop.published and hop.published.keys and (hop.published.replace_known or not _is_listed(known, name, port)):
         known.load("".join(f"* {key}\n" for key in hop.published.keys))
     return known

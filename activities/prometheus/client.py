@@ -9,9 +9,9 @@ from typing import Any
 
 import httpx
 
+from fleetmend.activities.credentials import load_secret
 from fleetmend.activities.errors import AdapterError, Denied, Permanent, Transient
 from fleetmend.activities.providers.gce.tokens import GoogleLogin
-from fleetmend.activities.secret_files import read_secret
 from fleetmend.activities.web import NoReply, session
 from fleetmend.config.stragglers import PrometheusSettings
 
@@ -64,7 +64,7 @@ class Prometheus:
         if self._settings.google:
             return await self._login.headers(url)
         if file := self._settings.token_file:
-            return {"Authorization": f"Bearer {await asyncio.to_thread(read_secret, file, 'a token for Prometheus')}"}
+            return {"Authorization": f"Bearer {await asyncio.to_thread(load_secret, file, 'a token for Prometheus')}"}
         return {}
 
     def _refusal(self, reply: httpx.Response) -> AdapterError:

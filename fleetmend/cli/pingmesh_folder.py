@@ -1,6 +1,5 @@
 """Finds and reads the pingmesh files that someone copied into a folder. Of a log, only the end is read."""
 
-import codecs
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any
 import yaml
 
 from fleetmend.contracts.text import some
+from fleetmend.decoding import encoding_of, saved_text
 from fleetmend.diagnosis.pingmesh.csv_results import read_csv
 from fleetmend.diagnosis.pingmesh.faults import DEVICES_PREFIX, PUBLIC_FAULT_KEY, SUMMARY, Isolation, isolations_in
 from fleetmend.diagnosis.pingmesh.logs import bytes_wanted, read_log
@@ -30,7 +30,6 @@ _BESIDE_THE_RESULTS = re.compile(r"ping_list_.*\.json|cathelper\.conf|network_fa
 _DOCUMENTS = (".yaml", ".yml", ".json")
 _LARGEST_SUPER_POD = 48
 _LARGEST_FILE = 8 << 20
-_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 @dataclass
@@ -215,9 +214,8 @@ def _whole(path: Path) -> bytes:
 
 def _tail(path: Path, wanted: int) -> bytes:
     with path.open("rb") as file:
-        # PowerShell's `>` writes UTF-16.
-        wide = _UTF_16.get(file.read(2))
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max((size // 2 - wanted) * 2, 2) if wide else max(size - wanted, 0))
+        encoding = encoding_of(file.read(4))
+        width = len(" ".encode(encoding))
+        file.seek(max(file.seek(0, os.SEEK_END) // width - wanted, 0) * width)
         data = file.read()
-    return data.decode(wide, errors="replace").encode() if wide else data
+    return data if encoding == "utf-8" else saved_text(data, "replace", encoding=encoding).encode()

@@ -6,16 +6,19 @@ import asyncio
 import contextlib
 import re
 import weakref
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from temporalio.service import ServiceClient, TLSConfig
 
 from fleetmend.contracts.errors import ConfigError
-from fleetmend.contracts.text import saved_text
+from fleetmend.secret_files import BadContent, CannotRead, read_pem, read_text
 
 if TYPE_CHECKING:
     from fleetmend.config.temporal import TemporalSettings
+
+T = TypeVar("T")
 
 _REREAD_SECONDS = 5
 
@@ -46,7 +49,7 @@ def follow_api_key(service: ServiceClient, path: Path) -> None:
 
 
 def _api_key(path: Path) -> str:
-    key = _text(path, "api_key_file").strip()
+    key = _read(read_text, path, "api_key_file").strip()
     if not re.fullmatch(r"[!-~]+", key):
         raise ConfigError(f"temporal.api_key_file: {path} must hold the key alone, on one line.")
     return key
@@ -55,17 +58,17 @@ def _api_key(path: Path) -> str:
 def _pem(path: Path | None, key: str, label: str) -> bytes | None:
     if path is None:
         return None
-    text = _text(path, f"tls.{key}")
-    if not re.search(f"-----BEGIN {label}-----", text):
+    pem = _read(read_pem, path, f"tls.{key}")
+    if not re.search(f"-----BEGIN {label}-----".encode(), pem):
         what = "certificate" if label == "CERTIFICATE" else "unencrypted private key"
         raise ConfigError(f"temporal.tls.{key}: {path} holds no {what} in PEM form.")
-    return text.encode()
+    return pem
 
 
-def _text(path: Path, key: str) -> str:
+def _read(read: Callable[[Path], T], path: Path, key: str) -> T:
     try:
-        return saved_text(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"temporal.{key}: cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise ConfigError(f"temporal.{key}: {path} is not text.") from None
+        return read(path)
+    except CannotRead as error:
+        raise ConfigError(f"temporal.{key}: cannot read {path}: {error}.") from None
+    except BadContent as error:
+        raise ConfigError(f"temporal.{key}: {path} {error}.") from None

@@ -40,7 +40,6 @@ def _route_match(node: yaml.MappingNode) -> yaml.MappingNode | None:
 
 
 def from_yaml(saved: bytes | str) -> Any:
-    # Given bytes, the parser finds UTF-8 or UTF-16 by the byte order mark.
     return yaml.load(saved, _Loader)
 
 

@@ -18,6 +18,7 @@ from fleetmend.config.salvage import NEEDED, blocks_of, only_needed, resembles, 
 from fleetmend.config.settings import Config, merged
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.mistakes import explain
+from fleetmend.decoding import saved_text
 from fleetmend.documents import DEEPEST, TooDeep
 
 _PREFIX = "FLEETMEND_"
@@ -120,7 +121,7 @@ def _keys_in(saved: bytes | str, path: Path) -> dict[str, Any]:
 
 def _no_break_space(saved: bytes | str) -> str:
     """Text that is pasted from a web page or a chat has them."""
-    before, found, _ = (saved.encode() if isinstance(saved, str) else saved).partition("\N{NO-BREAK SPACE}".encode())
+    before, found, _ = (saved if isinstance(saved, str) else saved_text(saved)).partition("\N{NO-BREAK SPACE}")
     return f" (line {len((before + found).splitlines())} has a no-break space; type a plain one)" if found else ""
 
 

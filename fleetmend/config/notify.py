@@ -13,10 +13,9 @@ from fleetmend.contracts.base import Input, Several
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.notices import NoticeKind
 from fleetmend.contracts.owners import Owner
-from fleetmend.contracts.text import saved_text
+from fleetmend.secret_files import BadContent, CannotRead, read_text
 
 _SOURCES = ("webhook", "webhook_file", "apprise", "apprise_file")
-_LONGEST_FILE = 64 * 1024
 
 
 class Channel(Input):
@@ -47,8 +46,8 @@ class Channel(Input):
         assert path is not None
         try:
             return _url_in(path, self.kind)
-        except OSError as error:
-            raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+        except CannotRead as error:
+            raise ConfigError(f"cannot read {path}: {error}") from None
         except ValueError as error:
             raise ConfigError(str(error)) from None
 
@@ -80,7 +79,7 @@ class Channel(Input):
             _url_in(path, kind)
         except RuntimeError:
             raise ValueError(f"{path} begins with the home of an unknown user") from None
-        except OSError:
+        except CannotRead:
             pass  # Only workers need the file, and other machines share their config.
         return path
 
@@ -107,12 +106,10 @@ def by_name(channels: Sequence[Channel]) -> dict[str, Channel]:
 
 
 def _url_in(path: Path, kind: str) -> str:
-    with path.open("rb") as file:
-        saved = file.read(_LONGEST_FILE)
     try:
-        lines = [line.strip() for line in saved_text(saved).splitlines()]
-    except UnicodeError:
-        raise ValueError(f"{path} is not text; save it as UTF-8") from None
+        lines = [line.strip() for line in read_text(path).splitlines()]
+    except BadContent as error:
+        raise ValueError(f"{path} {error}") from None
     urls = [line for line in lines if line and not line.startswith("#")]
     if len(urls) != 1:
         raise ValueError(f"{path} must hold one URL, and has {len(urls)} lines")

@@ -1,9 +1,10 @@
 """Finds, in a config with mistakes, the keys that say where Temporal is, and any sign that it means another."""
 
-import codecs
 import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+
+from fleetmend.decoding import saved_text
 
 NEEDED = ("temporal", "state_dir")
 _OF_TEMPORAL = ("address", "namespace", "tls", "api_key_file")
@@ -16,9 +17,8 @@ _KEY = re.compile(r"""^[ \t]*([\w.-]+)|(?<![\w.-])([\w.-]+)["']?[ \t]*[:=]""", r
 
 def blocks_of(saved: bytes) -> list[str]:
     """Each top-level key with the lines under it, whether or not they are YAML."""
-    wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # YAML refuses what stands for a bad byte, so only a comment may lose one.
-    text = saved.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = saved_text(saved, "replace")
     lines = (re.sub("(^|\\s)#.*\ufffd.*", "", line).replace("\ufffd", "\0") for line in text.splitlines())
     return _BLOCK.split("".join(f"{line}\n" for line in lines))
 

@@ -1,6 +1,5 @@
 """Text from outside, made safe to show."""
 
-import codecs
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated
@@ -60,11 +59,6 @@ def some(names: Iterable[str], most: int = 5) -> str:
     """Like `a, b and 7 more`, each name once."""
     distinct = sorted(set(names))
     return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if len(distinct) > most else "")
-
-
-def saved_text(saved: bytes) -> str:
-    """As an editor or a shell saved it: PowerShell's `>` writes UTF-16. Raises UnicodeError."""
-    return saved.decode("utf-16" if saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
 
 
 def _plausible(time: datetime) -> datetime:

@@ -242,7 +242,6 @@ def load_scenario(path: Path | str | None) -> Scenario:
     if path is None:
         return Scenario()
     try:
-        # Given bytes, the parser honours a byte order mark.
         data = yaml.load(Path(path).read_bytes(), BoundedLoader)
         return Scenario.model_validate({} if data is None else data)
     except OSError as error:

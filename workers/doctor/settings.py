@@ -15,7 +15,7 @@ from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.alerts.overlap import shadowed
 from fleetmend.diagnosis.alerts.routing import Router
 from fleetmend.workers.doctor.checks import Check, Checks, failed, failure, ok, unchecked, warning
-from fleetmend.workers.gateway.secret_files import Secrets
+from fleetmend.workers.gateway.caller_secrets import Secrets
 from fleetmend.workers.registry import runbooks
 from fleetmend.workers.schedules import wanted_schedules
 

@@ -15,9 +15,9 @@ from fastapi import Request
 from fleetmend.config.gateway import GatewaySettings, HmacSettings, Role
 from fleetmend.contracts.durations import spoken
 from fleetmend.workers.gateway import access_tokens
+from fleetmend.workers.gateway.caller_secrets import Secrets
 from fleetmend.workers.gateway.oidc import OidcCallers
 from fleetmend.workers.gateway.refusals import Refusal, unauthenticated
-from fleetmend.workers.gateway.secret_files import Secrets
 
 _WRONG_TOKEN = "The token is not that of any caller in gateway.callers."
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 
+from fleetmend.activities.credentials import load_pem
 from fleetmend.activities.errors import Denied
 from fleetmend.activities.providers.nico.endpoint import Endpoint
-from fleetmend.activities.secret_files import read_file
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ def load_credentials(endpoint: Endpoint) -> NicoCredentials:
     if endpoint.cert_file is None or endpoint.key_file is None:
         return NicoCredentials()
     found = NicoCredentials(
-        read_file(endpoint.ca_file, "NICo's CA certificate") if endpoint.ca_file else None,
-        read_file(endpoint.cert_file, "the client certificate for NICo"),
-        read_file(endpoint.key_file, "the client key for NICo"),
+        load_pem(endpoint.ca_file, "NICo's CA certificate") if endpoint.ca_file else None,
+        load_pem(endpoint.cert_file, "the client certificate for NICo"),
+        load_pem(endpoint.key_file, "the client key for NICo"),
     )
     (start, end), now = _validity(endpoint, found), datetime.now(UTC)
     if now > end:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fleetmend.activities.errors import Permanent
 from fleetmend.config.nico import NicoSettings, split_address
+from fleetmend.decoding import saved_text
 
 _CLI_FILES = ("~/.config/nico_api_cli.json", "~/.config/carbide_api_cli.json")
 _CLI_KEYS = ("api_url", "root_ca_path", "client_cert_path", "client_key_path")
@@ -71,7 +72,7 @@ def _cli_file() -> dict[str, str]:
     if path is None:
         return {}
     try:
-        keys = json.loads(Path(path).read_bytes())
+        keys = json.loads(saved_text(Path(path).read_bytes()))
     except OSError as error:
         problem = str(error.strerror)
     except json.JSONDecodeError as error:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
+from fleetmend.activities.credentials import load_secret
 from fleetmend.activities.errors import AdapterError, Denied, Permanent, Transient
 from fleetmend.activities.providers.nico.channel import GrpcChannel
 from fleetmend.activities.providers.nico.digests import bounded
-from fleetmend.activities.secret_files import read_secret
 from fleetmend.activities.web import NoReply, session
 from fleetmend.config.nico import NmxmSettings
 from fleetmend.contracts.nico import LiveGpu, LivePartition
@@ -95,7 +95,7 @@ class Nmxm(_Lists):
 
     async def _fetch(self, path: str) -> tuple[int, bytes]:
         settings = self._settings
-        password = await asyncio.to_thread(read_secret, settings.password_file, "the password for NMX-M")
+        password = await asyncio.to_thread(load_secret, settings.password_file, "the password for NMX-M")
         url = f"{settings.url.removesuffix('/nmx/v1')}/{path}"
         try:
             async with session(url, settings.ca_file, self._timeout) as client:

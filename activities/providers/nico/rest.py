@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 import httpx
 
+from fleetmend.activities.credentials import load_secret
 from fleetmend.activities.errors import AdapterError, Denied, OutcomeUnknown, Permanent, Transient, require_in_time
 from fleetmend.activities.providers.nico.digests import bounded
-from fleetmend.activities.secret_files import read_secret
 from fleetmend.activities.web import NoReply, session
 from fleetmend.config.nico import RestSettings
 
@@ -31,7 +31,7 @@ async def probe(settings: RestSettings, timeout: float) -> None:
 async def _send(
     settings: RestSettings, method: str, path: str, timeout: float, not_after: datetime | None = None
 ) -> None:
-    token = await asyncio.to_thread(read_secret, settings.token_file, "the token for NICo's REST API")
+    token = await asyncio.to_thread(load_secret, settings.token_file, "the token for NICo's REST API")
     url = f"{settings.url}/v2/org/{settings.org}/{settings.api_name}/{path}"
     try:
         async with session(url, settings.ca_file, timeout) as client:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from fleetmend.contracts.errors import FleetmendError
+from fleetmend.decoding import saved_text
 
 # A parsed `{}` is twenty times its text. 32 MB of real alerts stay far below these.
 _MOST_CONTAINERS = 1_000_000
@@ -31,7 +32,7 @@ def read_json(body: bytes) -> Any:
     with contextlib.suppress(ValueError):
         return from_json(body, allow_inf_nan=False)
     try:
-        text = body.decode(json.detect_encoding(body))
+        text = saved_text(body)
     except UnicodeDecodeError as error:
         raise BadDelivery(f"The body is not {error.encoding} text (byte {error.start}). Send it as UTF-8.") from None
     if not text or text.isspace():

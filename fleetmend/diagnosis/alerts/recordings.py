@@ -1,6 +1,7 @@
 """Saved deliveries: one JSON document, a list of them, or one after another as in JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,8 +13,11 @@ from fleetmend.contracts.alerts import Delivery, Source
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.text import Moment
+from fleetmend.decoding import saved_text
 from fleetmend.diagnosis.alerts.reading import BadDelivery, read_json
 from fleetmend.diagnosis.alerts.sources import delivery_from, recognise
+
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
 
 
 class _Envelope(Record):
@@ -47,9 +51,10 @@ def read_recordings(saved: bytes, now: datetime) -> list[Recording]:
 
 def _documents(saved: bytes) -> Iterator[Any]:
     try:
-        text, decoder, place = saved.decode(json.detect_encoding(saved)), json.JSONDecoder(), 0
-        while (place := json.decoder.WHITESPACE.match(text, place).end()) < len(text):  # type: ignore[attr-defined]
-            start, (_, place) = place, decoder.raw_decode(text, place)
+        text, decoder, place = saved_text(saved), json.JSONDecoder(), 0
+        while found := _NOT_SPACE.search(text, place):
+            start = place = found.start()
+            _, place = decoder.raw_decode(text, start)
             document = read_json(text[start:place].encode())
             yield from document if isinstance(document, list) else [document]
     except UnicodeError:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fleetmend.contracts.pingmesh import Generation
+from fleetmend.decoding import saved_text
 from fleetmend.diagnosis.pingmesh.results import MOST_ROUNDS, Address, NodeResults, PingRound, doubted_by
 from fleetmend.diagnosis.pingmesh.topology import ONLY_A3, UnreadableResults, UnsupportedHardware, npu_of, server_of
 
@@ -42,7 +43,7 @@ def read_csv(node: str, *files: bytes) -> NodeResults:
 
 def _rows(node: str, data: bytes) -> tuple[list[_Row], bool]:
     """The rows, and whether a cut one followed them."""
-    text = data.decode("utf-8-sig", errors="replace")
+    text = saved_text(data, "replace")
     lines = text.splitlines()
     unterminated = bool(lines) and not text.endswith(("\n", "\r"))
     cut = unterminated and len(lines[-1].rpartition(",")[2]) != _TIMESTAMP_DIGITS

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetmend.workers.gateway import secret_files
+from fleetmend.workers.gateway import caller_secrets
 from tests.drill import eventually
 from tests.workers.gateway.board.support import HTML, board_with, hidden_fields, sign_in
 from tests.workers.gateway.support import bearer, refusal
@@ -45,7 +45,7 @@ async def test_cookies_are_secure_under_https(open_gateway, callers):
 async def test_session_works_on_a_replica_until_it_expires_or_its_token_is_rotated(
     http, open_gateway, callers, monkeypatch
 ):
-    monkeypatch.setattr(secret_files, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr(caller_secrets, "_FRESH_SECONDS", 0)
     await sign_in(http, "alice")
     replica, brief = await open_gateway(callers=callers), await open_gateway(callers=callers, session_lasts="1s")
     replica.cookies = http.cookies

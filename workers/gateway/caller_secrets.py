@@ -4,14 +4,12 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
 from fleetmend.config.gateway import CallerSettings
 from fleetmend.contracts.errors import ConfigError
-from fleetmend.contracts.text import saved_text
+from fleetmend.secret_files import BadContent, CannotRead, read_secret
 
 _FRESH_SECONDS = 1
-_LONGEST_BYTES = 8192
 
 logger = logging.getLogger(__name__)
 
@@ -39,27 +37,13 @@ class Secrets:
         secrets, problems = {}, []
         for name, path in self._files.items():
             try:
-                secrets[name] = _secret_in(path)
-            except ValueError as error:
+                secrets[name] = read_secret(path).encode()
+            except CannotRead as error:
                 # Without the path, in case the token itself was written there.
+                problems.append(f"The secret's file of gateway.callers.{name} cannot be read: {error}.")
+            except BadContent as error:
                 problems.append(f"The secret's file of gateway.callers.{name} {error}.")
         uses = Counter(secrets.values())
         if sharing := [name for name, secret in secrets.items() if uses[secret] > 1]:
             problems.append(f"gateway.callers {' and '.join(sharing)} share a secret; give each its own.")
         return {name: secret for name, secret in secrets.items() if name not in sharing}, problems
-
-
-def _secret_in(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_LONGEST_BYTES + 1)
-        text = saved_text(raw)
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from None
-    except UnicodeError:
-        raise ValueError("is not text; make one with `openssl rand -hex 32`") from None
-    if not text.strip():
-        raise ValueError("is empty")
-    if not text.strip().isprintable() or len(raw) > _LONGEST_BYTES:
-        raise ValueError("must hold one line, the secret alone")
-    return text.strip().encode()

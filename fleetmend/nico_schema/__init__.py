@@ -1,4 +1,4 @@
-"""Protobuf classes for NICo's gRPC API, built from our own table on first use.
+"""Protobuf classes for NICo's gRPC API, from the .proto files here as scripts/nico-schema compiled them.
 
 They live in a private pool, so a program that also loads NICo's generated code gets no clash of names.
 The client and the simulator both use this package, so it imports nothing else of ours.
@@ -6,22 +6,32 @@ The client and the simulator both use this package, so it imports nothing else o
 
 from collections.abc import Mapping
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
-from fleetmend.nico_schema import table
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
 
 SERVICE = "forge.Forge"
 
-_SCALARS = ("bool", "int32", "string", "uint32", "uint64")
-_PACKAGES = ("common", "health", "machine_discovery", "forge")  # Each refers only to those before it.
+# Before v0.9. The messages had other names too, but are the same on the wire.
+FORMER_NAMES = {
+    "ListMachineHealthReports": "ListHealthReportOverrides",
+    "InsertMachineHealthReport": "InsertHealthReportOverride",
+    "RemoveMachineHealthReport": "RemoveHealthReportOverride",
+    "ListRackHealthReports": "ListRackHealthReportOverrides",
+}
 
+COMPILED = FileDescriptorSet.FromString((files(__name__) / "compiled.binpb").read_bytes())
 
-def _qualified(name: str) -> str:
-    return name if name[0].islower() else f"forge.{name}"
-
+_POOL = DescriptorPool()
+for _file in COMPILED.file:
+    _POOL.Add(_file)
 
 METHODS: Mapping[str, tuple[str, str]] = {
-    method: (_qualified(types.split()[0]), _qualified(types.split()[1])) for method, types in table.METHODS.items()
+    method.name: (method.input_type.full_name, method.output_type.full_name)
+    for method in _POOL.FindServiceByName(SERVICE).methods
 }
 """The full names of each method's request and response."""
 
@@ -29,54 +39,4 @@ METHODS: Mapping[str, tuple[str, str]] = {
 @cache
 def message(full_name: str) -> type[Any]:
     """The class of a message, such as `forge.Machine`."""
-    from google.protobuf.message_factory import GetMessageClass
-
-    return GetMessageClass(_pool().FindMessageTypeByName(full_name))
-
-
-@cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, duration_pb2, empty_pb2, timestamp_pb2
-
-    files = {name: descriptor_pb2.FileDescriptorProto(name=name, package=name, syntax="proto3") for name in _PACKAGES}
-    messages = {}
-    for name, fields in table.MESSAGES.items():
-        package, short = _qualified(name).split(".")
-        messages[name] = files[package].message_type.add(name=short)
-        _add_fields(messages[name], fields)
-    for name, values in table.ENUMS.items():
-        parent, _, short = name.rpartition(".")
-        enum = (messages[parent] if parent else files["forge"]).enum_type.add(name=short)
-        for number, value in enumerate(values.split()):
-            enum.value.add(name=value, number=number)
-
-    pool, added = descriptor_pool.DescriptorPool(), []
-    for standard in (duration_pb2, empty_pb2, timestamp_pb2):
-        pool.AddSerializedFile(standard.DESCRIPTOR.serialized_pb)
-        added.append(standard.DESCRIPTOR.name)
-    for file in files.values():
-        file.dependency.extend(added)
-        pool.Add(file)
-        added.append(file.name)
-    return pool
-
-
-def _add_fields(described: Any, fields: str) -> None:
-    groups: list[str] = []
-    for number, name, written in (field.split() for field in fields.split(",") if field):
-        kind, _, group = written.rstrip("*?").partition("|")
-        field = described.field.add(name=name, number=int(number))
-        field.label = field.LABEL_REPEATED if written.endswith("*") else field.LABEL_OPTIONAL
-        if kind in _SCALARS:
-            field.type = field.Type.Value(f"TYPE_{kind.upper()}")
-        else:
-            field.type = field.TYPE_ENUM if kind in table.ENUMS else field.TYPE_MESSAGE
-            field.type_name = f".{_qualified(kind)}"
-        if written.endswith("?"):
-            # This is how proto3 tells an absent field from a zero: a group of one.
-            field.proto3_optional, group = True, f"_{name}"
-        if group:
-            if group not in groups:
-                groups.append(group)
-                described.oneof_decl.add(name=group)
-            field.oneof_index = groups.index(group)
+    return GetMessageClass(_POOL.FindMessageTypeByName(full_name))

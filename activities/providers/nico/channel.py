@@ -15,8 +15,7 @@ from fleetmend.activities.providers.nico.credentials import NicoCredentials, loa
 from fleetmend.activities.providers.nico.endpoint import Endpoint, find_endpoint
 from fleetmend.config.gateway import is_loopback
 from fleetmend.config.nico import NicoSettings
-from fleetmend.nico_schema import METHODS, SERVICE, message
-from fleetmend.nico_schema.table import FORMER_NAMES
+from fleetmend.nico_schema import FORMER_NAMES, METHODS, SERVICE, message
 
 # NICo lets the certificate that reads a machine also force-delete it, so the limit has to be ours.
 READS = frozenset(

@@ -6,8 +6,7 @@ from typing import Any
 
 import grpc
 
-from fleetmend.nico_schema import METHODS, SERVICE, message
-from fleetmend.nico_schema.table import FORMER_NAMES
+from fleetmend.nico_schema import FORMER_NAMES, METHODS, SERVICE, message
 from fleetmend.simulator.nico import wire
 from fleetmend.simulator.nico.certificates import Certificates, is_admin
 from fleetmend.simulator.nico.errors import Refusal, forbidden

@@ -1,14 +1,23 @@
-"""Our table of NICo's messages, held against NICo's own contract."""
+"""Our .proto files, held against NICo's own contract."""
+
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 
-from fleetmend.nico_schema import METHODS, SERVICE, message, table
+from fleetmend import nico_schema
+from fleetmend.nico_schema import COMPILED, METHODS, SERVICE, message
 from tests.workflows.runbooks.nico import scripted
 
 Field = descriptor_pb2.FieldDescriptorProto
 RETIRED = "NmxmBrowse"  # it was gone by the release that the contract describes
-OURS = [name if "." in name else f"forge.{name}" for name in table.MESSAGES if not name.startswith(RETIRED)]
+FILES = [file for file in COMPILED.file if file.package != "google.protobuf"]
+OURS = [f"{file.package}.{each.name}" for file in FILES for each in file.message_type if RETIRED not in each.name]
+ENUMS = {f"{file.package}.{enum.name}": enum.value for file in FILES for enum in file.enum_type} | {
+    enum.full_name: enum.values for name in OURS for enum in message(name).DESCRIPTOR.enum_types
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +35,14 @@ def as_the_contract_puts_it(field):
         "label": "repeated" if field.is_repeated else "optional" if optional else "singular",
         "oneof": None if optional else group,
     }
+
+
+def test_what_is_shipped_was_compiled_from_the_proto_files_as_they_are_now(tmp_path):
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", f"--descriptor_set_out={tmp_path / 'fresh'}"]
+    subprocess.run([*protoc, "--include_imports", "forge.proto"], cwd=Path(nico_schema.__file__).parent, check=True)
+
+    fresh = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "fresh").read_bytes())
+    assert fresh == COMPILED, "Run scripts/nico-schema."
 
 
 def test_every_method_is_nicos_and_open_to_an_admin(contract):
@@ -48,9 +65,9 @@ def test_every_field_has_nicos_number_type_and_presence(contract):
 
 
 def test_every_enum_value_has_nicos_number(contract):
-    for name, values in table.ENUMS.items():
-        theirs = contract["enums"][f"forge.{name}"]
-        ours = {value: number for number, value in enumerate(values.split())}
+    for name, values in ENUMS.items():
+        theirs = contract["enums"][name]
+        ours = {value.name: value.number for value in values}
         assert theirs["values"].items() <= ours.items() <= (theirs["values"] | theirs.get("later_values", {})).items()
 
 

@@ -4,22 +4,33 @@ import math
 import random
 import time
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from fleetmend.simulator.cloud_logging import CloudLogging
 from fleetmend.simulator.vm import Vm
 from fleetmend.simulator.world import World
 
-if TYPE_CHECKING:
-    from fleetmend.simulator.cluster import Node
-
 DETECTION_PERIOD = timedelta(minutes=5)
 LONGEST_DETECTION_SECONDS = 0.2
 DETECTIONS_KEPT = 20
 """Of those due since the last search: this many of the newest, and about as many spread over the rest."""
+
+
+class Pod(Protocol):
+    uid: str
+
+
+class Node(Protocol):
+    """What a job needs of a cluster's node. The cluster is built on the fleet, so it cannot be imported here."""
+
+    name: str
+    vm: Vm | None
+    on_pod_deletion: dict[str, Callable[[], None]]
+
+    def add_pod(self, name: str, namespace: str, *, labels: Mapping[str, str]) -> Pod: ...
 
 
 @dataclass(frozen=True)
@@ -107,7 +118,7 @@ class Job:
         if spare and spare in self._nodes:
             self._add_pod(spare)
 
-    def follow(self, node: "Node", namespace: str = "ml") -> None:
+    def follow(self, node: Node, namespace: str = "ml") -> None:
         """Keep a pod on this node while the job is on its VM, and leave the VM when that pod is deleted."""
         if node.vm is None or node.vm not in (*self.vms, *self.spares):
             raise ValueError(f"Node {node.name} is not one of the VMs or spares of job {self.name}.")

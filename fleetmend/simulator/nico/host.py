@@ -8,16 +8,14 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fleetmend.simulator.nico import health, states
+from fleetmend.simulator.nico.conditions import Conditions
 from fleetmend.simulator.nico.health import PREVENT_ALLOCATIONS, Alert, Reported
+from fleetmend.simulator.nico.nvlink import Tray
 from fleetmend.simulator.nico.records import IbPartition, LogicalPartition, Port, ValidationRun, new_id
 from fleetmend.simulator.nico.states import Reason
-from fleetmend.simulator.nico.world import World
-
-if TYPE_CHECKING:
-    from fleetmend.simulator.nico.nvlink import Domain, Partition
 
 PASSING = {"CpuBenchmarkingFp": 0, "DcgmFullShort": 0}
 FAILING = PASSING | {"DcgmFullShort": 226}
@@ -55,26 +53,22 @@ class Dpu(Reported):
         self.silent_since: float | None = None
 
 
-class Host(Reported):
+class Host(Tray):
     revision: int
 
-    def __init__(self, world: World, *, gpus: int, ib_ports: int, instance_type: str | None) -> None:
-        super().__init__()
-        self._world = world
-        self.id, self.number = machine_id(), len(world.hosts) + 1
+    def __init__(
+        self, conditions: Conditions, number: int, *, gpus: int, ib_ports: int, instance_type: str | None
+    ) -> None:
+        super().__init__(machine_id(), tuple(0xABCD_EF01_0000_0000 + number * 256 + index for index in range(gpus)))
+        self._conditions, self.number = conditions, number
         self.dpu = Dpu(self)
         self.instance_type = instance_type
         self.sku: str | None = "gb200-tray"
         """Without one, `IbPortDown` covers only the ports that an instance uses."""
-        self.gpu_guids = tuple(0xABCD_EF01_0000_0000 + self.number * 256 + index for index in range(gpus))
         self.ports: tuple[Port, ...] = ()
         self.pkeys_hidden = False
         """True makes the ports' keys unknown to NICo, though the ports are up."""
-        self.domain: Domain | None = None
-        self.slot = 0
         self.has_nvlink_info = True
-        self.nvlink_observation: Partition | None = None
-        """Where NICo last saw the GPUs, which can be stale."""
         self.instance: Instance | None = None
         self.on_tenant_network = False
         self.power_cycles = 0
@@ -104,15 +98,15 @@ class Host(Reported):
     def enter(self, state: str) -> None:
         """For the state machine. A test calls `set_state`."""
         self.state = state
-        self.history = [*self.history, (state, self._world.clock.stamp() if self.history else time.time())]
+        self.history = [*self.history, (state, self._conditions.clock.stamp() if self.history else time.time())]
         self.reason: Reason | None = None
         self.obstructed = False
         self.pinned_above_sla = False
 
     def set_state(self, state: str, reason: str | None = None, above_sla: bool = False, *, error: bool = False) -> None:
         """Pins any state and text, and stops a release that is under way. `error` makes the text no wait."""
-        with self._world.lock:
-            self._world.timeline.cancel(self)
+        with self._conditions.lock:
+            self._conditions.timeline.cancel(self)
             self.enter(state)
             self.reason = None if reason is None else Reason(reason, "ERROR" if error else "WAIT")
             self.pinned_above_sla = above_sla
@@ -133,7 +127,7 @@ class Host(Reported):
         if sla is None or self.pinned_above_sla:
             return self.pinned_above_sla
         # Only a blocked step runs late, however slow the machine that runs the simulator.
-        return not sla or (self.obstructed and time.time() - self.history[-1][1] > self._world.clock.real(sla))
+        return not sla or (self.obstructed and time.time() - self.history[-1][1] > self._conditions.clock.real(sla))
 
     @property
     def alerts(self) -> list[Alert]:
@@ -157,14 +151,14 @@ class Host(Reported):
 
     def add_validation(self, results: Mapping[str, int] = PASSING, context: str = "Cleanup") -> ValidationRun:
         """A finished run, with exit codes by test name. A failure raises its alert, and a pass clears it."""
-        with self._world.lock:
-            run = ValidationRun(context, started=self._world.clock.stamp())
+        with self._conditions.lock:
+            run = ValidationRun(context, started=self._conditions.clock.stamp())
             self.validation_runs.append(run)
             self.finish_validation(run, results)
             return run
 
     def finish_validation(self, run: ValidationRun, results: Mapping[str, int]) -> None:
-        run.results, run.ended = dict(results), self._world.clock.stamp()
+        run.results, run.ended = dict(results), self._conditions.clock.stamp()
         text = "Failed validation test:\nName:{}\nCommand:dcgmi\nArgs:diag -r 1"
         failed = [name for name, code in results.items() if code]
         alerts = tuple(Alert("FailedValidationTest", (PREVENT_ALLOCATIONS,), text.format(n), n) for n in failed)
@@ -172,11 +166,6 @@ class Host(Reported):
             self.store(health.Report("machine-validation", alerts))
         else:
             self.remove_report("machine-validation")
-
-    @property
-    def partition(self) -> Partition | None:
-        """The NVLink partition that its GPUs are really in."""
-        return self.domain.partition_of(self) if self.domain else None
 
     @property
     def pkeys(self) -> list[str]:
@@ -192,7 +181,7 @@ class Host(Reported):
         self._change_pkeys(port, add=set(), remove={pkey} if pkey else set(self.pkeys))
 
     def _change_pkeys(self, only: int | None, *, add: set[str], remove: set[str]) -> None:
-        with self._world.lock:
+        with self._conditions.lock:
             self.ports = tuple(
                 replace(port, pkeys=(port.pkeys | add) - remove) if only in (None, index) else port
                 for index, port in enumerate(self.ports)
@@ -200,25 +189,25 @@ class Host(Reported):
 
     def add_port(self, active: bool = True) -> Port:
         """With `active=False` on a host of eight ports, this is the ninth that was left in InfiniBand mode."""
-        with self._world.lock:
+        with self._conditions.lock:
             serial = self.number * 16 + len(self.ports)
             self.ports += (Port(f"946dae03{serial:08x}", serial % 49_000 + 1, active),)
             self.check_ports()
             return self.ports[-1]
 
     def set_port(self, port: int = 0, *, active: bool) -> None:
-        with self._world.lock:
+        with self._conditions.lock:
             self.ports = tuple(replace(p, active=active) if i == port else p for i, p in enumerate(self.ports))
             self.check_ports()
 
     @property
     def listed_by_ufm(self) -> bool:
-        block = self._world.block_on("ufm", self)
-        return block is None or (block.keys == "seen" and not self._world.ufm_is_down)
+        block = self._conditions.block_on("ufm", self)
+        return block is None or (block.keys == "seen" and not self._conditions.ufm_is_down)
 
     @property
     def pkeys_visible(self) -> bool:
-        block = self._world.block_on("ufm", self)
+        block = self._conditions.block_on("ufm", self)
         return not self.pkeys_hidden and (block is None or block.keys == "seen")
 
     def check_ports(self) -> None:

@@ -4,13 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from fleetmend.simulator.nico.conditions import Conditions
 from fleetmend.simulator.nico.health import Reported
-from fleetmend.simulator.nico.host import Host
 from fleetmend.simulator.nico.records import LogicalPartition, new_id
-from fleetmend.simulator.nico.world import World
 
 DEFAULT_PARTITION = 32766
 HEALTHY, NO_NVLINK = 1, 3
+
+
+class Tray(Reported):
+    """A host, as far as NVLink knows it."""
+
+    def __init__(self, id: str, gpu_guids: tuple[int, ...]) -> None:
+        super().__init__()
+        self.id, self.gpu_guids = id, gpu_guids
+        self.domain: Domain | None = None
+        self.slot = 0
+        self.nvlink_observation: Partition | None = None
+        """Where NICo last saw the GPUs, which can be stale."""
+
+    @property
+    def partition(self) -> Partition | None:
+        """The NVLink partition that its GPUs are really in."""
+        return self.domain.partition_of(self) if self.domain else None
 
 
 class Partition:
@@ -28,13 +44,13 @@ class Partition:
         """None if NICo has no record of this partition."""
         self.listed = True
         """False leaves it out of the lists of partitions, though its GPUs still name it."""
-        self.hosts: list[Host] = []
+        self.hosts: list[Tray] = []
 
     @property
     def gpu_guids(self) -> list[int]:
         return [guid for host in self.hosts for guid in host.gpu_guids]
 
-    def park(self, host: Host, gpu_index: int = 0) -> None:
+    def park(self, host: Tray, gpu_index: int = 0) -> None:
         """The GPU loses NVLink and stays a member. The partition's `health` is for the caller to set."""
         if host not in self.hosts:
             raise ValueError(f"{host.id} is not in partition {self.number}")
@@ -49,10 +65,9 @@ class Partition:
 class Domain(Reported):
     """Only a newer site shows its reports, and those of its `rack`."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, conditions: Conditions, number: int) -> None:
         super().__init__()
-        self._world = world
-        self.number = len(world.domains) + 1
+        self._conditions, self.number = conditions, number
         self.uuid = new_id()
         self.chassis_serial = str(1_820_000_000_000 + self.number)
         self.rack_id, self.rack = f"rack-{self.number}", Reported()
@@ -60,7 +75,7 @@ class Domain(Reported):
         """With None, only a newer site reaches the controller, and only by the rack's id."""
         self.return_code = 1
         """What NMX-C puts in its replies. Only 1 is success, and any other comes with empty lists."""
-        self.hosts: list[Host] = []
+        self.hosts: list[Tray] = []
         self.gpu_health: dict[int, int] = {}
         """By GUID, where it is not 1: 0 unknown, 2 degraded, 3 no NVLink, 4 degraded bandwidth."""
         self.default = Partition(self, DEFAULT_PARTITION, 0, HEALTHY, None)
@@ -73,37 +88,37 @@ class Domain(Reported):
 
     @property
     def reachable(self) -> bool:
-        return not any(("nmx", scope) in self._world.blocks for scope in (self, None))
+        return not any(("nmx", scope) in self._conditions.blocks for scope in (self, None))
 
     def add_partition(
-        self, hosts: Iterable[Host], mode: int | None = 1, health: int = HEALTHY, tenant: str | None = None
+        self, hosts: Iterable[Tray], mode: int | None = 1, health: int = HEALTHY, tenant: str | None = None
     ) -> Partition:
         """Takes the hosts' GPUs from wherever they are. NICo has a record of it only if it has a `tenant`."""
-        with self._world.lock:
-            logical = self._world.logical_partition_of(tenant) if tenant else None
+        with self._conditions.lock:
+            logical = self._conditions.logical_partition_of(tenant) if tenant else None
             partition = Partition(self, len(self._partitions), mode, health, logical)
             self._partitions.append(partition)
             for host in list(hosts):
                 self.move(host, partition)
             return partition
 
-    def partition_of(self, host: Host) -> Partition | None:
+    def partition_of(self, host: Tray) -> Partition | None:
         return next((partition for partition in self._partitions if host in partition.hosts), None)
 
-    def move(self, host: Host, to: Partition) -> None:
+    def move(self, host: Tray, to: Partition) -> None:
         if host.domain is not self:
             raise ValueError(f"{host.id} is not in domain {self.uuid}")
-        with self._world.lock:
+        with self._conditions.lock:
             if current := self.partition_of(host):
                 current.hosts.remove(host)
             to.hosts.append(host)
 
-    def join(self, host: Host) -> None:
+    def join(self, host: Tray) -> None:
         self.hosts.append(host)
         host.domain, host.slot = self, len(self.hosts)
         self.move(host, self.default)
 
-    def attach(self, host: Host, logical: LogicalPartition) -> None:
+    def attach(self, host: Tray, logical: LogicalPartition) -> None:
         """Puts the GPUs with the tenant's others in this domain, unless they are in a partition of that tenant."""
         theirs = [partition for partition in self.partitions if partition.logical is logical]
         if not theirs:

@@ -2,10 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
+from fleetmend.simulator.nico.conditions import Dependency
 from fleetmend.simulator.nico.health import PREVENT_STATE_CHANGES
 from fleetmend.simulator.nico.host import Host, Instance
 from fleetmend.simulator.nico.states import Reason
-from fleetmend.simulator.nico.world import Dependency, World
+from fleetmend.simulator.nico.world import World
 
 DPU = "Waiting for DPU agent(s) to apply network config and report healthy network"
 DPA = "Waiting for DPA agent(s) to apply network config and report healthy network"

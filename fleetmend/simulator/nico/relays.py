@@ -6,8 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from fleetmend.simulator.nico import nmxm
 from fleetmend.simulator.nico.errors import internal, invalid, not_found
-from fleetmend.simulator.nico.host import Host
-from fleetmend.simulator.nico.nvlink import HEALTHY, Domain, Partition
+from fleetmend.simulator.nico.nvlink import HEALTHY, Domain, Partition, Tray
 from fleetmend.simulator.nico.reads import Handler
 from fleetmend.simulator.nico.wire import FABRIC, Fields
 from fleetmend.simulator.nico.world import World
@@ -48,7 +47,7 @@ def _domain(world: World, request: Any) -> Domain:
     raise not_found("nvlink_nmxc_endpoints" if world.newer else "nvlink_nmxc_endpoint", serial)
 
 
-def _location(domain: Domain, host: Host) -> Fields:
+def _location(domain: Domain, host: Tray) -> Fields:
     where = {"chassis_id": 1, "slot_id": host.slot, "host_id": 1}
     return {"chassis_serial_number": domain.chassis_serial, "tray_index": host.slot - 1, "location": where}
 
@@ -68,7 +67,7 @@ def _gpus(domain: Domain) -> list[Fields]:
     ]
 
 
-def _node(domain: Domain, host: Host) -> Fields:
+def _node(domain: Domain, host: Tray) -> Fields:
     well = all(domain.gpu_health.get(guid, HEALTHY) == HEALTHY for guid in host.gpu_guids)
     return {"loc": _location(domain, host), "num_gpus": len(host.gpu_guids), "node_health": 1 if well else 2}
 

@@ -7,8 +7,9 @@ from fleetmend.simulator.nico.states import FAILED_VALIDATION
 
 def populate(site: NicoSite) -> dict[str, str]:
     """Adds eight hosts, and gives the id of each trouble's machine with a line about it."""
-    domain = site.add_domain(hosts=6)
-    training, releasing = domain.hosts[:2], domain.hosts[2]
+    domain = site.add_domain(hosts=0)
+    hosts = site.add_hosts(6, domain=domain)
+    training, releasing = hosts[:2], hosts[2]
     site.add_allocation("acme", count=3)
     for host in training:
         site.assign(host, "acme")

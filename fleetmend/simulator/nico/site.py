@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from fleetmend.simulator.nico import symptoms
 from fleetmend.simulator.nico.certificates import Certificates, ClientKind
+from fleetmend.simulator.nico.conditions import Block, Dependency
 from fleetmend.simulator.nico.host import Host, Instance
 from fleetmend.simulator.nico.lifecycle import Lifecycle
 from fleetmend.simulator.nico.nvlink import Domain
@@ -14,7 +15,7 @@ from fleetmend.simulator.nico.server import GrpcServer
 from fleetmend.simulator.nico.states import READY, Reason
 from fleetmend.simulator.nico.traffic import Traffic
 from fleetmend.simulator.nico.web import NMXM_USER, WebServer
-from fleetmend.simulator.nico.world import Block, Dependency, Layout, World
+from fleetmend.simulator.nico.world import Layout, World
 
 INSTANCE_TYPE = "gb200-tray"
 
@@ -109,7 +110,8 @@ class NicoSite(Traffic):
         instance_type: str | None = INSTANCE_TYPE,
     ) -> Host:
         with self.world.lock:
-            host = Host(self.world, gpus=gpus, ib_ports=ib_ports, instance_type=instance_type)
+            number = len(self.world.hosts) + 1
+            host = Host(self.world, number, gpus=gpus, ib_ports=ib_ports, instance_type=instance_type)
             self.world.hosts[host.id], self.world.dpus[host.dpu.id] = host, host.dpu
             if state != READY:
                 host.set_state(state)
@@ -134,7 +136,7 @@ class NicoSite(Traffic):
     def add_domain(self, hosts: int = 18, **like: Any) -> Domain:
         """A rack of new hosts, whose GPUs are in its default partition."""
         with self.world.lock:
-            domain = Domain(self.world)
+            domain = Domain(self.world, len(self.world.domains) + 1)
             self.world.domains.append(domain)
             self.add_hosts(hosts, domain=domain, **like)
             symptoms.show_on_domain(domain)
@@ -245,7 +247,7 @@ class NicoSite(Traffic):
             else:
                 lifted = [key for key in world.blocks if key[0] == dependency and scope in (None, key[1])]
                 world.blocks = {key: kept for key, kept in world.blocks.items() if key not in lifted}
-            for host in self.hosts if scope is None else [scope] if isinstance(scope, Host) else scope.hosts:
+            for host in (host for host in self.hosts if scope in (None, host, host.domain)):
                 symptoms.show_on_host(world, host)
             for domain in world.domains if dependency == "nmx" else ():
                 symptoms.show_on_domain(domain)

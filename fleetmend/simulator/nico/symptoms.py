@@ -2,10 +2,11 @@
 
 import time
 
+from fleetmend.simulator.nico.conditions import Dependency
 from fleetmend.simulator.nico.health import PREVENT_ALLOCATIONS, PREVENT_STATE_CHANGES, Alert, Report
 from fleetmend.simulator.nico.host import Host
 from fleetmend.simulator.nico.nvlink import Domain
-from fleetmend.simulator.nico.world import Dependency, World
+from fleetmend.simulator.nico.world import World
 
 _AGENT = "forge-dpu-agent"
 _ALERTS: dict[Dependency, tuple[str, str, tuple[str, ...], str]] = {

@@ -7,6 +7,7 @@ script of the caller's that calls `download_and_exit`.
 import asyncio
 import contextlib
 import fcntl
+import importlib.util
 import os
 import shutil
 import signal
@@ -16,6 +17,8 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from pathlib import Path
 
 DEADLINE_SECONDS = 900
+RATTLER = "py-rattler==0.30.0"
+"""As in constraints.txt."""
 
 Route = Callable[[Path, Path], Coroutine[None, None, None]]
 """Given a scratch directory, puts a program at the second path, which is PREFIX/bin/NAME."""
@@ -86,6 +89,8 @@ def _try_route(script: str, route: str, scratch: Path, binary: Path, lock: int) 
 
 def from_conda_forge(packages: Sequence[str]) -> Route:
     async def install(scratch: Path, binary: Path) -> None:
+        if importlib.util.find_spec("rattler") is None:
+            borrow_rattler(scratch / "borrowed")
         import rattler
 
         records = await rattler.solve(
@@ -98,6 +103,18 @@ def from_conda_forge(packages: Sequence[str]) -> Route:
         await rattler.install(records, target_prefix=prefix, cache_dir=scratch / "packages", show_progress=False)
 
     return install
+
+
+def borrow_rattler(folder: Path) -> None:
+    """It takes 86 MB and only a fetch needs it, so a plain install has it just for as long as the fetch lasts."""
+    options = ["--no-deps", "--only-binary=:all:", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]
+    pip = [sys.executable, "-P", "-m", "pip", "install", *options, "--retries=1", f"--target={folder}", RATTLER]
+    if subprocess.run(pip, capture_output=True, timeout=DEADLINE_SECONDS / 3).returncode != 0:
+        raise RuntimeError(
+            "this needs py-rattler, and pip could not get it. "
+            "Install fleetmend's extra `embedded`: pip install '/path/to/the/clone[embedded]'"
+        )
+    sys.path.append(str(folder))
 
 
 def download_and_exit(routes: Mapping[str, Route]) -> None:

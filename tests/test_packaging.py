@@ -42,7 +42,7 @@ def test_wheel_built_from_the_sdist_holds_the_linked_folders_inside_the_package(
 def test_constraints_pin_every_dependency_by_name_and_version_only() -> None:
     pins = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if not line.startswith("#")]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = project["dependencies"] + project["optional-dependencies"]["dev"]
+    wanted = project["dependencies"] + [line for extra in project["optional-dependencies"].values() for line in extra]
 
     def names(requirements: list[str]) -> set[str]:
         return {re.split(r"[^\w.-]", line)[0].lower().replace("_", "-") for line in requirements}

@@ -4,9 +4,8 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from temporalio import workflow
-
 from fleetmend.contracts.errors import ConfigError
+from fleetmend.workers.workflow_names import workflow_name
 from fleetmend.workflows.engine.base import Runbook
 from fleetmend.workflows.system.guard import Guard
 from fleetmend.workflows.system.intake import Intake
@@ -42,7 +41,6 @@ def _load(entry: EntryPoint) -> type[Runbook[Any, Any]]:
         raise ConfigError(f"{whose} cannot be imported: {type(error).__name__}: {error}") from None
     if not (isinstance(runbook, type) and issubclass(runbook, Runbook) and hasattr(runbook, "request_model")):
         raise ConfigError(f"{whose} must subclass Runbook, and set request_model.")
-    definition = workflow._Definition.from_class(runbook)
-    if {definition and definition.name, getattr(runbook.request_model, "runbook", None)} != {entry.name}:
+    if {workflow_name(runbook), getattr(runbook.request_model, "runbook", None)} != {entry.name}:
         raise ConfigError(f"{whose} needs that same name in @workflow.defn(name=…), and as its request's `runbook`.")
     return runbook

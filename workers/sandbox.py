@@ -6,12 +6,15 @@ that it guards again for each run, which took two thirds of a busy worker's time
 
 import importlib
 import pkgutil
+from collections.abc import Collection
 from typing import Any
 
 from temporalio.worker import UnsandboxedWorkflowRunner, WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 import fleetmend
+from fleetmend.workers.registry import workflow_classes
+from fleetmend.workers.workflow_names import workflow_name
 
 _VENDOR_LIBRARIES = (
     "google.cloud.compute_v1",
@@ -25,28 +28,26 @@ _VENDOR_LIBRARIES = (
 
 
 class _Runner(WorkflowRunner):
-    def __init__(self, distrust_ours: bool) -> None:
-        self._distrust_ours = distrust_ours
-        ours = [module.name for module in pkgutil.iter_modules(fleetmend.__path__)]
-        passed = [f"fleetmend.{name}" for name in ours if name != "workflows" or not distrust_ours]
-        restrictions = SandboxRestrictions.default.with_passthrough_modules(*passed, "pydantic_core")
-        self._sandbox, self._plain = SandboxedWorkflowRunner(restrictions), UnsandboxedWorkflowRunner()
+    def __init__(self, sandbox: WorkflowRunner, trusted: Collection[str | None]) -> None:
+        self._sandbox, self._plain, self._trusted = sandbox, UnsandboxedWorkflowRunner(), trusted
 
     def prepare_workflow(self, defn: Any) -> None:
-        runner = self._runner_for(defn)
-        if runner is self._sandbox:
-            # It swaps sys.modules for a proxy while it runs, which breaks a first import in another thread.
-            for library in _VENDOR_LIBRARIES:
-                importlib.import_module(library)
-        runner.prepare_workflow(defn)
+        # The sandbox swaps sys.modules for a proxy while it runs, which breaks a first import in another thread.
+        for library in _VENDOR_LIBRARIES:
+            importlib.import_module(library)
+        self._sandbox.prepare_workflow(defn)
 
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
-        return self._runner_for(det.defn).create_instance(det)
-
-    def _runner_for(self, definition: Any) -> WorkflowRunner:
-        ours = definition.cls.__module__.startswith("fleetmend.")
-        return self._plain if ours and not self._distrust_ours else self._sandbox
+        return (self._plain if det.info.workflow_type in self._trusted else self._sandbox).create_instance(det)
 
 
-def workflow_runner(*, distrust_ours: bool = False) -> WorkflowRunner:
-    return _Runner(distrust_ours)
+def workflow_runner(workflows: Collection[type] = (), *, distrust_ours: bool = False) -> WorkflowRunner:
+    """For `workflows`, or else for all that are installed."""
+    workflows = workflows or workflow_classes()
+    trusted = [each for each in workflows if each.__module__.startswith("fleetmend.") and not distrust_ours]
+    if len(trusted) == len(workflows):
+        return UnsandboxedWorkflowRunner()
+    ours = [module.name for module in pkgutil.iter_modules(fleetmend.__path__)]
+    passed = [f"fleetmend.{name}" for name in ours if name != "workflows" or not distrust_ours]
+    restrictions = SandboxRestrictions.default.with_passthrough_modules(*passed, "pydantic_core")
+    return _Runner(SandboxedWorkflowRunner(restrictions=restrictions), {workflow_name(each) for each in trusted})

@@ -1,4 +1,7 @@
-"""Reads the config: the file, then FLEETMEND_… variables over it, then a command's flags over those."""
+"""Reads the config: the file, then FLEETMEND_… variables over it, then a command's flags over those.
+
+pydantic-settings would pass over a misspelt variable; tests/config/test_variables.py has that and more.
+"""
 
 import contextlib
 import json

@@ -2,6 +2,8 @@
 
 Each has a session of its own, so that it takes no place in the pool of the short calls and outlives a change of
 credentials. A watch may skip states that an object passed through while it was away, but never the newest.
+
+The Kubernetes library has both calls. test_library_streams.py shows what its own would lose.
 """
 
 import asyncio

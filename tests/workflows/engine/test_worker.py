@@ -32,7 +32,7 @@ async def careless(drill):
         task_queue=drill.queue,
         workflows=[Careless],
         activities=[cut_power, PolicyActivities(Config(mode="auto")).load_policy],
-        workflow_runner=workflow_runner(),
+        workflow_runner=workflow_runner([Careless]),
         interceptors=[FleetmendInterceptor()],
     ):
         yield run, calls

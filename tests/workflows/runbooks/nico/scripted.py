@@ -122,7 +122,7 @@ def contract():
 
 @cache
 def contract_classes():
-    """Like our `message`, but with every field of NICo's own contract, and none of our table or its builder."""
+    """Like our `message`, but with every field of NICo's own contract, and none of our .proto files."""
     pool, standard = descriptor_pool.DescriptorPool(), (duration_pb2, empty_pb2, timestamp_pb2)
     for module in standard:
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)

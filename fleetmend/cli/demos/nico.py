@@ -51,7 +51,7 @@ async def _connected(site: NicoSite, root: Path) -> AsyncIterator[tuple[Client, 
 
 
 async def _release(site: NicoSite, client: Client, workers: Workers, audience: Viewer) -> bool:
-    host = site.add_domain(hosts=1).hosts[0]
+    host = site.add_host(domain=site.add_domain(hosts=0))
     instance, owners = site.assign(host), list[str]()
     site.block("ufm", keys="unknown")
     _tell("UFM is down, and a tenant releases an instance.")
@@ -80,9 +80,10 @@ async def _release(site: NicoSite, client: Client, workers: Workers, audience: V
 
 
 async def _partition(site: NicoSite, client: Client, workers: Workers, audience: Viewer) -> bool:
-    domain = site.add_domain(hosts=4)
-    site.assign(domain.hosts[0])
-    partition, free = domain.add_partition(domain.hosts, health=_DEGRADED), domain.hosts[1:]
+    domain = site.add_domain(hosts=0)
+    hosts = site.add_hosts(4, domain=domain)
+    site.assign(hosts[0])
+    partition, free = domain.add_partition(hosts, health=_DEGRADED), hosts[1:]
     partition.park(free[0])
     _tell("A partition of four hosts, one of them a tenant's, has parked a GPU.")
     run_id = (await client.start(NvlinkCheck(target=domain.uuid))).run_id

@@ -11,7 +11,7 @@ from benchmarks.processes import until
 from benchmarks.stage import Bench, Stage, reported_at, staged
 from benchmarks.watching import last_of, watching
 from fleetmend import FaultReport
-from fleetmend.simulator.vm import Vm
+from fleetmend.simulator.gce.vm import Vm
 
 PODS = 50
 

@@ -12,7 +12,7 @@ from benchmarks.stage import Bench, Stage, staged
 from fleetmend import Client, FaultReport
 from fleetmend.contracts.results import Phase
 from fleetmend.simulator import Repair
-from fleetmend.simulator.vm import Vm
+from fleetmend.simulator.gce.vm import Vm
 
 OPEN = 1000
 _FIRST = len(split_worker.HALVES)

@@ -11,8 +11,8 @@ from benchmarks.watching import Sightings, last_of, watching
 from fleetmend import FaultReport
 from fleetmend.contracts.modes import Mode
 from fleetmend.simulator import Repair
-from fleetmend.simulator.power import MOMENT
-from fleetmend.simulator.vm import Vm
+from fleetmend.simulator.gce.power import MOMENT
+from fleetmend.simulator.gce.vm import Vm
 
 GOOGLE = timedelta(minutes=12)
 _SETTLING = timedelta(minutes=5)

@@ -19,7 +19,7 @@ from fleetmend.config.state import ServerRecord
 from fleetmend.contracts.results import Outcome, Result
 from fleetmend.simulator import Fleet, Repair
 from fleetmend.simulator.cluster import Cluster
-from fleetmend.simulator.vm import Vm
+from fleetmend.simulator.gce.vm import Vm
 from fleetmend.workers.embedded.binary import BINARY_VARIABLE
 from fleetmend.workers.embedded.server import embedded_server
 

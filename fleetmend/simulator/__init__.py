@@ -1,9 +1,9 @@
-"""A small Compute Engine on loopback: its REST API, and VMs whose Local SSD is real files behind real SSH."""
+"""Fleets on loopback, a folder for each vendor. The names here are Compute Engine's."""
 
-from fleetmend.simulator.fleet import Fleet
-from fleetmend.simulator.job import Job
-from fleetmend.simulator.repair import Repair
-from fleetmend.simulator.traffic import Request
-from fleetmend.simulator.vm import Vm
+from fleetmend.simulator.gce.fleet import Fleet
+from fleetmend.simulator.gce.job import Job
+from fleetmend.simulator.gce.repair import Repair
+from fleetmend.simulator.gce.traffic import Request
+from fleetmend.simulator.gce.vm import Vm
 
 __all__ = ["Fleet", "Job", "Repair", "Request", "Vm"]

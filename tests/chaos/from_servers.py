@@ -5,7 +5,7 @@ from datetime import datetime
 
 from fleetmend.simulator.cluster.control_plane import PERSON as ADMIN
 from fleetmend.simulator.cluster.control_plane import PRODUCT
-from fleetmend.simulator.world import CALLER
+from fleetmend.simulator.gce.world import CALLER
 from tests.chaos.evidence import Act, Backup, Change, Machine
 from tests.chaos.faults import PERSON
 from tests.chaos.taps import GKE_LABEL, GOOGLE_WRITES, assertions_in, nico_write, node_of_pod

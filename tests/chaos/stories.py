@@ -24,8 +24,8 @@ from fleetmend.activities.guest.base import request_for
 from fleetmend.contracts.backups import BackupSpec
 from fleetmend.contracts.requests import Request
 from fleetmend.simulator.cluster import Node
+from fleetmend.simulator.gce.vm import Vm
 from fleetmend.simulator.nico.host import Host
-from fleetmend.simulator.vm import Vm
 from tests.chaos.evidence import Change
 
 FILES = {"checkpoints/step 1.ckpt": b"chaos-weights" * 500, "train.log": b"loss 1.9\n"}

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from grpc import StatusCode
 
-from fleetmend.simulator import contract, errors
+from fleetmend.simulator.gce import contract, errors
 from fleetmend.simulator.nico.errors import Refusal
 from fleetmend.simulator.nico.traffic import Dropped
 from fleetmend.simulator.nico.writes import WRITES

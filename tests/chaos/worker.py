@@ -11,7 +11,7 @@ PRELOADED = [
     "fleetmend.cli.serve",
     "fleetmend.workers.worker",
     "fleetmend.workers.fault_watch",
-    "fleetmend.simulator.ssh",  # asyncssh, without its warnings
+    "fleetmend.simulator.gce.ssh",  # asyncssh, without its warnings
     "google.cloud.compute_v1",
     "grpc.aio",
     "kubernetes.aio.client.rest",

@@ -7,7 +7,7 @@ from fleetmend.cli.pingmesh_folder import read_folder
 from fleetmend.config.policy import pools_for
 from fleetmend.config.settings import Config
 from fleetmend.contracts.text import LONGEST_LINE
-from fleetmend.simulator.scenario import load_scenario
+from fleetmend.simulator.gce.scenario import load_scenario
 from tests.config.test_as_typed import multiplied
 from tests.drill import eventually
 

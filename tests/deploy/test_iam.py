@@ -18,8 +18,8 @@ from fleetmend.contracts.machines import Action
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.contracts.targets import VmName
 from fleetmend.contracts.workloads import LogSearch
-from fleetmend.simulator.contract import BY_LIBRARY, METHODS, OTHER_APIS
-from fleetmend.simulator.prometheus import SPEED
+from fleetmend.simulator.gce.contract import BY_LIBRARY, METHODS, OTHER_APIS
+from fleetmend.simulator.gce.prometheus import SPEED
 from tests.deploy.chart import ROOT
 
 OF_SERVICE = {"entries": "logging.logEntries.list", "prometheus": "monitoring.timeSeries.list"}

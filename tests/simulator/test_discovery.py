@@ -7,8 +7,9 @@ from typing import Any, get_args
 
 import pytest
 
-from fleetmend.simulator import Fleet, Repair, contract
-from fleetmend.simulator.vm import MaintenanceReason, ProvisioningModel, ReservationMode, Status
+from fleetmend.simulator import Fleet, Repair
+from fleetmend.simulator.gce import contract
+from fleetmend.simulator.gce.vm import MaintenanceReason, ProvisioningModel, ReservationMode, Status
 from tests.simulator.support import REPORT, Google, eventually, settled
 
 TYPES = {"string": str, "boolean": bool, "integer": int, "array": list, "object": dict}

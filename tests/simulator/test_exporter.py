@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fleetmend.cli.simulate import simulate
 from fleetmend.simulator import Repair
-from fleetmend.simulator.exporter import XID, serving_metrics
+from fleetmend.simulator.gce.exporter import XID, serving_metrics
 from tests.cli.conftest import wait_until
 
 

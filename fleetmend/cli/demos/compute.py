@@ -18,7 +18,7 @@ from fleetmend.contracts.requests import FaultReport
 from fleetmend.contracts.results import Outcome, RunStatus
 from fleetmend.simulator import Fleet, Repair
 from fleetmend.simulator.cluster import Cluster
-from fleetmend.simulator.scenario import SAMPLE_FILES, SECOND_DISK
+from fleetmend.simulator.gce.scenario import SAMPLE_FILES, SECOND_DISK
 from fleetmend.workers.gateway.server import running_gateway
 
 

@@ -20,9 +20,9 @@ from fleetmend.simulator.cluster.machine import Surroundings
 from fleetmend.simulator.cluster.node import Node
 from fleetmend.simulator.cluster.threads import Threads
 from fleetmend.simulator.cluster.workloads import Budget
-from fleetmend.simulator.fleet import Fleet
+from fleetmend.simulator.gce.fleet import Fleet
+from fleetmend.simulator.gce.vm import Vm
 from fleetmend.simulator.guest import install_python
-from fleetmend.simulator.vm import Vm
 
 RBAC = "rbac.authorization.k8s.io"
 TOKEN_SECONDS = 30 * 24 * 3600

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from fleetmend.simulator.cluster import workloads
 from fleetmend.simulator.cluster.api import Api, Json, now, tolerating
-from fleetmend.simulator.fleet import Fleet
+from fleetmend.simulator.gce.fleet import Fleet
+from fleetmend.simulator.gce.vm import Vm
 from fleetmend.simulator.guest import Guest
-from fleetmend.simulator.vm import Vm
 
 KUBELET_VERSION = "v1.34.3"
 GKE_KUBELET_VERSION = "v1.36.0-gke.4060000"

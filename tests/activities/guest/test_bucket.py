@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetmend.simulator.storage import Bucket, Storage
+from fleetmend.simulator.gce.storage import Bucket, Storage
 from tests.activities.guest.machine import Machine, fails, finished, unavailable
 from tests.activities.guest.samples import fill, snapshot
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetmend.simulator.storage import Storage
+from fleetmend.simulator.gce.storage import Storage
 from tests.activities.guest.machine import fails, finished, unavailable
 from tests.activities.guest.node import PATH, TOOLKIT
 

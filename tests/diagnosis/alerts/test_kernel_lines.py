@@ -6,7 +6,7 @@ from fleetmend import GpuFault
 from fleetmend.config.loading import load_config
 from fleetmend.diagnosis.alerts.routing import Router
 from fleetmend.diagnosis.xids import judge
-from fleetmend.simulator.log_filters import parse
+from fleetmend.simulator.gce.log_filters import parse
 from tests.diagnosis.alerts.support import DEPLOY, MODELS, NOW, REPORT, firing, pushed, read, router, sample
 
 XID, SXID = "NVRM: Xid (PCI:0000:04:00): ", "nvidia-nvswitch1: SXid (PCI:0000:84:00.0): "

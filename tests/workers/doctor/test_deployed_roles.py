@@ -5,7 +5,7 @@ import yaml
 
 from fleetmend.config.ascend import AscendSettings
 from fleetmend.config.pools import PoolSettings
-from fleetmend.simulator.contract import METHODS
+from fleetmend.simulator.gce.contract import METHODS
 from fleetmend.workers.doctor.permissions import ON_A_VM, kubernetes_features
 from tests.deploy.chart import ROOT, Helm
 

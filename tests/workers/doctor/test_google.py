@@ -2,8 +2,8 @@ import httpx
 import pytest
 
 from fleetmend.config.settings import merged
-from fleetmend.simulator import contract
-from fleetmend.simulator.prometheus import CLOCK, SPEED
+from fleetmend.simulator.gce import contract
+from fleetmend.simulator.gce.prometheus import CLOCK, SPEED
 from fleetmend.workers.doctor.permissions import ON_A_VM
 
 

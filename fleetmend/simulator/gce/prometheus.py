@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 from fleetmend.simulator.clock import read_rfc3339
-from fleetmend.simulator.errors import Json
-from fleetmend.simulator.job import Job
-from fleetmend.simulator.service import Reply, status_of
-from fleetmend.simulator.traffic import Request
-from fleetmend.simulator.vm import Vm
-from fleetmend.simulator.world import World
+from fleetmend.simulator.gce.errors import Json
+from fleetmend.simulator.gce.job import Job
+from fleetmend.simulator.gce.service import Reply, status_of
+from fleetmend.simulator.gce.traffic import Request
+from fleetmend.simulator.gce.vm import Vm
+from fleetmend.simulator.gce.world import World
 
 SPEED, CLOCK = "job_steps_per_second", "gpu_sm_clock_mhz"
 FULL_CLOCK_MHZ = 1980

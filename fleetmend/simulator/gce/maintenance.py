@@ -3,12 +3,12 @@
 import time
 from datetime import timedelta
 
-from fleetmend.simulator import power
-from fleetmend.simulator.errors import ApiError, documented
-from fleetmend.simulator.power import MOMENT
+from fleetmend.simulator.gce import power
+from fleetmend.simulator.gce.errors import ApiError, documented
+from fleetmend.simulator.gce.power import MOMENT
+from fleetmend.simulator.gce.vm import Maintenance, Vm
+from fleetmend.simulator.gce.world import SYSTEM, Operation, World
 from fleetmend.simulator.timeline import Steps, until
-from fleetmend.simulator.vm import Maintenance, Vm
-from fleetmend.simulator.world import SYSTEM, Operation, World
 
 REPORTABLE_MACHINE_TYPES = (
     "a3-highgpu-8g",

@@ -4,9 +4,9 @@ import hashlib
 import time
 
 from fleetmend.simulator.clock import timestamp
-from fleetmend.simulator.errors import PROJECT_NUMBER, Json
-from fleetmend.simulator.vm import Maintenance, ReservationMode, Vm
-from fleetmend.simulator.world import Operation
+from fleetmend.simulator.gce.errors import PROJECT_NUMBER, Json
+from fleetmend.simulator.gce.vm import Maintenance, ReservationMode, Vm
+from fleetmend.simulator.gce.world import Operation
 
 # Google's links name this host whichever endpoint was called.
 LINKS = "https://www.googleapis.com/compute/v1"

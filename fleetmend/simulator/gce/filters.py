@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from fleetmend.simulator.errors import Json, invalid
+from fleetmend.simulator.gce.errors import Json, invalid
 
 Test = Callable[[Json], bool]
 

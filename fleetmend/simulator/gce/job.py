@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Protocol
 
-from fleetmend.simulator.cloud_logging import CloudLogging
-from fleetmend.simulator.vm import Vm
-from fleetmend.simulator.world import World
+from fleetmend.simulator.gce.cloud_logging import CloudLogging
+from fleetmend.simulator.gce.vm import Vm
+from fleetmend.simulator.gce.world import World
 
 DETECTION_PERIOD = timedelta(minutes=5)
 LONGEST_DETECTION_SECONDS = 0.2

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fleetmend.simulator.contract import METHODS, check_method_name
-from fleetmend.simulator.errors import check_injectable
+from fleetmend.simulator.gce.contract import METHODS, check_method_name
+from fleetmend.simulator.gce.errors import check_injectable
 
 
 @dataclass

@@ -6,9 +6,9 @@ Each change sets `status` last, because tests read it without the lock and then 
 import time
 from datetime import timedelta
 
+from fleetmend.simulator.gce.vm import DELETED, Vm, new_id
+from fleetmend.simulator.gce.world import SYSTEM, Operation, World
 from fleetmend.simulator.timeline import Steps, until
-from fleetmend.simulator.vm import DELETED, Vm, new_id
-from fleetmend.simulator.world import SYSTEM, Operation, World
 
 MOMENT = timedelta(seconds=15)
 NOTICE_LINGERS = timedelta(hours=3)

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from datetime import datetime
 
-from fleetmend.simulator import filters
-from fleetmend.simulator.errors import Json, invalid
+from fleetmend.simulator.gce import filters
+from fleetmend.simulator.gce.errors import Json, invalid
 
 NEWEST_FIRST = "creationTimestamp desc"
 LARGEST_PAGE = 500

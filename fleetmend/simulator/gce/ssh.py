@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fleetmend.simulator.vm import Vm
-from fleetmend.simulator.world import World
+from fleetmend.simulator.gce.vm import Vm
+from fleetmend.simulator.gce.world import World
 
 with warnings.catch_warnings():
     # asyncssh names DSA types that cryptography has deprecated. No DSA key is used here.

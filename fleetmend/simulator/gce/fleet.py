@@ -8,21 +8,19 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from fleetmend.simulator import maintenance, power, wire
-from fleetmend.simulator.api import ZONE
-from fleetmend.simulator.cloud_logging import CloudLogging
-from fleetmend.simulator.contract import NAME
-from fleetmend.simulator.errors import ApiError, Json
-from fleetmend.simulator.guest import Guest, install_python
-from fleetmend.simulator.job import Job
-from fleetmend.simulator.layouts import LAYOUTS, LayoutName
-from fleetmend.simulator.prometheus import Prometheus
-from fleetmend.simulator.repair import Repair
-from fleetmend.simulator.rest import RestServer
-from fleetmend.simulator.service import Service
-from fleetmend.simulator.ssh import SessionHook, SshServer
-from fleetmend.simulator.traffic import Traffic
-from fleetmend.simulator.vm import (
+from fleetmend.simulator.gce import maintenance, power, wire
+from fleetmend.simulator.gce.api import ZONE
+from fleetmend.simulator.gce.cloud_logging import CloudLogging
+from fleetmend.simulator.gce.contract import NAME
+from fleetmend.simulator.gce.errors import ApiError, Json
+from fleetmend.simulator.gce.job import Job
+from fleetmend.simulator.gce.prometheus import Prometheus
+from fleetmend.simulator.gce.repair import Repair
+from fleetmend.simulator.gce.rest import RestServer
+from fleetmend.simulator.gce.service import Service
+from fleetmend.simulator.gce.ssh import SessionHook, SshServer
+from fleetmend.simulator.gce.traffic import Traffic
+from fleetmend.simulator.gce.vm import (
     DELETED,
     InstanceGroup,
     MaintenanceReason,
@@ -31,7 +29,9 @@ from fleetmend.simulator.vm import (
     Status,
     Vm,
 )
-from fleetmend.simulator.world import SOMEONE_ELSE, Settings, World
+from fleetmend.simulator.gce.world import SOMEONE_ELSE, Settings, World
+from fleetmend.simulator.guest import Guest, install_python
+from fleetmend.simulator.layouts import LAYOUTS, LayoutName
 
 
 class Fleet(Traffic, Settings):

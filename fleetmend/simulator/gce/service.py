@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from fleetmend.simulator.errors import TOKENS, Json
-from fleetmend.simulator.traffic import Request
+from fleetmend.simulator.gce.errors import TOKENS, Json
+from fleetmend.simulator.gce.traffic import Request
 
 Reply = tuple[int, Json]
 

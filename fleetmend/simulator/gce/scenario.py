@@ -19,14 +19,12 @@ from pydantic import (
 )
 
 from fleetmend.documents import BoundedLoader
-from fleetmend.simulator.api import ZONE
-from fleetmend.simulator.contract import NAME, check_method_name
-from fleetmend.simulator.errors import check_injectable
-from fleetmend.simulator.fleet import Fleet
-from fleetmend.simulator.guest import check_file_name
-from fleetmend.simulator.layouts import LayoutName
-from fleetmend.simulator.repair import Repair, RepairPath
-from fleetmend.simulator.vm import (
+from fleetmend.simulator.gce.api import ZONE
+from fleetmend.simulator.gce.contract import NAME, check_method_name
+from fleetmend.simulator.gce.errors import check_injectable
+from fleetmend.simulator.gce.fleet import Fleet
+from fleetmend.simulator.gce.repair import Repair, RepairPath
+from fleetmend.simulator.gce.vm import (
     InstanceGroup,
     MaintenanceReason,
     ProvisioningModel,
@@ -34,7 +32,9 @@ from fleetmend.simulator.vm import (
     Status,
     Vm,
 )
-from fleetmend.simulator.world import Settings
+from fleetmend.simulator.gce.world import Settings
+from fleetmend.simulator.guest import check_file_name
+from fleetmend.simulator.layouts import LayoutName
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from fleetmend.simulator.errors import ApiError, documented, invalid
+from fleetmend.simulator.gce.errors import ApiError, documented, invalid
 
 PREFIX = "/compute/v1/"
 

@@ -8,8 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
+from fleetmend.simulator.gce.repair import Repair, RepairPath
 from fleetmend.simulator.guest import Guest
-from fleetmend.simulator.repair import Repair, RepairPath
 
 ReservationMode = Literal["HIGHLY_AVAILABLE_CAPACITY", "ALL_CAPACITY"]
 ProvisioningModel = Literal["FLEX_START", "RESERVATION_BOUND", "SPOT", "STANDARD"]

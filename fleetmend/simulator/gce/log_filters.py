@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 from fleetmend.simulator.clock import read_rfc3339
-from fleetmend.simulator.errors import Json
-from fleetmend.simulator.filters import Test, values_at
+from fleetmend.simulator.gce.errors import Json
+from fleetmend.simulator.gce.filters import Test, values_at
 
 _TOKEN = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|=~|!~|!=|<=|>=|[()=<>:*]|[\w.+-]+)""", re.ASCII)
 _FIELD = re.compile(

@@ -5,12 +5,12 @@ import time
 from collections.abc import Collection, Mapping
 from datetime import timedelta
 
-from fleetmend.simulator import maintenance, power, wire
-from fleetmend.simulator.contract import INSTANCE_FIELDS, OPERATION_FIELDS, Method
-from fleetmend.simulator.errors import PROJECT_NUMBER, ApiError, Json, invalid, not_found, not_ready
-from fleetmend.simulator.paging import page
-from fleetmend.simulator.vm import Vm
-from fleetmend.simulator.world import CALLER, Operation, World
+from fleetmend.simulator.gce import maintenance, power, wire
+from fleetmend.simulator.gce.contract import INSTANCE_FIELDS, OPERATION_FIELDS, Method
+from fleetmend.simulator.gce.errors import PROJECT_NUMBER, ApiError, Json, invalid, not_found, not_ready
+from fleetmend.simulator.gce.paging import page
+from fleetmend.simulator.gce.vm import Vm
+from fleetmend.simulator.gce.world import CALLER, Operation, World
 
 ZONE = "[a-z]+-[a-z]+[0-9]+-[a-z0-9]+"
 LONGEST_WAIT = timedelta(minutes=2)

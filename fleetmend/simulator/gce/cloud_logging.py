@@ -12,12 +12,12 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
-from fleetmend.simulator import log_filters
-from fleetmend.simulator.errors import PROJECT_NUMBER, Json
-from fleetmend.simulator.service import Reply, status_of
-from fleetmend.simulator.traffic import Request
-from fleetmend.simulator.vm import Vm
-from fleetmend.simulator.world import World
+from fleetmend.simulator.gce import log_filters
+from fleetmend.simulator.gce.errors import PROJECT_NUMBER, Json
+from fleetmend.simulator.gce.service import Reply, status_of
+from fleetmend.simulator.gce.traffic import Request
+from fleetmend.simulator.gce.vm import Vm
+from fleetmend.simulator.gce.world import World
 
 LONGEST_FILTER = 20_000
 LARGEST_PAGE = 1000

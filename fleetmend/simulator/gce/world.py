@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from fleetmend.simulator.clock import Clock
-from fleetmend.simulator.errors import Json, in_operation
+from fleetmend.simulator.gce.errors import Json, in_operation
+from fleetmend.simulator.gce.vm import DELETED, Vm, new_id
 from fleetmend.simulator.timeline import Timeline
-from fleetmend.simulator.vm import DELETED, Vm, new_id
 
 CALLER = "fleetmend@example.com"
 SOMEONE_ELSE = "colleague@example.com"

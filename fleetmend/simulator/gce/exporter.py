@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 
-from fleetmend.simulator.fleet import Fleet
-from fleetmend.simulator.prometheus import FULL_CLOCK_MHZ
-from fleetmend.simulator.vm import Vm
+from fleetmend.simulator.gce.fleet import Fleet
+from fleetmend.simulator.gce.prometheus import FULL_CLOCK_MHZ
+from fleetmend.simulator.gce.vm import Vm
 
 XID = "DCGM_FI_DEV_XID_ERRORS"
 _MEANINGS = {

@@ -13,12 +13,12 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from fleetmend.simulator import contract
-from fleetmend.simulator.api import Call
-from fleetmend.simulator.errors import ApiError, injected
-from fleetmend.simulator.service import Reply, Service
-from fleetmend.simulator.traffic import Request, Switch, Traffic
-from fleetmend.simulator.world import World
+from fleetmend.simulator.gce import contract
+from fleetmend.simulator.gce.api import Call
+from fleetmend.simulator.gce.errors import ApiError, injected
+from fleetmend.simulator.gce.service import Reply, Service
+from fleetmend.simulator.gce.traffic import Request, Switch, Traffic
+from fleetmend.simulator.gce.world import World
 
 FORM = "application/x-www-form-urlencoded"
 

@@ -60,4 +60,5 @@ def test_no_private_name_of_a_library_is_used():
         reached = [name for name in reached if re.match(r"\w*", name)[0] in names]
         used |= {(path, name) for name in (*names.values(), *reached) if re.search(r"\._[^_]|temporalio\.bridge", name)}
 
-    assert used == set()
+    # What `workflow.instance()` returns is a runbook of ours.
+    assert {pair for pair in used if not pair[1].startswith("workflow.instance().")} == set()

@@ -23,8 +23,8 @@ class Malformed(Exception):
     """One alert cannot be read. The message becomes its `why`."""
 
 
-def inactive(source: Source, labels: Mapping[str, str], fate: Disposition, why: object) -> Alert:
-    return Alert(source=source, labels={"alertname": UNNAMED, **labels}, fate=fate, why=str(why))
+def inactive(source: Source, labels: Mapping[str, str], disposition: Disposition, why: object) -> Alert:
+    return Alert(source=source, labels={"alertname": UNNAMED, **labels}, fate=disposition, why=str(why))
 
 
 def shown(value: Any) -> str:
@@ -100,3 +100,7 @@ def _parse_time(spelled: str) -> datetime | None:
         return datetime.fromisoformat(_SPACED_ZONE.sub(lambda zone: zone[1] or "Z", spelled))
     except ValueError:
         return None
+
+
+def has(document: Any, key: str, kind: type = object) -> bool:
+    return isinstance(document, dict) and key in document and isinstance(document[key], kind)

@@ -16,8 +16,8 @@ from fleetmend.contracts.releases import FixIntent
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Result
 
-ACTS = "sent"
-"""In the status memo, and from there among the notes: the acts of a site's runbook that were begun."""
+FOR_A_RETRY = ("sent", "joined")
+"""The fields of `Retry` that a run keeps in its status memo. Its line has them among its notes."""
 _DETAILS = ("mode", "evidence", "approvals", "backup", "restore_owed", "restore_waiver", "release", "owner")
 _ROOM_FOR_DETAILS, _ROOM_FOR_A_REQUEST = 4_000, 32_000
 
@@ -48,8 +48,7 @@ async def line_of(
         request, began_at, evidence_at = known.request, known.began_at, known.evidence_at
     memo = await described.memo()
     notes = {key: memo[key] for key in memo if key not in (names.STATUS_MEMO, names.MACHINE_MEMO)}
-    if acts := memo.get(names.STATUS_MEMO, {}).get(ACTS):
-        notes[ACTS] = acts
+    notes |= {key: kept for key in FOR_A_RETRY if (kept := memo.get(names.STATUS_MEMO, {}).get(key))}
     line = RunLine(
         execution=described.run_id,
         status=status.model_copy(update={"details": details}),

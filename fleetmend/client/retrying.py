@@ -10,7 +10,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.executions import Executions, split_name
 from fleetmend.client.guard import describe
-from fleetmend.client.lines import ACTS, line_of
+from fleetmend.client.lines import FOR_A_RETRY, line_of
 from fleetmend.contracts import names
 from fleetmend.contracts.errors import NotAccepted, RunNotFound
 from fleetmend.contracts.intake import Alerted
@@ -113,10 +113,10 @@ async def start_successor(
     """None if another is open already. `awaits_ruling` is for a run whose incident may not have been judged yet."""
     status, earlier = line.status, line.note(names.RETRY_MEMO, Retry)
     first_started_at = earlier.first_started_at if earlier else line.began_at
-    acts = line.notes.get(ACTS, {})
+    kept = {key: line.notes[key] for key in FOR_A_RETRY if key in line.notes}
     notes = {key: line.notes[key] for key in _CARRIED_OVER if key in line.notes} | {
-        names.STATUS_MEMO: {"target": status.target, "pool": status.pool, ACTS: acts},
-        names.RETRY_MEMO: Retry(execution=line.execution, first_started_at=first_started_at, by=by, sent=acts),
+        names.STATUS_MEMO: {"target": status.target, "pool": status.pool, **kept},
+        names.RETRY_MEMO: Retry(execution=line.execution, first_started_at=first_started_at, by=by, **kept),
     }
     if alerted := line.note(names.ALERTED_MEMO, Alerted):
         waits = alerted.awaits_ruling and awaits_ruling

@@ -3,6 +3,7 @@
 import contextlib
 from typing import TypeVar
 
+from pydantic import RootModel
 from temporalio import activity
 from temporalio.service import RPCError
 
@@ -34,9 +35,14 @@ async def earlier_checkpoints(target: str) -> list[Checkpoint]:
     return sorted(trails, key=lambda trail: trail.run_started_at, reverse=True)
 
 
+class _Machine(RootModel[AnyMachine]):
+    """Temporal drops the annotations of an argument's type, and with them the provider's own kind."""
+
+
 @read
-async def find_earlier_backup(vm: AnyMachine) -> Checkpoint | None:
+async def find_earlier_backup(machine: _Machine) -> Checkpoint | None:
     """The trail of another execution that backed up this VM since it last started."""
+    vm = machine.root
     boot = (vm.id, vm.last_start)
     trails = [t for t in await earlier_checkpoints(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
     return max(trails, key=lambda trail: (trail.finished, bool(trail.intents)), default=None)

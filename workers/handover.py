@@ -93,5 +93,7 @@ def is_earlier(build: str) -> bool:
 
 async def _no_longer_replays(history: WorkflowHistory) -> bool:
     """Any other failure may be this machine's, such as a pause that the SDK takes for a deadlock."""
+    if not any(event.HasField("workflow_task_completed_event_attributes") for event in history.events):
+        return False
     failure = (await replayer().replay_workflow(history, raise_on_replay_failure=False)).replay_failure
     return isinstance(failure, NondeterminismError) or "Failed decoding arguments" in str(failure)

@@ -38,12 +38,12 @@ async def test_expired_approval_is_asked_again_even_after_retention(drill, fleet
 
 
 async def test_run_terminated_in_mid_repair_is_restored_and_returned_with_one_report(drill, fleet):
-    vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(depleted=True))
+    vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(paused=True))
     run_id = await drill.start(vm)
-    await drill.reaches(run_id, "repairing", "REPAIRING")
+    await drill.reaches(run_id, "repairing")
     await terminate(drill, run_id)
     assert f"`fleetmend retry {run_id}`" in (await drill.client.status(run_id)).next_step
-    vm.repair.depleted = False
+    vm.repair.paused = False
 
     result = await retried(drill, run_id)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from fleetmend.simulator.cluster import Node
-from fleetmend.simulator.vm import Vm
+from fleetmend.simulator.gce.vm import Vm
 from tests.drill import FILES, REPORT
 
 MOVED = ("repaired", "moved_to_new_host", "returned")

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.workflows.runbooks.pingmesh.writing import Pod, State
+from tests.diagnosis.pingmesh.writing import Pod, State
 
 NODES, SIZE, RUNS = 48, 20 << 20, 3
 SITUATIONS = ("ring, a dead NPU", "mesh, healthy", "mesh, four faults and stray loss", "mesh, L2 down")

@@ -3,33 +3,8 @@ from types import MappingProxyType
 import pytest
 
 from fleetmend.config.settings import merged
-from fleetmend.simulator.nico import NicoSite
-from tests.drill import SPEEDUP
-from tests.workflows.runbooks.nico.scripted import connected, scripted_nico
-
-
-@pytest.fixture
-def site(tmp_path):
-    with NicoSite(tmp_path / "site", speedup=SPEEDUP) as site:
-        yield site
-
-
-@pytest.fixture(params=["older", "newer"])
-def either_site(request, tmp_path):
-    with NicoSite(tmp_path / "either-site", speedup=SPEEDUP, layout=request.param) as site:
-        yield site
-
-
-@pytest.fixture
-async def script():
-    async with scripted_nico() as script:
-        yield script
-
-
-@pytest.fixture
-async def client(script):
-    async with connected(address=script.address, plaintext=True) as client:
-        yield client
+from tests.activities.providers.nico.conftest import either_site as either_site
+from tests.activities.providers.nico.conftest import site as site
 
 
 @pytest.fixture

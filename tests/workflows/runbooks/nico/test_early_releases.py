@@ -5,8 +5,8 @@ import pytest
 from fleetmend.activities.errors import Denied, Permanent
 from fleetmend.contracts.nico import RELEASE_SOURCE
 from fleetmend.simulator.nico import NicoSite, reads
+from tests.activities.providers.nico.scripted import connected, failure
 from tests.drill import SPEEDUP, ending
-from tests.workflows.runbooks.nico.scripted import connected, failure
 from tests.workflows.runbooks.nico.test_release import HOLD, blocked_on, released, start
 
 

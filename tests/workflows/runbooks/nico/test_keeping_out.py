@@ -10,10 +10,10 @@ from fleetmend.contracts.guard import Ask, Finish, GuardMessage, MachineRef
 from fleetmend.contracts.nico import KEEP_OUT_SOURCE
 from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import ending, eventually
-from tests.workflows.runbooks.nico.test_nvlink_support import DEGRADED, HEALTHY
-from tests.workflows.runbooks.nico.test_nvlink_support import check as check
 from tests.workflows.runbooks.nico.test_release import blocked_on, released, start
 from tests.workflows.runbooks.nico.test_release_fixes import approve
+from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY
+from tests.workflows.runbooks.nvlink.support import check as check
 
 
 async def counted(drill):

@@ -11,7 +11,7 @@ from fleetmend.contracts.alerts import AlertLog
 from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus, Lease, Leases, Meter, Pause
 from fleetmend.contracts.intake import Alerted
 from fleetmend.diagnosis.alerts.logbook import for_a_memo, record_of, with_matches, with_records
-from tests.workflows.system.intake.test_desk import NOON, fault
+from tests.diagnosis.alerts.test_tracker import NOON, fault
 
 WIDE = "\N{COLLISION SYMBOL}"
 

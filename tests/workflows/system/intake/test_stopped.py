@@ -13,9 +13,9 @@ from fleetmend.diagnosis.alerts.files import IntakeState
 from fleetmend.diagnosis.alerts.logbook import record_of
 from fleetmend.diagnosis.alerts.tracker import AlertTracker, TrackerState
 from fleetmend.diagnosis.alerts.unheard import Unheard
+from tests.diagnosis.alerts.test_tracker import NOON, RULES, fault, one_round
 from tests.drill import REPORT, eventually, written
 from tests.workflows.system.intake.conftest import alert
-from tests.workflows.system.intake.test_desk import NOON, RULES, fault, one_round
 from tests.workflows.system.intake.test_incidents import rack
 
 LATER = NOON + timedelta(days=3)

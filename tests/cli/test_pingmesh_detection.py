@@ -13,8 +13,8 @@ from fleetmend.diagnosis.pingmesh import prerequisites
 from fleetmend.diagnosis.pingmesh.daemons import read_daemon
 from fleetmend.diagnosis.pingmesh.detection import Detection, DetectionEntry, read_entry
 from fleetmend.simulator.ascend import AscendSite
-from tests.workflows.runbooks.pingmesh.test_fetching import LOGS, MAPS, NODES, READ, configure, mark, rule
-from tests.workflows.runbooks.pingmesh.test_fetching import site as site
+from tests.activities.ascend.test_fetching import LOGS, MAPS, NODES, READ, configure, mark, rule
+from tests.activities.ascend.test_fetching import site as site
 
 CONFIG = f"{MAPS}/pingmesh-config"
 ON, OFF = '{"activate": "on", "task_interval": 1}', '{"activate": "off", "task_interval": 5}'

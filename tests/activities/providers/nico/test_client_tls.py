@@ -13,7 +13,7 @@ from fleetmend.activities.providers.nico import credentials
 from fleetmend.activities.providers.nico.client import NicoClients
 from fleetmend.config.settings import OWN_POOL, Config
 from fleetmend.simulator.nico import NicoSite
-from tests.workflows.runbooks.nico.scripted import connected, failure, scripted_http
+from tests.activities.providers.nico.scripted import connected, failure, scripted_http
 
 
 def keys_of(site, certificate="admin", **changes):

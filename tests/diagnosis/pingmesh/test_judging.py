@@ -6,7 +6,7 @@ from fleetmend.diagnosis.pingmesh.csv_results import read_csv
 from fleetmend.diagnosis.pingmesh.judging import judge
 from fleetmend.diagnosis.pingmesh.logs import read_log
 from fleetmend.diagnosis.pingmesh.topology import parse_topology
-from tests.workflows.runbooks.pingmesh.writing import Pod
+from tests.diagnosis.pingmesh.writing import Pod
 
 both = pytest.mark.parametrize("generation", ["mesh", "ring"])
 

@@ -9,7 +9,7 @@ from fleetmend.activities.errors import Denied, OutcomeUnknown, Permanent, Trans
 from fleetmend.activities.providers.nico.channel import READS, WRITES, GrpcChannel
 from fleetmend.config.nico import NicoSettings
 from fleetmend.nico_schema import METHODS
-from tests.workflows.runbooks.nico.scripted import INSTANCE, MACHINE, Status, failure, soon
+from tests.activities.providers.nico.scripted import INSTANCE, MACHINE, Status, failure, soon
 
 FORBIDDEN = Status("PERMISSION_DENIED", "Received http2 header with status: 403")
 ONCE = {"power_cycle": MACHINE, "validate": MACHINE, "release": INSTANCE}

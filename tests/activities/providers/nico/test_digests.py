@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fleetmend.contracts.nico import HealthAlert, Host, IbPort, Instance
-from tests.workflows.runbooks.nico.scripted import (
+from tests.activities.providers.nico.scripted import (
     DOMAIN,
     INSTANCE,
     MACHINE,

@@ -4,8 +4,8 @@ from fleetmend.contracts.results import Hosting
 from fleetmend.workflows.runbooks.nvlink import sweep as nvlink_sweep
 from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import ending
-from tests.workflows.runbooks.nico.test_nvlink_support import DEGRADED, HEALTHY, held
-from tests.workflows.runbooks.nico.test_nvlink_support import check as check
+from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY, held
+from tests.workflows.runbooks.nvlink.support import check as check
 
 
 async def test_healthy_site_has_each_domain_read_once(check, site):

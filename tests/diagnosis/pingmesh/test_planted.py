@@ -9,7 +9,7 @@ from fleetmend.diagnosis.pingmesh.csv_results import read_csv
 from fleetmend.diagnosis.pingmesh.judging import judge
 from fleetmend.diagnosis.pingmesh.logs import read_log
 from fleetmend.diagnosis.pingmesh.topology import parse_topology
-from tests.workflows.runbooks.pingmesh.writing import Pod, State
+from tests.diagnosis.pingmesh.writing import Pod, State
 
 LASTING = 7
 NODE_FAULTS = {"fabrics": "node_fabric", "uplinks": "uplink", "down": "dead_peer", "silent": "silent"}

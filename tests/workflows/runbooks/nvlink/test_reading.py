@@ -5,8 +5,8 @@ from fleetmend.simulator.nico.host import machine_id
 from fleetmend.simulator.nico.records import new_id
 from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import ending, eventually
-from tests.workflows.runbooks.nico.test_nvlink_support import DEGRADED, HEALTHY, SLOWER, UNHEALTHY, held
-from tests.workflows.runbooks.nico.test_nvlink_support import check as check
+from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY, SLOWER, UNHEALTHY, held
+from tests.workflows.runbooks.nvlink.support import check as check
 
 
 async def test_healthy_domain_is_diagnosed_with_no_findings(check, site):

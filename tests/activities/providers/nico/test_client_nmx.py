@@ -6,7 +6,7 @@ import pytest
 
 from fleetmend.activities.errors import Denied, Permanent, Transient
 from fleetmend.contracts.nico import Host, LiveGpu, LivePartition
-from tests.workflows.runbooks.nico.scripted import DOMAIN, MACHINE, Status, connected, failure, scripted_http
+from tests.activities.providers.nico.scripted import DOMAIN, MACHINE, Status, connected, failure, scripted_http
 
 HOST = Host(id=MACHINE, state="Ready", state_version="", rack="r7", chassis_serial="182", nvlink_domain=DOMAIN)
 GPU = {"gpu_uid": 2**64 - 1, "gpu_health": 3, "partition_id": {"partition_id": 7}}

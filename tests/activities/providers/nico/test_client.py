@@ -10,7 +10,7 @@ from fleetmend.activities.providers.nico.client import NicoClients
 from fleetmend.config.settings import Config
 from fleetmend.contracts.nico import NVLINK_SOURCE, RELEASE_SOURCE, NicoQuery
 from fleetmend.simulator.nico import DEFAULT_PARTITION, NicoSite, machine_id
-from tests.workflows.runbooks.nico.scripted import INSTANCE, connected, failure, soon
+from tests.activities.providers.nico.scripted import INSTANCE, connected, failure, soon
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from fleetmend.activities.providers.nico.client import Nico
 from fleetmend.activities.providers.nico.metrics import Sample
 from fleetmend.config.nico import NicoSettings
 from fleetmend.simulator.nico import NicoSite
-from tests.workflows.runbooks.nico.scripted import INSTANCE, failure, scripted_http, soon
+from tests.activities.providers.nico.scripted import INSTANCE, failure, scripted_http, soon
 
 ROUTE = f"/v2/org/acme/nico/instance/{INSTANCE}"
 PAGE = """\

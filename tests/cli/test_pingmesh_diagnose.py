@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from fleetmend.cli.pingmesh_diagnose import diagnose
 from fleetmend.diagnosis.pingmesh.topology import UnreadableResults
-from tests.workflows.runbooks.pingmesh.writing import Pod
+from tests.diagnosis.pingmesh.writing import Pod
 
 DEAD = {("n1", 5): 100}
 

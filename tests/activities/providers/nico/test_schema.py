@@ -4,7 +4,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
 
 from fleetmend.nico_schema import METHODS, SERVICE, message, table
-from tests.workflows.runbooks.nico import scripted
+from tests.activities.providers.nico import scripted
 
 Field = descriptor_pb2.FieldDescriptorProto
 RETIRED = "NmxmBrowse"  # it was gone by the release that the contract describes

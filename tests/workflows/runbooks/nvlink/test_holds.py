@@ -8,8 +8,8 @@ from fleetmend.workers.sandbox import workflow_runner
 from fleetmend.workflows.runbooks.nvlink.check_nvlink_partitions import CheckNvlinkPartitions
 from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import ending, eventually
-from tests.workflows.runbooks.nico.test_nvlink_support import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, held
-from tests.workflows.runbooks.nico.test_nvlink_support import check as check
+from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, held
+from tests.workflows.runbooks.nvlink.support import check as check
 
 REPAIRED = ("repaired", "partition_recovered", "returned")
 

@@ -7,7 +7,7 @@ from fleetmend.contracts.machines import Action, Operation
 from fleetmend.contracts.repairs import Repair
 from fleetmend.diagnosis.gce.repair_progress import advance, awaits_a_host, has_news, may_be_wiped
 from fleetmend.diagnosis.gce.repair_verdict import judge_repair
-from tests.diagnosis.test_sending import MINUTE, T0, VM
+from tests.diagnosis.gce.test_sending import MINUTE, T0, VM
 
 START = Repair(pool="p", action=Action.REPORT, before=VM, since=T0)
 

@@ -11,7 +11,7 @@ from fleetmend.config.settings import Config
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.sandbox import workflow_runner
 from fleetmend.workers.search_attributes import register_search_attributes
-from tests.workflows.engine.careless import Careless
+from tests.workers.careless import Careless
 
 
 @pytest.fixture

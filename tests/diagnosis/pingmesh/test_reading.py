@@ -8,7 +8,7 @@ from fleetmend.diagnosis.pingmesh.csv_results import read_csv
 from fleetmend.diagnosis.pingmesh.logs import bytes_wanted, read_log
 from fleetmend.diagnosis.pingmesh.results import Address
 from fleetmend.diagnosis.pingmesh.topology import UnreadableResults, npu_of, parse_topology, server_of
-from tests.workflows.runbooks.pingmesh.writing import CSV_HEADER, START, Pod
+from tests.diagnosis.pingmesh.writing import CSV_HEADER, START, Pod
 
 BOM = b"\xef\xbb\xbf"
 PREFIX = b"[2026-03-02 09:00:00.000000][INFO]     1       filewriter/file_manager_v2.go:101    "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from fleetmend.activities.errors import AdapterError
+from fleetmend.activities.errors import AdapterError, Permanent
 from fleetmend.activities.providers.nico.client import Nico
 from fleetmend.contracts.nico import NVLINK_SOURCE, OUR_ALERT, Host, LiveGpu, LivePartition
 from fleetmend.contracts.nvlink import ByHost, Domain, DomainReading, UnknownHealth
@@ -41,7 +41,9 @@ async def read_domain(
     partitions, gpus, blind = await _ask_controller(nico, [host for host in hosts if host.nvlink_domain == domain])
     joined = () if blind else join_partitions(domain, hosts, partitions, gpus)
     # Someone's Replace report hides ours from the aggregate, so that is not enough to say that it is gone.
-    held = await our_holds(nico, [host.id for host in hosts if host.id in maybe_held or shows_a_hold(host)])
+    held, gone = await _holds(nico, [host.id for host in hosts if host.id in maybe_held or shows_a_hold(host)])
+    if gone:
+        return await read_domain(nico, domain, [host for host in hosts if host.id not in gone], maybe_held, suspects)
     in_question = {*suspects, *(host for p in joined if p.operational is False for host in p.hosts)} - held.keys()
     healthy = {gpu.guid for gpu in gpus if gpu.health == "HEALTHY"}
     return DomainReading(
@@ -58,13 +60,27 @@ async def read_domain(
 
 
 async def our_holds(nico: Nico, hosts: Sequence[str]) -> ByHost:
+    held, _ = await _holds(nico, hosts)
+    return held
+
+
+async def _holds(nico: Nico, hosts: Sequence[str]) -> tuple[ByHost, set[str]]:
+    """Ours, and the hosts that have been deleted since they were listed."""
     held: ByHost = {}
+    gone = set()
     for host in hosts:
-        for report in await nico.health_reports(host):
+        try:
+            reports = await nico.health_reports(host)
+        except Permanent as error:
+            if error.reason != "not_found" or await nico.host(host) is not None:
+                raise
+            gone.add(host)
+            continue
+        for report in reports:
             if report.source == NVLINK_SOURCE:
                 found = _HELD_FOR.match(report.alerts[0].message) if report.alerts else None
                 held[host] = int(found[1]) if found else None
-    return held
+    return held, gone
 
 
 async def _is_free(nico: Nico, host: Host) -> bool:

@@ -17,6 +17,7 @@ from fleetmend.activities.errors import AdapterError, Permanent, Transient, requ
 from fleetmend.activities.policy import settings_of
 from fleetmend.activities.providers.gce.digests import operation_from, vm_from, wire_reason
 from fleetmend.activities.providers.gce.errors import translate
+from fleetmend.activities.providers.gce.library import service
 from fleetmend.activities.providers.gce.readings import SharedReading
 from fleetmend.config.pools import Credentials, GceSettings
 from fleetmend.config.settings import Config
@@ -251,14 +252,12 @@ class Compute:
                     credentials: Any = AnonymousCredentials()
                 else:
                     credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
-                # Seconds and 150 MB, so not before it is needed.
-                from google.cloud import compute_v1
-
-                options = {"api_endpoint": self.settings.endpoint}
+                # A second and 80 MB, so not before it is needed.
+                options = {"credentials": credentials, "client_options": {"api_endpoint": self.settings.endpoint}}
                 self._api = SimpleNamespace(
-                    instances=compute_v1.InstancesClient(credentials=credentials, client_options=options),
-                    operations=compute_v1.ZoneOperationsClient(credentials=credentials, client_options=options),
-                    reservations=compute_v1.ReservationsClient(credentials=credentials, client_options=options),
+                    instances=service("instances").InstancesClient(**options),
+                    operations=service("zone_operations").ZoneOperationsClient(**options),
+                    reservations=service("reservations").ReservationsClient(**options),
                 )
             return self._api
 

@@ -8,15 +8,15 @@ from fleetmend.client.connection import connect
 from fleetmend.config.settings import Config
 from fleetmend.simulator import Fleet
 from fleetmend.workers.embedded.server import embedded_server
+from tests import selection, watchdog
 from tests.activities.guest.node import Node
 from tests.cloud_limits import cloud_limits as cloud_limits
 from tests.cluster_fixtures import cluster as cluster
 from tests.drill import SPEEDUP, Drill
-from tests.slow import pytest_collection_modifyitems as pytest_collection_modifyitems
-from tests.slow import pytest_terminal_summary as pytest_terminal_summary
+from tests.selection import pytest_collection_modifyitems as pytest_collection_modifyitems
+from tests.selection import pytest_terminal_summary as pytest_terminal_summary
 from tests.slurm_fixtures import slurm as slurm
 from tests.slurm_fixtures import slurm_daemons as slurm_daemons
-from tests.watchdog import pytest_configure as pytest_configure
 from tests.watchdog import pytest_runtest_setup as pytest_runtest_setup
 from tests.watchdog import pytest_runtest_teardown as pytest_runtest_teardown
 
@@ -35,8 +35,13 @@ os.environ.setdefault("GOGC", "400")
 gc.set_threshold(50_000)
 
 
+def pytest_configure(config):
+    selection.register_marker(config)
+    watchdog.pytest_configure(config)
+
+
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run what tests/slow.py lists")
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
     parser.addoption("--crowd", type=int, default=30, help="how many runs test_crowd starts at once")
     parser.addoption(
         "--record-histories", action="store_true", help="record what tests/workflows/replay/histories lacks"

@@ -40,17 +40,21 @@ PATIENT = dict.fromkeys(
     ],
     "4d",
 ) | {"request": "3s"}
-SOON = "1h"  # 1.2 s
+# 1.2 s. Only for a deadline that is meant to pass, with nothing that the test must do or see before it does.
+SOON = "1h"
 
 
 async def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         found = condition()
-        if found := await found if inspect.isawaitable(found) else found:
+        asks_a_server = inspect.isawaitable(found)
+        if found := await found if asks_a_server else found:
             return found
-        assert time.monotonic() < deadline, f"still not so after {seconds} s: {condition}"
-        await asyncio.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s: {condition}"
+        # Twenty questions a second would take the processor from the run that is being waited for.
+        await asyncio.sleep(min(0.1 + waited / 10, 0.25) if asks_a_server else 0.05)
 
 
 def config_keys(fleet, *, pool=None, **keys):

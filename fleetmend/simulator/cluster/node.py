@@ -97,6 +97,7 @@ class Node(Machine):
         finalizers: Sequence[str] = (),
         phase: str = "Running",
         shutdown_seconds: float = 0,
+        grace_seconds: int | None = None,
     ) -> Pod:
         self.follow_vm()  # or a restart that is already over would take this pod with it
         workloads.add_namespace(self._api, namespace)
@@ -108,10 +109,10 @@ class Node(Machine):
             metadata["ownerReferences"] = [reference]
         elif owner:
             metadata["ownerReferences"] = [workloads.add_owner(self._api, owner, namespace, name)]
-        body = {
-            "metadata": metadata | {"annotations": annotations},
-            "spec": workloads.pod_spec(self.name, empty_dir, shutdown_seconds),
-        }
+        spec = workloads.pod_spec(self.name, empty_dir, shutdown_seconds)
+        if grace_seconds is not None:
+            spec["terminationGracePeriodSeconds"] = grace_seconds
+        body = {"metadata": metadata | {"annotations": annotations}, "spec": spec}
         created = self._api("POST", f"/api/v1/namespaces/{namespace}/pods", body)
         pod = Pod(self._api, created, self.kubelet_dir)
         if empty_dir == "disk":

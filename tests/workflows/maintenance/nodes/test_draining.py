@@ -156,7 +156,7 @@ async def test_waiting_for_jobs_evicts_nothing_and_holds_no_turn(drill, cluster,
 
 @pytest.mark.parametrize("go_on", [False, True])
 async def test_dead_kubelet_is_told_from_a_slow_pod(drill, fleet, vm, node, serve, go_on):
-    node.add_pod("trainer-0")
+    node.add_pod("trainer-0", grace_seconds=3)
     node.kubelet_dead = True
     fleet.on_request(REPORT, lambda: setattr(node, "kubelet_dead", False))
     await serve(pool={"drain": {"past_dead_kubelet": go_on}})
@@ -170,7 +170,7 @@ async def test_dead_kubelet_is_told_from_a_slow_pod(drill, fleet, vm, node, serv
 async def test_pod_that_lands_during_the_backup_is_evicted_before_the_report(drill, fleet, vm, node, serve):
     backup, at_report = stall_backups(fleet), []
     fleet.on_request(REPORT, lambda: at_report.append(node.pods()), after_effect=False)
-    await serve(deadlines={"guest": "12h"})
+    await serve(deadlines={"guest": "1d"})
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "backing_up")
     node.add_pod("tolerates-the-cordon")

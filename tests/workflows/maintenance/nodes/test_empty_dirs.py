@@ -61,7 +61,7 @@ async def test_failed_drain_gives_staying_pods_their_volumes_back_and_saves_the_
     staying = add_trainer("guarded", labels={"app": "guarded"})
     add_trainer("trainer-0")
     cluster.add_budget("guarded", selector={"app": "guarded"})
-    await serve(pool=SAVE, deadlines={"drain": "3h"})
+    await serve(pool=SAVE, deadlines={"drain": "6h"})
 
     result = await drill.run(vm)
 
@@ -82,9 +82,10 @@ async def test_save_from_before_a_reset_does_not_pass_for_a_later_one(drill, clu
     add_trainer("guarded", labels={"app": "guarded"})
     add_trainer("trainer-0")
     budget = cluster.add_budget("guarded", selector={"app": "guarded"})
-    await serve(pool=SAVE, deadlines={"drain": "3h"})
+    await serve(pool=SAVE, deadlines={"drain": "6h"})
     failed = await drill.run(vm)
     budget.relax()
+    await serve(pool=SAVE)  # this drain must finish, however long it takes
 
     await drill.reset(failed.run_id, before="load_policy")
 

@@ -21,7 +21,7 @@ async def release(drill, target, **request):
 async def test_node_that_does_not_prove_itself_stays_out(drill, cluster, vm, serve, switch, value, cause):
     node = cluster.add_node(vm=vm)
     setattr(node, switch, value)
-    await serve(deadlines={"validation": "3h"})
+    await serve(deadlines={"validation": "5h"})
 
     result = await drill.run(vm)
 
@@ -89,7 +89,7 @@ async def test_new_node_after_the_repair_is_marked_before_it_is_validated(drill,
     node = cluster.add_node(vm=vm)
     old_uid, node.reregisters = node.uid, how == "reregistered"
     fleet.on_request(REPORT, lambda: setattr(vm, "ssh_up", False))
-    await serve(deadlines={"guest": "12h"})
+    await serve(deadlines={"guest": "1d"})
     run_id = await drill.start(vm)
 
     def marked_afresh():

@@ -269,6 +269,7 @@ async def test_slot_of_a_hold_that_a_person_lifted_is_freed_by_the_next_run(site
     host.remove_report(RELEASE_SOURCE)
     site.unblock("nvlink_detach")
     await eventually(lambda: host.partition.number == 32766)
+    await serve_site(site)  # this release must finish, however long it takes
 
     result = await drill.result(await start(drill, host))
 

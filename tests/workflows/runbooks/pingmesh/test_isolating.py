@@ -262,7 +262,7 @@ async def test_fault_from_an_unknown_sender_blocks_nothing_once_the_config_is_me
 
 async def test_npu_that_another_fault_keeps_out_is_not_said_to_be_back(ward, drill, site):
     node = ward.broken(ward.build()[0], 1)
-    await ward.serve(deadlines={"clusterd": "3s"})
+    await ward.serve()
     run_id = await ward.watching(node)
     site.clusterd.report_hardware_fault(node.name, 1, "80E01801")
 

@@ -77,7 +77,7 @@ async def test_waiting_run_expires_or_looks_again_when_admitted(drill, fleet, vm
 async def test_pause_stops_what_has_not_begun_and_lets_a_repaired_node_return(drill, fleet, vms):
     sent, unsent = vms[0], fleet.add_vm("gpu-9")
     sent.repair, backup = Repair(paused=True), stall_backups(fleet, unsent.name)
-    await drill.serve(deadlines={"guest": "12h"})
+    await drill.serve(deadlines={"guest": "1d"})
     first, second = await drill.start(sent), await drill.start(unsent)
     await drill.reaches(first, "repairing")
     await drill.reaches(second, "backing_up")

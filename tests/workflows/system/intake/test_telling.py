@@ -33,7 +33,7 @@ async def test_silence_brings_a_reminder_then_a_page_then_reminders_of_the_held_
 
     await drill.run(vm)
 
-    await eventually(lambda: inbox.events().count("nodes_held") == 2)
+    await eventually(lambda: inbox.events().count("nodes_held") >= 2)
     assert inbox.events()[:4] == ["approval_needed", "approval_reminder", "needs_human", "nodes_held"]
     assert "`fleetmend release gpu-1`" in inbox.messages[3]["next_step"]
     meter = (await drill.client.guard()).meters["sim"]

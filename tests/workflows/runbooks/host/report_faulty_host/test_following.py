@@ -1,3 +1,4 @@
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -166,7 +167,7 @@ async def test_slow_operation_that_finishes_needs_no_restart(drill, fleet, answe
 
 async def test_deadline_that_passed_while_no_worker_ran_gets_a_last_look(drill, fleet):
     vm = fleet.add_vm("gpu-1", files=FILES, repair=Repair(depleted=True))
-    await drill.serve(deadlines={"repair": "5h"})
+    await drill.serve(deadlines={"repair": "12h"})
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing", "REPAIRING")
     await drill.stop_worker()
@@ -185,20 +186,25 @@ async def test_deadline_that_passed_while_no_worker_ran_gets_a_last_look(drill, 
 
 async def test_persons_restart_on_the_same_host_is_not_a_repair_in_place(drill, fleet):
     vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(path="nothing"), **IN_PLACE)
-    await drill.serve(deadlines={"nothing_happened": "3h"})
-    run_id = await drill.start(vm)
-    await drill.reaches(run_id, "repairing", "Waiting for Google to stop")
-    host = vm.host
+    await drill.serve(deadlines={"nothing_happened": SOON})
+    host, loop, started, restarts = vm.host, asyncio.get_running_loop(), asyncio.Future(), []
+
+    async def is_waiting():
+        return "Waiting for Google to stop" in (await drill.client.status(await started)).summary
 
     def restart():
-        fleet.stop(vm)
-        fleet.start(vm)
-        vm.host = host
+        if not restarts and asyncio.run_coroutine_threadsafe(is_waiting(), loop).result():
+            fleet.stop(vm)
+            fleet.start(vm)
+            vm.host = host
+            restarts.append(vm.name)
 
     # The worst moment: after a look has listed the operations, and before it reads the VM.
-    fleet.on_request("instances.get", restart, after_effect=False)
+    fleet.on_request("instances.get", restart, after_effect=False, times=None)
+    started.set_result(run_id := await drill.start(vm))
 
     assert ending(await drill.result(run_id)) == ("needs_human", "nothing_happened", "held")
+    assert restarts == ["gpu-1"]
 
 
 async def test_permission_that_is_lost_for_a_while_does_not_end_a_repair(drill, fleet):

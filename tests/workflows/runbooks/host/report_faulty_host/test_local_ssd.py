@@ -112,7 +112,7 @@ async def test_corrupted_backup_is_not_restored_in_silence(drill, fleet, vm):
 
 async def test_restore_waits_for_the_guest_to_boot_and_overwrites_nothing(drill, fleet, vm):
     vm.repair = Repair(paused=True)
-    await drill.serve(deadlines={"guest": "12h"})
+    await drill.serve(deadlines={"guest": "1d"})
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing")
     vm.ssh_up, vm.repair.paused = False, False

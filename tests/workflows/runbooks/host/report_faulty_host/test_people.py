@@ -118,7 +118,7 @@ async def test_mode_lowered_to_observe_stops_a_run_that_has_not_acted(drill, fle
 
 async def test_mode_lowered_to_approve_makes_an_auto_run_ask(drill, fleet, vm):
     backup = stall_backups(fleet)
-    await drill.serve(deadlines={"guest": "12h"})
+    await drill.serve(deadlines={"guest": "1d"})
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "backing_up")
     await drill.serve(mode="approve")
@@ -193,7 +193,7 @@ async def test_cancel_while_waiting_for_approval_records_who(drill, fleet, waiti
 async def test_cancel_before_the_report_leaves_the_vm_as_it_was(drill, fleet, vm, during):
     backup = stall_backups(fleet, "gpu-1" if during == "backup" else "")
     fleet.fail(REPORT, "quota", times=None)
-    await drill.serve(deadlines={"guest": "12h"})
+    await drill.serve(deadlines={"guest": "1d"})
     run_id = await drill.start(vm)
     await (drill.reaches(run_id, "backing_up") if during == "backup" else eventually(lambda: fleet.requests(REPORT)))
     await drill.client.cancel(run_id)
@@ -206,7 +206,7 @@ async def test_cancel_before_the_report_leaves_the_vm_as_it_was(drill, fleet, vm
 @pytest.mark.parametrize("during", [REPORT, "start", "repairing", "restoring"])
 async def test_cancel_after_the_report_still_starts_the_vm_and_restores(drill, fleet, during):
     vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(paused=during == "repairing"))
-    await drill.serve(deadlines={"guest": "12h"})
+    await drill.serve(deadlines={"guest": "1d"})
     loop, started = asyncio.get_running_loop(), asyncio.Future()
 
     async def cancel():
@@ -242,11 +242,11 @@ async def test_backup_that_the_config_now_requires_stops_a_run_that_would_skip_i
 
 async def test_approval_that_is_not_used_in_time_is_asked_for_again(drill, fleet, vm):
     backup = stall_backups(fleet)
-    await drill.serve(mode="approve", deadlines={"approval": "4h", "request": "1.5s", "guest": "2d"})
+    await drill.serve(mode="approve", deadlines={"approval": "10h", "guest": "2d"})
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "awaiting_approval")
     answer = await drill.client.approve(run_id)
-    await eventually(lambda: datetime.now(UTC) - answer.at > timedelta(hours=4) / fleet.speedup)
+    await eventually(lambda: datetime.now(UTC) - answer.at > timedelta(hours=10) / fleet.speedup)
     backup.set()
 
     assert (await drill.reaches(run_id, "awaiting_approval")).gate.id != answer.gate

@@ -131,6 +131,7 @@ async def test_vms_named_in_any_way_are_members_once_and_say_why_detection_misse
     assert found.members[0].domain
 
 
+@pytest.mark.slow
 async def test_two_thousand_vms_cost_a_few_calls(fleet, adapters):
     vms = [fleet.add_vm(f"gpu-{n:04}", local_ssds=0) for n in range(2000)]
 
@@ -152,6 +153,7 @@ async def test_without_pools_the_paths_give_the_project_and_zones(fleet, adapter
     assert (await refusal(find(vms[0].path, "gpu-01"))).reason == "not_in_a_pool"
 
 
+@pytest.mark.slow
 async def test_a_selector_finds_the_vms_of_its_unfinished_pods(fleet, cluster, adapters):
     nodes = [cluster.add_node(f"node-{n}", vm=fleet.add_vm(f"gpu-{n}")) for n in range(3)]
     ours = {"example.com/job": "llm", "role": "worker"}
@@ -171,6 +173,7 @@ async def test_a_selector_finds_the_vms_of_its_unfinished_pods(fleet, cluster, a
     assert (await refusal(find("job/1"))).reason == "wrong_scheduler"
 
 
+@pytest.mark.slow
 async def test_a_slurm_job_finds_the_vms_of_its_node_list(fleet, slurm, adapters):
     for n in (1, 2, 3):
         fleet.add_vm(f"gpu-{n}")

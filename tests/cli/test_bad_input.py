@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.slow
+
 VM = "projects/p/zones/z/instances/gpu-1"
 RUN = ("run", "report-faulty-host")
 

@@ -6,6 +6,8 @@ from fleetmend.config.state import running_server
 from tests.cli.conftest import wait_until
 from tests.drill import FILES, REPORT, written
 
+pytestmark = pytest.mark.slow
+
 RUN = ("run", "report-faulty-host", "gpu-1", "--json")
 
 

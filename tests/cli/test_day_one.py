@@ -7,6 +7,8 @@ import pytest
 
 from tests.drill import FILES, REPORT, written
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def no_config(shell, fleet):

@@ -1,6 +1,10 @@
 import re
 
+import pytest
+
 from fleetmend.simulator import Repair
+
+pytestmark = pytest.mark.slow
 
 
 def test_pause_status_and_release_work_with_no_worker_running(shell, fleet):

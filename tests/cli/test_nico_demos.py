@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
 def test_nico_demo_names_ufm_and_finishes_when_it_is_back(shell):
     demo = shell.run("demo", "nico", "--json")
 

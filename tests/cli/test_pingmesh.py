@@ -1,4 +1,8 @@
+import pytest
+
 from fleetmend.simulator.ascend import AscendSite
+
+pytestmark = pytest.mark.slow
 
 
 def test_pingmesh_demo_isolates_resets_and_recovers_one_npu(shell):

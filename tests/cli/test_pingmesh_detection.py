@@ -52,6 +52,7 @@ def states(answer):
     return {each["name"]: each["ok"] for each in answer.json["prerequisites"]}
 
 
+@pytest.mark.slow
 def test_disabling_stops_the_probes_of_one_super_pod_and_enabling_starts_them(site, pingmesh):
     site.add_super_pod("0", NODES[:1])
     site.add_super_pod("1", ["birch-01"], "mesh")
@@ -77,6 +78,7 @@ def test_disabling_stops_the_probes_of_one_super_pod_and_enabling_starts_them(si
     assert json.loads(data(site)["global"]) == {"activate": "off", "task_interval": 2}
 
 
+@pytest.mark.slow
 def test_a_deleted_config_is_written_anew_with_both_labels(site, pingmesh):
     site.add_super_pod("0", NODES[:1])
     site.cluster.api("DELETE", CONFIG)
@@ -85,6 +87,7 @@ def test_a_deleted_config_is_written_anew_with_both_labels(site, pingmesh):
     assert site.cluster.api("GET", CONFIG)["metadata"]["labels"] == {"app": "pingmesh", "mx-consumer-cim": "true"}
 
 
+@pytest.mark.slow
 def test_a_missing_label_is_named_and_added(site, pingmesh):
     site.cluster.api("PATCH", CONFIG, {"metadata": {"labels": {"mx-consumer-cim": None, "team": "net"}}})
     assert "ClusterD does not see" in pingmesh("show").out
@@ -92,6 +95,7 @@ def test_a_missing_label_is_named_and_added(site, pingmesh):
     assert site.cluster.api("GET", CONFIG)["metadata"]["labels"].keys() == {"app", "mx-consumer-cim", "team"}
 
 
+@pytest.mark.slow
 def test_a_foreign_key_bars_enabling_but_not_disabling(site, pingmesh):
     configure(site, "note", "ask Kim first")
     refused = pingmesh("enable", "--interval", 3)
@@ -102,6 +106,7 @@ def test_a_foreign_key_bars_enabling_but_not_disabling(site, pingmesh):
     assert data(site) == {"global": ON.replace("on", "off"), "note": "ask Kim first"}
 
 
+@pytest.mark.slow
 def test_what_someone_wrote_meanwhile_is_kept_and_reckoned_with(site, pingmesh, monkeypatch):
     site.add_super_pod("0", NODES[:1])
     patch, rivals = KubeApi.patch, ['{"activate": "on", "task_interval": 9, "by": "kim"}']
@@ -117,6 +122,7 @@ def test_what_someone_wrote_meanwhile_is_kept_and_reckoned_with(site, pingmesh, 
     assert data(site) == {"global": '{"activate": "off", "task_interval": 9, "by": "kim"}', "roce": OFF}
 
 
+@pytest.mark.slow
 def test_nothing_is_written_by_a_dry_run_a_repeat_a_mistake_or_an_observer(site, pingmesh, tmp_path):
     site.add_super_pod("0", NODES[:1])
     config = tmp_path / "fleetmend.yaml"
@@ -142,6 +148,7 @@ def test_nothing_is_written_by_a_dry_run_a_repeat_a_mistake_or_an_observer(site,
     assert pingmesh("disable", "--config", config).code == 0
 
 
+@pytest.mark.slow
 def test_other_hardware_is_refused_by_name(bare_site, pingmesh):
     bare_site.cluster.add_node("a2", labels={"accelerator-type": "module-910b-8"})
     for command, code in (("show", 2), ("enable", 2), ("topology", 2), ("check", 1)):
@@ -172,6 +179,7 @@ def test_an_invalid_entry_does_not_fall_back_and_a_misnamed_one_applies_to_nothi
     assert any('"super-pod-2" applies to nothing' in problem for problem in detection.problems())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("FLEETMEND_REFERENCE_DATA" not in os.environ, reason="needs the example ConfigMaps")
 def test_the_examples_read_as_described_and_the_topology_is_made_as_clusterd_makes_it(bare_site, pingmesh):
     folder = Path(os.environ["FLEETMEND_REFERENCE_DATA"]) / "pingmesh"
@@ -184,6 +192,7 @@ def test_the_examples_read_as_described_and_the_topology_is_made_as_clusterd_mak
     assert json.loads(ours["data"]["superPodDevice"]) == json.loads(theirs["data"]["superPodDevice"])
 
 
+@pytest.mark.slow
 def test_generated_topology_starts_the_probes_where_clusterd_is_absent(bare_site, pingmesh):
     site, rules = bare_site, READ + WRITE + LOGS[:1]
     site.add_super_pod("0", NODES, "mesh")
@@ -204,12 +213,14 @@ def test_generated_topology_starts_the_probes_where_clusterd_is_absent(bare_site
     assert "cedar-01 and cedar-03 both claim" in pingmesh("topology", "--apply").text
 
 
+@pytest.mark.slow
 def test_topology_is_left_to_clusterd(site, pingmesh):
     site.add_super_pod("0", NODES[:1])
     answer = pingmesh("topology", "--apply")
     assert (answer.code, "ClusterD" in answer.text, site.cluster.writes()) == (2, True, [])
 
 
+@pytest.mark.slow
 def test_check_tells_present_from_missing_from_unseen(site, pingmesh):
     site.add_super_pod("0", NODES[:2])
     owned = site.shared_storage.stat().st_uid == 9000
@@ -231,6 +242,7 @@ def test_check_tells_present_from_missing_from_unseen(site, pingmesh):
     assert (answer.code, "NodeD has no pod on cedar-02" in answer.out) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_missing_namespace_is_named(bare_site, pingmesh, monkeypatch):
     # No controller here ends a namespace, so the product is pointed at one that never was.
     monkeypatch.setattr("fleetmend.activities.ascend.prerequisites.NAMESPACE", "absent")

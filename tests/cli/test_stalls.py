@@ -4,9 +4,12 @@ import re
 from pathlib import Path
 
 import httpx
+import pytest
 
 from tests.cli.conftest import wait_until
 from tests.workflows.system.intake.conftest import ROUTES, alert, delivery
+
+pytestmark = pytest.mark.slow
 
 
 def test_renamed_pool_is_refused_while_a_run_is_open_and_followed_by_a_release(shell, fleet):

@@ -1,3 +1,8 @@
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
 def test_straggler_demo_shows_both_speeds_and_reports_the_guilty_host_alone(shell):
     demo = shell.run("demo", "straggler", "--json")
 

@@ -3,12 +3,16 @@ import re
 import subprocess
 from urllib.request import urlopen
 
+import pytest
+
 from fleetmend import BlockingClient, FaultReport
 from fleetmend.config.settings import Config
 from fleetmend.config.state import running_server
 from fleetmend.workers.embedded.binary import find_temporal
 from tests.cli.conftest import wait_until
 from tests.drill import FILES
+
+pytestmark = pytest.mark.slow
 
 
 def test_commands_python_and_the_temporal_cli_share_one_worker(shell, fleet):

@@ -33,6 +33,7 @@ def test_name_with_no_zone_is_looked_for_in_each_pool_of_its_project():
     assert pools_for(Config(pools=pools), None, "gpu-1.c.p.internal") == ["a", "b"]
 
 
+@pytest.mark.slow
 async def test_note_is_kept_whole_up_to_the_limit_and_refused_beyond(drill):
     await drill.serve()
     client, longest = drill.client, "x" * LONGEST_LINE

@@ -13,6 +13,8 @@ from tests.deploy.chart import CHART, ROOT, Manifest, samples
 from tests.deploy.chart import helm as helm
 from tests.deploy.chart import release as release
 
+pytestmark = pytest.mark.slow
+
 GCE = {"gce": {"project": "my-project"}}
 ASCEND = {"read": True, "exec": True, "isolate": True}
 

@@ -5,6 +5,7 @@ import contextlib
 import re
 
 import httpx
+import pytest
 
 from fleetmend.config.state import running_server
 from fleetmend.workers.embedded.server import embedded_server
@@ -12,6 +13,8 @@ from tests.deploy.chart import helm as helm
 from tests.deploy.chart import release as release
 from tests.deploy.local_pod import LocalPod, free_port
 from tests.drill import eventually
+
+pytestmark = pytest.mark.slow
 
 TOKEN = "alice-0123456789abcdef"
 SECRETS = {"callers": {"alice": TOKEN}}

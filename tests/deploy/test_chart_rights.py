@@ -16,6 +16,8 @@ from tests.workflows.runbooks.pingmesh.conftest import site as site
 from tests.workflows.runbooks.pingmesh.runs import inbox as inbox
 from tests.workflows.runbooks.pingmesh.runs import ward as ward
 
+pytestmark = pytest.mark.slow
+
 BY_API = {"kubernetes": {"report_via": "api"}}
 
 

@@ -11,6 +11,8 @@ import yaml
 from tests.cli.conftest import wait_until
 from tests.deploy.local_compose import ROOT, LocalCompose, compose_services
 
+pytestmark = pytest.mark.slow
+
 JOBS = {"secrets", "schema", "namespace"}
 CHECKPOINT = "checkpoints/step-2000.ckpt"
 

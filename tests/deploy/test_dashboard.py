@@ -14,6 +14,8 @@ from tests.drill import eventually
 from tests.workers.gateway.conftest import open_gateway as open_gateway
 from tests.workers.gateway.support import ALERTS, group
 
+pytestmark = pytest.mark.slow
+
 PANELS = {p["title"]: p for p in json.loads((DEPLOY.parent / "grafana/fleetmend.json").read_text())["panels"]}
 
 

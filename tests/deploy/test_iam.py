@@ -6,6 +6,7 @@ import uuid
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pytest
 import yaml
 
 from fleetmend.activities.prometheus.client import Prometheus
@@ -21,6 +22,8 @@ from fleetmend.contracts.workloads import LogSearch
 from fleetmend.simulator.contract import BY_LIBRARY, METHODS, OTHER_APIS
 from fleetmend.simulator.prometheus import SPEED
 from tests.deploy.chart import ROOT
+
+pytestmark = pytest.mark.slow
 
 OF_SERVICE = {"entries": "logging.logEntries.list", "prometheus": "monitoring.timeSeries.list"}
 NEEDS = {method.name: method.permission for method in (*METHODS.values(), *BY_LIBRARY)}

@@ -9,6 +9,8 @@ import yaml
 from tests.diagnosis.alerts.monitoring import program
 from tests.diagnosis.alerts.support import DEPLOY
 
+pytestmark = pytest.mark.slow
+
 FILES = [DEPLOY / "rules.yml", DEPLOY / "fleetmend-rules.yml"]
 RULES = {
     rule["alert"]: rule

@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
 import yaml
 
 from fleetmend.config.loading import load_config
@@ -17,6 +18,8 @@ from fleetmend.workers.embedded.binary import find_temporal
 from tests.cli.conftest import wait_until
 from tests.deploy.chart import ROOT, require
 from tests.drill import FILES, config_keys
+
+pytestmark = pytest.mark.slow
 
 FOLDER = ROOT / "deploy/systemd"
 # What NoNewPrivileges and an empty CapabilityBoundingSet do.

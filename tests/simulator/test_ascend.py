@@ -17,6 +17,8 @@ import websocket
 from fleetmend.simulator.ascend import AscendSite
 from fleetmend.simulator.cluster.api import wait_until
 
+pytestmark = pytest.mark.slow
+
 NODES = ["cedar-01", "cedar-02", "cedar-03"]
 RESULTS = "/user/mind-cluster/pingmesh"
 MAPS = "/api/v1/namespaces/cluster-system/configmaps"

@@ -71,6 +71,7 @@ def is_alive(pid):
     return state[:1] not in ("", "Z")
 
 
+@pytest.mark.slow
 def test_a_node_follows_its_vm(cluster, fleet):
     vm = fleet.add_vm("gpu-1")
     node = cluster.add_node(vm=vm, unschedulable=True)
@@ -98,6 +99,7 @@ def test_a_node_follows_its_vm(cluster, fleet):
     assert node.uid != uid
 
 
+@pytest.mark.slow
 def test_a_node_that_stays_ready_hides_a_restart(cluster, fleet):
     vm = fleet.add_vm("gpu-1")
     node = cluster.add_node(vm=vm)
@@ -112,6 +114,7 @@ def test_a_node_that_stays_ready_hides_a_restart(cluster, fleet):
     assert node.uid != uid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("owner", ["ReplicaSet", "Job", None])
 def test_a_budget_holds_an_eviction_until_it_is_relaxed(cluster, owner):
     node = cluster.add_node("gpu-1")
@@ -127,6 +130,7 @@ def test_a_budget_holds_an_eviction_until_it_is_relaxed(cluster, owner):
     until(lambda: node.pods() == ["proxy"])
 
 
+@pytest.mark.slow
 def test_a_dead_kubelet_and_a_finalizer_each_keep_a_pod(cluster):
     node, other = cluster.add_node("gpu-1"), cluster.add_node("gpu-2")
     stranded, held = node.add_pod("stranded"), other.add_pod("held", finalizers=["example.com/hold"])
@@ -142,6 +146,7 @@ def test_a_dead_kubelet_and_a_finalizer_each_keep_a_pod(cluster):
     until(lambda: not stranded.exists and not held.exists)
 
 
+@pytest.mark.slow
 def test_requests_are_recorded_by_user_and_rights_are_enforced(cluster):
     cluster.add_node("gpu-1").cordon()
     reader = cluster.kubeconfig_for("reader", [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])
@@ -158,6 +163,7 @@ def test_requests_are_recorded_by_user_and_rights_are_enforced(cluster):
     assert cluster.requests() == cluster.api("GET", "/api/v1/nodes")["items"] == []
 
 
+@pytest.mark.slow
 def test_gke_drains_reports_and_removes_its_marks(cluster, fleet):
     vm = fleet.add_vm("gpu-1", repair=Repair(paused=True))
     node = cluster.add_node(vm=vm, gke=fleet, annotations={gke.DESCRIPTION: "Xid 79"})
@@ -176,6 +182,7 @@ def test_gke_drains_reports_and_removes_its_marks(cluster, fleet):
     assert vm.host.endswith(node.labels["cloud.google.com/gce-topology-host"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outcome", ["OperationFAILED", "Error"])
 def test_a_gke_failure_removes_the_label_and_leaves_a_taint(cluster, fleet, outcome):
     node = cluster.add_node(vm=fleet.add_vm("gpu-1"), gke=fleet)
@@ -187,6 +194,7 @@ def test_a_gke_failure_removes_the_label_and_leaves_a_taint(cluster, fleet, outc
     assert (node.labels[gke.STATUS], taints(node), node.vm.reported_hosts) == (outcome, [gke.FAILED_TAINT], [])
 
 
+@pytest.mark.slow
 def test_a_job_runs_in_the_guest_once_its_image_can_be_pulled(cluster, fleet):
     node = cluster.add_node(vm=fleet.add_vm("gpu-1"))
     cluster.image_pull_fails = True
@@ -201,6 +209,7 @@ def test_a_job_runs_in_the_guest_once_its_image_can_be_pulled(cluster, fleet):
     until(lambda: cluster.api("GET", f"{JOBS}/job")["status"].get("succeeded"))
 
 
+@pytest.mark.slow
 def test_a_failed_job_can_fall_back_to_its_log(cluster):
     node, prefix = cluster.add_node("gpu-1"), ["nsenter", "-t", "1", "-m", "--"]
     add_job(cluster, node, "echo broken; exit 3", prefix, terminationMessagePolicy="FallbackToLogsOnError")
@@ -210,6 +219,7 @@ def test_a_failed_job_can_fall_back_to_its_log(cluster):
     assert (ended["exitCode"], ended["message"]) == (3, "broken\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["the VM stops", "the Job is deleted"])
 def test_a_jobs_process_is_killed(cluster, fleet, cause):
     node = cluster.add_node(vm=fleet.add_vm("gpu-1"))

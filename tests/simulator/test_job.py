@@ -111,6 +111,7 @@ def test_detection_names_the_slowest_vm_until_the_job_leaves_it(fleet, job, slow
     eventually(lambda: newest_suspects(fleet) == [])
 
 
+@pytest.mark.slow
 def test_evicting_its_pod_moves_the_job_to_the_spare_node(fleet, job, cluster):
     slow, healthy, spare = nodes = [cluster.add_node(vm=vm) for vm in fleet.vms.values()]
     for node in nodes:

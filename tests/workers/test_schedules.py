@@ -90,6 +90,7 @@ def test_speedup_divides_the_interval_down_to_a_floor(speedup, seconds):
     assert schedule.spec.intervals[0].every == timedelta(seconds=seconds)
 
 
+@pytest.mark.slow
 async def test_changed_schedule_is_updated_and_keeps_a_persons_pause(clock):
     await clock.apply(sweep=SWEEP)
     await clock.handle("sweep").pause(note="rack move")
@@ -103,6 +104,7 @@ async def test_changed_schedule_is_updated_and_keeps_a_persons_pause(clock):
     assert (stored.policy.overlap, stored.policy.catchup_window) == (ScheduleOverlapPolicy.SKIP, timedelta(minutes=1))
 
 
+@pytest.mark.slow
 async def test_only_our_schedules_that_left_the_config_are_deleted(clock):
     await clock.add_foreign("theirs")
     await clock.apply(old=SWEEP, kept=SWEEP)
@@ -117,6 +119,7 @@ async def test_only_our_schedules_that_left_the_config_are_deleted(clock):
         await clock.apply(theirs=SWEEP)
 
 
+@pytest.mark.slow
 async def test_workers_that_start_at_once_make_one_schedule_and_never_rewrite_it(clock):
     await asyncio.gather(*(clock.apply(sweep=SWEEP) for _ in range(4)))
 
@@ -124,6 +127,7 @@ async def test_workers_that_start_at_once_make_one_schedule_and_never_rewrite_it
     assert (await clock.handle("sweep").describe()).info.last_updated_at is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exists", [False, True])
 async def test_cron_line_that_temporal_refuses_is_named(clock, exists):
     if exists:
@@ -133,6 +137,7 @@ async def test_cron_line_that_temporal_refuses_is_named(clock, exists):
         await clock.apply(sweep={"runbook": SWEEP["runbook"], "cron": "0 25 * * *"})
 
 
+@pytest.mark.slow
 async def test_with_no_worker_one_run_waits_and_the_rest_are_skipped(clock, drill):
     await apply_schedules(drill.temporal, wanted({"sweep": SWEEP | {"every": "1m"}}, speedup=3000), drill.queue)
 
@@ -144,6 +149,7 @@ async def test_with_no_worker_one_run_waits_and_the_rest_are_skipped(clock, dril
     assert (run.runbook, run.phase, run.outcome) == ("check-nvlink-partitions", "queued", None)
 
 
+@pytest.mark.slow
 def test_worker_starts_the_configs_runs_and_status_shows_them(shell, fleet):
     vm = fleet.add_vm("gpu-1")
     shell.configure(fleet, schedules={"triage": TRIAGE})

@@ -38,6 +38,7 @@ async def careless(drill):
         yield run, calls
 
 
+@pytest.mark.slow
 async def test_undeclared_activity_never_runs_in_an_observe_run(careless):
     run, calls = careless
 
@@ -46,6 +47,7 @@ async def test_undeclared_activity_never_runs_in_an_observe_run(careless):
     assert calls == []
 
 
+@pytest.mark.slow
 async def test_undeclared_activity_is_tried_only_once(careless):
     run, calls = careless
 

@@ -18,6 +18,8 @@ from fleetmend.config.kubernetes import KubernetesSettings
 from fleetmend.simulator.ascend import AscendSite
 from tests.activities.schedulers.kubernetes.test_client import opened
 
+pytestmark = pytest.mark.slow
+
 MAPS = "/api/v1/namespaces/cluster-system/configmaps"
 NODES = ["cedar-01", "cedar-02", "cedar-03"]
 

@@ -11,6 +11,8 @@ from fleetmend.simulator.storage import Bucket, Storage
 from tests.activities.guest.machine import Machine, fails, finished, unavailable
 from tests.activities.guest.samples import fill, snapshot
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def bucket(vm: Machine) -> Iterator[Bucket]:

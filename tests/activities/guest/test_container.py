@@ -14,6 +14,8 @@ from fleetmend.activities.guest.base import request_for
 from tests.activities.guest.machine import Machine
 from tests.activities.guest.node import PATH, TWO_DISKS
 
+pytestmark = pytest.mark.slow
+
 
 def run(vm: Machine, operation: str) -> dict[str, Any]:
     reply = vm.home / "reply"

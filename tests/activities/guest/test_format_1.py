@@ -10,6 +10,8 @@ from fleetmend.simulator.storage import Storage
 from tests.activities.guest.machine import fails, finished, unavailable
 from tests.activities.guest.node import PATH, TOOLKIT
 
+pytestmark = pytest.mark.slow
+
 SAVED = Path(__file__).parent / "format_1"
 FOLDER = "gpu-1-7/20261230T120000.000000Z-1"
 NAMES = "a a.b big ckpt docker/volumes/db latest nothing"

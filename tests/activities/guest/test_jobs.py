@@ -11,6 +11,8 @@ from fleetmend.contracts.backups import Progress
 from tests.activities.guest.machine import Machine, fails, finished, until
 from tests.activities.guest.samples import as_tar_keeps_it, snapshot
 
+pytestmark = pytest.mark.slow
+
 
 async def start_endless_copy(vm: Machine, *names: str) -> None:
     for name in names:

@@ -7,6 +7,8 @@ from fleetmend.activities.guest.agent import exclusions
 from tests.activities.guest.machine import fails, finished
 from tests.activities.guest.node import GKE, GKE_NODE, TOOLKIT, TWO_DISKS
 
+pytestmark = pytest.mark.slow
+
 ONE_DISK = "ssd 0 /mnt/localssd"
 
 

@@ -11,6 +11,8 @@ from fleetmend.contracts.backups import Progress
 from tests.activities.guest.machine import fails, until
 from tests.activities.guest.samples import as_tar_keeps_it, snapshot
 
+pytestmark = pytest.mark.slow
+
 
 def poke(path, *offsets):
     with path.open("r+b") as file:

@@ -8,6 +8,8 @@ import pytest
 from tests.activities.guest.machine import Machine, fails, unavailable
 from tests.activities.guest.samples import SHARED_WITH_ONE, fill, snapshot
 
+pytestmark = pytest.mark.slow
+
 
 async def test_restore_brings_everything_back_and_can_be_repeated(vm: Machine) -> None:
     fill(vm)

@@ -69,6 +69,7 @@ def test_channels_with_the_same_name_are_told_apart():
     assert list(by_name([Channel(webhook=URL, name="ops")] * 2)) == ["notify.0 (ops)", "notify.1 (ops)"]
 
 
+@pytest.mark.slow
 def test_test_reaches_every_channel_whatever_its_events(shell, inbox):
     channels = [{"webhook": inbox.url, "events": ["repaired"]}, {"apprise": f"json://{inbox.address}", "name": "chat"}]
     shell.environment["FLEETMEND_NOTIFY"] = json.dumps(channels)
@@ -79,6 +80,7 @@ def test_test_reaches_every_channel_whatever_its_events(shell, inbox):
     assert len(inbox.messages) == 2
 
 
+@pytest.mark.slow
 def test_test_says_why_each_channel_failed_and_exits_with_1(shell, inbox, tmp_path):
     with Inbox() as gone:
         channels = [{"webhook": inbox.url}, {"webhook": gone.url}, {"apprise_file": str(tmp_path / "missing")}]
@@ -97,6 +99,7 @@ def test_test_says_why_each_channel_failed_and_exits_with_1(shell, inbox, tmp_pa
     ]
 
 
+@pytest.mark.slow
 def test_test_without_channels_exits_with_2(shell):
     command = shell.run("notify", "--test", "--json")
 

@@ -4,12 +4,15 @@ import os
 import re
 import signal
 
+import pytest
 import yaml
 
 from fleetmend.config.state import running_server
 from tests.cli.conftest import wait_until
 from tests.diagnosis.alerts.support import DEPLOY
 from tests.drill import FILES, REPORT
+
+pytestmark = pytest.mark.slow
 
 TRIES, SENT = "alertmanager_notification_requests_total", "alertmanager_notifications_total"
 

@@ -115,6 +115,7 @@ def test_bad_file_is_refused_with_its_cause(text, said):
         read_recordings(text.encode(), NOON)
 
 
+@pytest.mark.slow
 def test_command_needs_no_server(shell, tmp_path):
     (config := tmp_path / "config.yaml").write_text(yaml.safe_dump(KEYS))
     (saved := tmp_path / "saved.jsonl").write_text(lines(fired(0, "a"), fired(1, "b", xid=31)))

@@ -1,5 +1,7 @@
 from datetime import UTC, datetime
 
+import pytest
+
 from fleetmend.contracts.diagnoses import Allocation, IbPartition
 from fleetmend.contracts.nico import HealthAlert, Host
 from fleetmend.diagnosis.nico.facts import CloseUp, Facts
@@ -28,6 +30,7 @@ def troubled_host(number, alerts=1):
     )
 
 
+@pytest.mark.slow
 def test_a_site_whose_every_host_has_another_trouble_makes_a_small_payload_that_counts_them_all():
     facts = Facts(
         NOW,

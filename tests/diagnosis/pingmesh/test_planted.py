@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -57,6 +58,7 @@ def identifiable(pod, state):
             yield node, npu
 
 
+@pytest.mark.slow
 @seeded
 @given(planted(), st.booleans(), st.booleans())
 def test_lasting_faults_are_found_and_no_innocent_is_blamed(plant, csv, topology):

@@ -4,6 +4,8 @@ import pytest
 
 from tests.cli.conftest import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def statuses(command):
     return {check["name"]: check["status"] for check in command.json["checks"]}

@@ -213,6 +213,7 @@ async def test_disk_that_the_paths_leave_out_is_named(doctor, fleet):
     assert (check.status, "mnt/disks/ssd1/a" in check.summary, "backup.exclude" in check.fix) == ("failed", True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "cause"),
     [

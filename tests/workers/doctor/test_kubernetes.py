@@ -18,6 +18,7 @@ def written(cluster, *user):
     return {entry.resource for entry in cluster.writes(*user)} - {"selfsubjectaccessreviews"}
 
 
+@pytest.mark.slow
 async def test_cluster_in_order_passes_and_gets_only_questions(doctor, fleet, cluster):
     cluster.api("POST", "/api/v1/namespaces", {"metadata": {"name": "in-order", "labels": PRIVILEGED}})
     cluster.add_node("named-otherwise", vm=fleet.add_vm("gpu-1"))
@@ -31,6 +32,7 @@ async def test_cluster_in_order_passes_and_gets_only_questions(doctor, fleet, cl
     assert not written(cluster)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "status"), [("observe", "warning"), ("auto", "failed")])
 async def test_account_that_only_reads_is_told_what_acting_lacks(doctor, fleet, cluster, mode, status):
     cluster.add_node(vm=fleet.add_vm("gpu-1"))
@@ -51,6 +53,7 @@ async def test_account_that_only_reads_is_told_what_acting_lacks(doctor, fleet, 
     assert "create jobs.batch in fleetmend-jobs" in report["kubernetes.jobs"].fix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("with_node", "status"), [(0, "failed"), (1, "warning")])
 async def test_vm_without_a_node_is_named(doctor, fleet, cluster, with_node, status):
     for vm in [fleet.add_vm("gpu-1"), fleet.add_vm("gpu-2")][:with_node]:
@@ -63,6 +66,7 @@ async def test_vm_without_a_node_is_named(doctor, fleet, cluster, with_node, sta
     assert "gpu-2" in check.summary
 
 
+@pytest.mark.slow
 async def test_gke_pool_needs_no_right_to_report(doctor, fleet, cluster):
     cluster.add_node(vm=fleet.add_vm("gpu-1"), gke=fleet)
     fleet.withhold("compute.instances.update")
@@ -70,6 +74,7 @@ async def test_gke_pool_needs_no_right_to_report(doctor, fleet, cluster):
     assert (await doctor(pool_of(fleet, cluster.kubeconfig), mode="auto"))["compute.act"].status == "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("level", "status"), [(None, "ok"), ("baseline", "failed"), ("privileged", "ok")])
 async def test_namespace_for_jobs_must_admit_them(doctor, fleet, cluster, level, status):
     name = f"jobs-{level}".lower()
@@ -96,6 +101,7 @@ async def test_broken_kubeconfig_fails_once_and_is_not_quoted(doctor, fleet, tmp
     assert "hunter2" not in str(report.checks)
 
 
+@pytest.mark.slow
 async def test_ascend_pool_has_its_prerequisites_and_rights_checked(doctor, cluster, tmp_path):
     with AscendSite(cluster, tmp_path / "ascend") as site:
         site.add_super_pod("0", ["npu-1", "npu-2"])
@@ -112,12 +118,14 @@ async def test_ascend_pool_has_its_prerequisites_and_rights_checked(doctor, clus
     assert (limited["kubernetes.pingmesh"].status, limited["kubernetes.isolate"].status) == ("failed", "warning")
 
 
+@pytest.mark.slow
 async def test_cluster_without_npus_is_no_ascend_pool(doctor, cluster):
     report = await doctor({"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}, "ascend": {}})
 
     assert (report["ascend.hardware"].status, report["ascend.noded"].status) == ("failed", "unchecked")
 
 
+@pytest.mark.slow
 async def test_namespace_that_others_share_or_that_cannot_be_made_fails(doctor, fleet, cluster):
     reader = cluster.kubeconfig_for("namespaces", [{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}])
     for kubeconfig, name, cause in ((cluster.kubeconfig, "default", "forge"), (reader, "absent", "no namespace")):
@@ -126,6 +134,7 @@ async def test_namespace_that_others_share_or_that_cannot_be_made_fails(doctor, 
         assert (check.status, cause in check.summary) == ("failed", True)
 
 
+@pytest.mark.slow
 async def test_jobs_are_tried_when_writes_are_allowed(doctor, fleet, cluster):
     cluster.add_node(vm=fleet.add_vm("gpu-1", layout="gke", files={"models/a": "b"}))
 

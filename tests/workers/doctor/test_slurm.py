@@ -3,6 +3,7 @@ import pytest
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
+@pytest.mark.slow
 async def test_root_may_act_and_only_reads_are_run(doctor, fleet, slurm, tmp_path):
     fleet.add_vm("gpu-1")
     fleet.add_vm("stray")
@@ -15,6 +16,7 @@ async def test_root_may_act_and_only_reads_are_run(doctor, fleet, slurm, tmp_pat
     assert all(line.startswith(("scontrol --all show", "scontrol show", "squeue", "id")) for line in commands)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prefix", "mode", "status"),
     [
@@ -35,6 +37,7 @@ async def test_missing_slurm_conf_leaves_the_rest_unchecked(doctor, fleet):
     assert report.statuses("slurm") == {"slurm": "failed", "slurm.nodes": "unchecked", "slurm.act": "unchecked"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lines", "status", "saying"),
     [

@@ -15,6 +15,8 @@ from fleetmend.workers.registry import runbooks
 from fleetmend.workers.schedules import apply_schedules, schedule_id, wanted_schedules
 from tests.drill import config_keys, eventually
 
+pytestmark = pytest.mark.slow
+
 MODELS = {name: runbook.request_model for name, runbook in runbooks().items()}
 XID = {"match": {"alertname": "GpuXidError", "severity": ["page", "critical"]}, "runbook": "triage-gpu-fault"}
 SICK = {"match": {"alertname": "HostSick"}, "runbook": "report-faulty-host"}

@@ -23,6 +23,8 @@ from tests.workers.embedded.processes import (
     use_private_ports,
 )
 
+pytestmark = pytest.mark.slow
+
 
 async def test_members_that_start_together_share_a_server_which_outlives_each_of_them(tmp_path: Path) -> None:
     with python(MEMBER, tmp_path) as interrupted, python(MEMBER, tmp_path) as killed:

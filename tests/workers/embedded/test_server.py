@@ -21,6 +21,8 @@ from fleetmend.workers.embedded.keeper import is_free
 from fleetmend.workers.embedded.server import EmbeddedError, embedded_server
 from tests.workers.embedded.processes import eventually, is_alive, namespaces, use_private_ports, write_script
 
+pytestmark = pytest.mark.slow
+
 NODE = SearchAttributeKey.for_keyword("Node")
 
 

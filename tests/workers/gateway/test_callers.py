@@ -19,6 +19,8 @@ from tests.workers.gateway.support import (
     status_line,
 )
 
+pytestmark = pytest.mark.slow
+
 GRANT = {"grant_type": "client_credentials", "scope": "events"}
 # Who may, and what they get for an empty body or an unknown run.
 DOORS = [

@@ -19,6 +19,8 @@ from tests.workers.gateway.support import (
     status_line,
 )
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 
 

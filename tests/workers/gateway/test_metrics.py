@@ -1,10 +1,14 @@
 from datetime import timedelta
 
+import pytest
+
 from fleetmend import FaultReport
 from fleetmend.contracts.guard import BREAKER
 from fleetmend.workers.gateway import metrics
 from tests.drill import eventually
 from tests.workers.gateway.support import ALERTS, Scrape, bearer, group
+
+pytestmark = pytest.mark.slow
 
 
 async def scrape_when(http, condition):

@@ -11,6 +11,8 @@ from jwt.algorithms import RSAAlgorithm
 from fleetmend.workers.gateway import oidc
 from tests.workers.gateway.support import bearer, push, refusal
 
+pytestmark = pytest.mark.slow
+
 AUDIENCE, EMAIL = "https://fleetmend.example/v1/alerts/pubsub", "push@project.iam.gserviceaccount.com"
 KEYS = {name: rsa.generate_private_key(65537, 2048) for name in ("first", "second")}
 

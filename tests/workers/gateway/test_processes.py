@@ -8,10 +8,13 @@ import sys
 from urllib.parse import urlsplit
 
 import httpx
+import pytest
 
 from fleetmend.config.state import running_server
 from tests.cli.conftest import wait_until
 from tests.workers.gateway.support import ALERTS, ROUTES, TOKENS, bearer, group, report
+
+pytestmark = pytest.mark.slow
 
 ANY_PORT = {"listen": "127.0.0.1:0"}
 

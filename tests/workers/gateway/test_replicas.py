@@ -1,7 +1,11 @@
 import asyncio
 
+import pytest
+
 from tests.drill import REPORT, eventually, written
 from tests.workers.gateway.support import ALERTS, ROUTES, group
+
+pytestmark = pytest.mark.slow
 
 
 async def test_identical_bodies_to_two_gateways_at_once_give_one_repair(drill, fleet, open_gateway):

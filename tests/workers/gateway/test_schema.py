@@ -2,7 +2,11 @@ import asyncio
 import subprocess
 import sys
 
+import pytest
+
 from tests.workers.gateway.support import TOKENS
+
+pytestmark = pytest.mark.slow
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 

@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fleetmend import ConfigError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def certify(tmp_path):

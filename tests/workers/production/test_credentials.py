@@ -7,6 +7,8 @@ from fleetmend.client.connection import connect
 from fleetmend.config.loading import load_config
 from tests.drill import eventually
 
+pytestmark = pytest.mark.slow
+
 
 async def reach(**temporal):
     return await connect(load_config(None, {"temporal": temporal}))

@@ -13,6 +13,8 @@ import pytest
 from tests.cli.conftest import wait_until
 from tests.workers.gateway.test_processes import ANY_PORT, call, url_of
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[3]
 SERVICE = """
 import activities, fleetmend, workflows

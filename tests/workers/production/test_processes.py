@@ -17,6 +17,8 @@ from tests.drill import REPORT
 from tests.workers.gateway.support import report
 from tests.workers.gateway.test_processes import ANY_PORT, call, url_of
 
+pytestmark = pytest.mark.slow
+
 
 def start_worker(shell, *words):
     worker = shell.start("worker", "--probes", "127.0.0.1:0", *words)

@@ -106,6 +106,7 @@ async def test_step_that_has_just_called_temporal_is_given_up(start, step):
     assert (await (await start(step)).result())["reason"] == "given_up"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", A_SITES)
 async def test_cancel_stops_a_sites_runbook_that_calls_temporal_directly(start, step):
     LOOKING.clear()

@@ -84,6 +84,7 @@ async def test_ui_shows_what_to_paste_and_a_summary_for_every_step(drill, fleet)
     assert all(step.user_metadata.summary.data for step in steps)
 
 
+@pytest.mark.slow
 async def test_site_that_nobody_serves_ends_the_run(drill, fleet):
     vm = fleet.add_vm("gpu-1")
     await drill.serve(

@@ -103,6 +103,7 @@ async def test_a_bad_reply_is_neither_retried_nor_quoted(api_for, status, kind, 
     assert_discreet(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply", ["hang up", "say nothing", (504, "")], ids=str)
 async def test_a_report_without_a_clear_answer_is_unknown_and_sent_once(cluster, api_for, reply):
     node = cluster.add_node("gpu-1")
@@ -116,6 +117,7 @@ async def test_a_report_without_a_clear_answer_is_unknown_and_sent_once(cluster,
     assert methods == ["GET", "PATCH"]
 
 
+@pytest.mark.slow
 async def test_a_missing_permission_is_named(cluster):
     async with opened(KubernetesSettings(kubeconfig=cluster.kubeconfig_for("nobody", []))) as api:
         with pytest.raises(Denied, match=r"get nodes \(gpu-1\)"):
@@ -135,6 +137,7 @@ async def test_an_unusable_kubeconfig_is_named_but_not_quoted(tmp_path, text):
     assert_discreet(caught.value)
 
 
+@pytest.mark.slow
 async def test_a_server_that_the_kubeconfig_does_not_trust_is_a_permanent_error(cluster, api_for):
     server, _ = server_and_token(cluster.kubeconfig)
     async with api_for({"server": server["server"]}) as api:
@@ -142,6 +145,7 @@ async def test_a_server_that_the_kubeconfig_does_not_trust_is_a_permanent_error(
             await api.get(NODE)
 
 
+@pytest.mark.slow
 async def test_a_rotated_token_is_picked_up_after_a_401(cluster, api_for, tmp_path):
     server, token = server_and_token(cluster.kubeconfig)
     (tmp_path / "token").write_text("expired")
@@ -152,6 +156,7 @@ async def test_a_rotated_token_is_picked_up_after_a_401(cluster, api_for, tmp_pa
         assert await api.get(NODE) is None
 
 
+@pytest.mark.slow
 async def test_an_exec_plugin_is_run_again_only_when_its_token_is_stale(cluster, api_for, tmp_path, monkeypatch):
     server, token = server_and_token(cluster.kubeconfig)
     version, runs = "client.authentication.k8s.io/v1", tmp_path / "runs"
@@ -167,6 +172,7 @@ async def test_an_exec_plugin_is_run_again_only_when_its_token_is_stale(cluster,
         assert runs.read_text() == expected
 
 
+@pytest.mark.slow
 async def test_a_failed_exec_plugin_does_not_go_on_anonymously(cluster, api_for):
     server, _ = server_and_token(cluster.kubeconfig)
     async with api_for(server, {"exec": {"apiVersion": "v1", "command": "false"}}) as api:
@@ -174,6 +180,7 @@ async def test_a_failed_exec_plugin_does_not_go_on_anonymously(cluster, api_for)
             await api.get(NODE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("good", [True, False])
 async def test_old_credentials_outlast_a_failed_reload_until_they_are_refused(
     cluster, api_for, tmp_path, monkeypatch, good
@@ -192,6 +199,7 @@ async def test_old_credentials_outlast_a_failed_reload_until_they_are_refused(
                 await api.get(NODE)
 
 
+@pytest.mark.slow
 async def test_several_kubeconfigs_need_a_context(cluster, tmp_path, monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setenv("KUBECONFIG", f"{cluster.kubeconfig}:{tmp_path / 'other'}")

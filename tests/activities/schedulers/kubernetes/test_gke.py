@@ -24,6 +24,7 @@ def later_patches(cluster):
     return [entry.code for entry in cluster.writes() if entry.resource == "nodes"][1:]
 
 
+@pytest.mark.slow
 async def test_gke_gets_one_report_even_if_asked_again_after_it_has_finished(fleet, cluster, connect):
     node = cluster.add_node(vm=fleet.add_vm("gpu-1"), gke=fleet)
     scheduler, claim = connect(), claim_on(node)
@@ -40,6 +41,7 @@ async def test_gke_gets_one_report_even_if_asked_again_after_it_has_finished(fle
     assert (marks_on(node), DESCRIPTION in node.annotations) == ([], False)
 
 
+@pytest.mark.slow
 async def test_a_conflict_is_a_refusal_so_the_label_is_sent_again(cluster, connect, node):
     scheduler = connect(report_via="label", before_writes=[lambda: node.label("busy", "yes")])
 
@@ -48,6 +50,7 @@ async def test_a_conflict_is_a_refusal_so_the_label_is_sent_again(cluster, conne
     assert (later_patches(cluster), node.labels[FAULT]) == ([409, 200], "XID")
 
 
+@pytest.mark.slow
 async def test_someone_elses_report_is_not_overwritten(connect, node):
     scheduler = connect(report_via="label", before_writes=[lambda: node.label(FAULT, "SDC")])
 
@@ -56,18 +59,21 @@ async def test_someone_elses_report_is_not_overwritten(connect, node):
     assert (report.requested, report.request_id, node.labels[FAULT]) == (True, None, "SDC")
 
 
+@pytest.mark.slow
 async def test_an_uncordon_that_races_the_report_prevents_it(connect, node):
     with pytest.raises(Permanent, match="back in service"):
         await connect(report_via="label", before_writes=[node.uncordon]).report_host(claim_on(node), XID, "id-1")
     assert FAULT not in node.labels
 
 
+@pytest.mark.slow
 async def test_a_node_on_the_api_route_is_never_labelled(cluster, connect, node):
     with pytest.raises(Permanent, match="GKE's label"):
         await connect().report_host(claim_on(node), XID, "id-1")
     assert later_patches(cluster) == []
 
 
+@pytest.mark.slow
 async def test_a_report_that_gke_has_not_finished_keeps_its_annotations(connect, node):
     scheduler, claim = connect(report_via="label"), claim_on(node)
     await scheduler.report_host(claim, XID, "id-1")

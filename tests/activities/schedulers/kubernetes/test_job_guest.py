@@ -17,6 +17,8 @@ from fleetmend.simulator.cluster import Cluster
 from tests.activities.guest.machine import fails, finished, until
 from tests.drill import eventually
 
+pytestmark = pytest.mark.slow
+
 JOBS = "/apis/batch/v1/namespaces/fleetmend-jobs/jobs"
 PODS = "/api/v1/namespaces/fleetmend-jobs/pods"
 DOCUMENTED_RIGHTS = [

@@ -89,6 +89,7 @@ async def following(watch):
     return data["name"], data["value"]
 
 
+@pytest.mark.slow
 async def test_watch_yields_what_is_there_and_then_each_change_but_no_deletion(cluster, monkeypatch):
     monkeypatch.setattr(client, "PAGE_SIZE", 2)
     maps, large = Maps(cluster.api), "<" * 900_000
@@ -104,6 +105,7 @@ async def test_watch_yields_what_is_there_and_then_each_change_but_no_deletion(c
         assert [await following(watch) for _ in "ad"] == [("a", "2"), ("d", large)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", [Relay.cut, Relay.mute])
 async def test_watch_misses_no_change_when_its_connection_is_lost(cluster, tmp_path, monkeypatch, mishap):
     monkeypatch.setattr(streams, "WATCH_SECONDS", 1)
@@ -133,6 +135,7 @@ class RestartablePlane(ControlPlane):
             self._wait(lambda: call("GET", "/readyz"), "the API server")
 
 
+@pytest.mark.slow
 async def test_watch_lists_again_when_a_restarted_server_has_forgotten_its_version(tmp_path, monkeypatch):
     codes, refusal = [], streams.Watch._refusal
     monkeypatch.setattr(streams.Watch, "_refusal", lambda *call: codes.append(call[1]) or refusal(*call))
@@ -169,6 +172,7 @@ async def test_watch_lists_again_after_a_410_that_comes_as_a_status(api_for):
         assert [await following(watch), await following(watch)] == [("a", "1"), ("a", "2")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("granted", "lacking"), [("watch", "list"), ("list", "watch")])
 async def test_watch_that_is_not_permitted_names_the_verb(cluster, granted, lacking):
     kubeconfig = cluster.kubeconfig_for(

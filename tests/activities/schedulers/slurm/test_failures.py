@@ -9,6 +9,7 @@ from fleetmend.contracts.nodes import NodePhase
 from tests.activities.schedulers.slurm.support import claim_on, scheduler_for
 
 
+@pytest.mark.slow
 async def test_controller_that_is_down_is_unreachable_rather_than_without_nodes(slurm, scheduler):
     slurm.stop()
 
@@ -18,6 +19,7 @@ async def test_controller_that_is_down_is_unreachable_rather_than_without_nodes(
     assert raised.value.reason == "scheduler_unreachable"
 
 
+@pytest.mark.slow
 async def test_user_who_may_only_look_is_denied(slurm):
     scheduler = scheduler_for(slurm, prefix=["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"])
     assert await scheduler.get_node("gpu-1")

@@ -5,6 +5,8 @@ from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.nodes import DrainOrder, NodePhase
 from tests.activities.schedulers.slurm.support import claim_on
 
+pytestmark = pytest.mark.slow
+
 CLAIM = claim_on()
 
 

@@ -6,6 +6,8 @@ from fleetmend.activities.errors import Permanent
 from fleetmend.contracts.nodes import NodePhase
 from tests.activities.schedulers.slurm.support import claim_on
 
+pytestmark = pytest.mark.slow
+
 CLAIM = claim_on()
 
 

@@ -9,6 +9,8 @@ from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.nodes import DrainOrder, NodePhase
 from tests.activities.schedulers.slurm.support import claim_on, scheduler_for
 
+pytestmark = pytest.mark.slow
+
 CLAIM = claim_on()
 EVICT = DrainOrder(claim=CLAIM, evict=True)
 COMMENT = 'rack 4 (top), "flaky"'

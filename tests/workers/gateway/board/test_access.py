@@ -7,6 +7,8 @@ from tests.drill import eventually
 from tests.workers.gateway.board.support import HTML, board_with, hidden_fields, sign_in
 from tests.workers.gateway.support import bearer, refusal
 
+pytestmark = pytest.mark.slow
+
 PROXY = {"header": "X-Forwarded-Email", "operators": "on-call@example.com", "viewers": "*@example.com"}
 
 

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from fleetmend.config.settings import Config
@@ -9,6 +10,8 @@ from fleetmend.workers.gateway.server import Gateway
 from tests.drill import ending, eventually
 from tests.workers.gateway.board.browser import PHONE, sign_in
 from tests.workers.gateway.support import TOKENS, Relay
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -1,6 +1,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from temporalio.client import Schedule, ScheduleActionStartWorkflow, ScheduleSpec, WorkflowHandle
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
@@ -9,6 +10,8 @@ from fleetmend.workers.gateway.board import outcomes, overview
 from fleetmend.workflows.system import guard
 from tests.drill import eventually
 from tests.workers.gateway.board.support import HTML, board_with
+
+pytestmark = pytest.mark.slow
 
 
 async def plant(drill, name, *, schedule=None, ended=False, **status):

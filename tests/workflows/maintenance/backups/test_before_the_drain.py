@@ -6,6 +6,8 @@ from fleetmend import FaultReport, NotAccepted
 from tests.drill import FILES, REPORT, backed_up, ending, eventually, written
 from tests.workflows.maintenance.nodes.conftest import evictions
 
+pytestmark = pytest.mark.slow
+
 SECOND = {"shard": b"tokens"}
 
 

@@ -10,6 +10,8 @@ import yaml
 from tests.cli.conftest import wait_until
 from tests.drill import FILES, REPORT
 
+pytestmark = pytest.mark.slow
+
 
 def printed(text, saying):
     command = next(found for found in re.findall("`(fleetmend [^`]*)`", text) if saying in found)

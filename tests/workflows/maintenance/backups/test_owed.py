@@ -12,6 +12,8 @@ from tests.workers.gateway.board.support import board_with
 from tests.workers.gateway.conftest import callers as callers
 from tests.workers.gateway.conftest import open_gateway as open_gateway
 
+pytestmark = pytest.mark.slow
+
 
 async def owed(drill):
     return [each.location for each in (await drill.client.guard(fresh=True)).owed]

@@ -7,6 +7,8 @@ from tests.activities.guest.node import GKE, GKE_NODE, TOOLKIT, TWO_DISKS
 from tests.drill import REPORT, ending
 from tests.workflows.system.intake.conftest import alert
 
+pytestmark = pytest.mark.slow
+
 SECRET = (
     "echo key >secret; chown 5000:5000 secret; chmod 600 secret; setfacl -m u:6000:rw secret; setfattr -n user.a secret"
 )

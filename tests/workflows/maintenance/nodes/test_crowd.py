@@ -17,6 +17,8 @@ from tests.cli.conftest import shell as shell
 from tests.drill import REPORT, eventually
 from tests.workflows.maintenance.nodes.conftest import evictions, our_marks
 
+pytestmark = pytest.mark.slow
+
 LIFTED = 10_000
 
 

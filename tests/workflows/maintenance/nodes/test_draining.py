@@ -8,6 +8,8 @@ from fleetmend.simulator.cluster.workloads import set_phase
 from tests.drill import FILES, REPORT, ending, eventually, stall_backups, written
 from tests.workflows.maintenance.nodes.conftest import evictions, our_marks
 
+pytestmark = pytest.mark.slow
+
 
 async def test_node_is_cordoned_drained_repaired_and_returned_within_twenty_calls(
     drill, fleet, cluster, vm, node, monkeypatch

@@ -8,6 +8,8 @@ import pytest
 from tests.drill import backed_up, ending
 from tests.workflows.maintenance.nodes.conftest import evictions
 
+pytestmark = pytest.mark.slow
+
 SAVE = {"drain": {"empty_dirs": "save"}}
 
 

@@ -12,6 +12,8 @@ from tests.workflows.system.intake.conftest import alert
 from tests.workflows.system.intake.conftest import inbox as inbox
 from tests.workflows.system.intake.conftest import site as site
 
+pytestmark = pytest.mark.slow
+
 FLEX_START = {"provisioning_model": "FLEX_START", "reservation": None}
 
 

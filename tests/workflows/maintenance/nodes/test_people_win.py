@@ -4,6 +4,8 @@ from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, ending, eventually, written
 from tests.workflows.maintenance.nodes.conftest import evictions, our_marks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def waiting(drill, vm, node):

@@ -10,6 +10,8 @@ from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, ending, eventually, written
 from tests.workflows.maintenance.nodes.conftest import our_marks
 
+pytestmark = pytest.mark.slow
+
 
 async def release(drill, target, **request):
     return await drill.client.run(ReleaseRequest(target=target, **request))

@@ -3,6 +3,8 @@ import pytest
 from tests.activities.schedulers.slurm.toolkit import toolkit
 from tests.drill import FILES, REPORT, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["toolkit"]
 
 

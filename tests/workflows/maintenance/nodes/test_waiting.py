@@ -5,6 +5,8 @@ import pytest
 from tests.drill import ending, eventually
 from tests.workflows.maintenance.nodes.conftest import our_marks
 
+pytestmark = pytest.mark.slow
+
 THEIRS = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
 LATER = {"key": "team", "effect": "NoExecute"}
 ONE_PLACE = {"budget": {"out_of_service": 1}}

@@ -34,6 +34,7 @@ def pool():
     return f"site-{uuid.uuid4().hex[:8]}"
 
 
+@pytest.mark.slow
 async def test_an_instance_its_machine_and_the_site_are_diagnosed_in_every_mode(either_site, serve_site, pool, inbox):
     stuck, sound = either_site.add_domain(2).hosts
     instance = stick(either_site, stuck)
@@ -55,6 +56,7 @@ async def test_an_instance_its_machine_and_the_site_are_diagnosed_in_every_mode(
     assert either_site.writes() == inbox.messages == []
 
 
+@pytest.mark.slow
 async def test_what_cannot_be_diagnosed_is_refused_by_name(site, serve_site, pool):
     drill = await serve_site(site, pools={pool: site.pool_config("expired")})
     machine, instance = machine_id(), str(uuid.uuid4())
@@ -73,6 +75,7 @@ async def test_what_cannot_be_diagnosed_is_refused_by_name(site, serve_site, poo
     assert (no_entry.outcome, "expired" in no_entry.summary) == ("refused", True)
 
 
+@pytest.mark.slow
 async def test_a_schedule_tells_each_owner_once_a_day(site, serve_site, pool, inbox):
     *stuck, failed, _ = site.add_hosts(4)
     for host in stuck:
@@ -111,6 +114,7 @@ async def test_a_schedule_tells_each_owner_once_a_day(site, serve_site, pool, in
     ]
 
 
+@pytest.mark.slow
 async def test_an_alert_that_names_no_machine_finds_it_and_tells_its_owner(site, serve_site, pool, inbox):
     host, _ = site.add_hosts(2)
     stick(site, host)
@@ -130,6 +134,7 @@ async def test_an_alert_that_names_no_machine_finds_it_and_tells_its_owner(site,
     assert (await drill.result(message["run_id"])).reason == "ib_config_not_removed"
 
 
+@pytest.mark.slow
 def test_it_needs_no_config_where_the_admin_cli_works(site, shell):
     host, _ = site.add_hosts(2)
     instance = stick(site, host)

@@ -40,6 +40,7 @@ async def test_former_name_is_no_way_round_an_access_policy(tmp_path, layout):
         assert (len(site.writes()), machine.allocatable) == (1, True)
 
 
+@pytest.mark.slow
 async def test_release_is_held_and_seen_clean_on_v08(tmp_path, serve_site):
     with NicoSite(tmp_path / "site", speedup=SPEEDUP, layout="v0.8") as site:
         host, _ = released(site, "nvlink_detach")

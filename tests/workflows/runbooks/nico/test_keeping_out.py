@@ -15,6 +15,8 @@ from tests.workflows.runbooks.nico.test_release_fixes import approve
 from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY
 from tests.workflows.runbooks.nvlink.support import check as check
 
+pytestmark = pytest.mark.slow
+
 
 async def counted(drill):
     return [(holder.machine, holder.state) for holder in (await drill.client.guard(fresh=True)).holders]

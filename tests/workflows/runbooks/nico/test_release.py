@@ -43,6 +43,7 @@ def calls(site):
     return [request.method for request in site.writes()]
 
 
+@pytest.mark.slow
 async def test_release_is_followed_past_the_end_of_its_instance_with_no_write_and_no_slot(either_site, serve_site):
     host, instance = released(either_site, "dpa")
     drill = await serve_site(either_site)
@@ -56,6 +57,7 @@ async def test_release_is_followed_past_the_end_of_its_instance_with_no_write_an
     assert (host.allocatable, host.pkeys, host.instance, calls(either_site)) == (True, [], None, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dependency", "owner"),
     [
@@ -90,6 +92,7 @@ async def test_blocked_step_is_named_to_its_owner_alone_and_goes_on_when_mended(
     assert "`nico-admin-cli " in message["next_step"]
 
 
+@pytest.mark.slow
 async def test_ufm_outage_that_blocks_several_releases_is_told_once(site, serve_site, inbox):
     site.block("ufm")
     hosts = [released(site)[0] for _ in range(3)]
@@ -101,6 +104,7 @@ async def test_ufm_outage_that_blocks_several_releases_is_told_once(site, serve_
     assert await eventually(inbox.events) == ["blocked"]
 
 
+@pytest.mark.slow
 async def test_block_that_outlasts_the_deadline_goes_to_a_person_even_in_maintenance(site, serve_site):
     host, _ = released(site, "dpa")
     host.set_maintenance("ticket 4711")
@@ -112,6 +116,7 @@ async def test_block_that_outlasts_the_deadline_goes_to_a_person_even_in_mainten
     assert "Do not force-delete" in result.next_step
 
 
+@pytest.mark.slow
 async def test_release_that_is_stuck_in_provisioning_says_so_and_blames_no_dpu(site, serve_site):
     site.release(instance := site.assign(site.add_host(), provisioning=True))
     drill = await serve_site(site, deadlines={"release": SOON})
@@ -121,6 +126,7 @@ async def test_release_that_is_stuck_in_provisioning_says_so_and_blames_no_dpu(s
     assert (result.reason, calls(site), "approvals" in result.details) == ("release_stuck_in_provisioning", [], False)
 
 
+@pytest.mark.slow
 async def test_what_cannot_be_followed_is_said_at_once(site, serve_site):
     free, busy, (gone, instance) = site.add_host(), site.add_host(), released(site)
     site.assign(busy)
@@ -133,6 +139,7 @@ async def test_what_cannot_be_followed_is_said_at_once(site, serve_site):
     assert ("machine id" in results[2].next_step, calls(site)) == (True, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dependency", "how", "kind"),
     [
@@ -155,6 +162,7 @@ async def test_ready_host_with_leftovers_is_held_until_they_are_gone(either_site
     assert (await drill.client.guard(fresh=True)).holders == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cancel", "terminate"])
 async def test_hold_outlasts_its_run_and_the_next_run_lifts_it(site, serve_site, how):
     host, _ = released(site, "nvlink_detach")
@@ -169,6 +177,7 @@ async def test_hold_outlasts_its_run_and_the_next_run_lifts_it(site, serve_site,
     assert (result.outcome, host.allocatable, (await drill.client.guard(fresh=True)).holders) == ("repaired", True, ())
 
 
+@pytest.mark.slow
 async def test_only_force_releases_a_host_that_is_held_in_nico(site, serve_site):
     host, _ = released(site, "nvlink_detach")
     drill = await serve_site(site, deadlines={"release": SOON})
@@ -180,6 +189,7 @@ async def test_only_force_releases_a_host_that_is_held_in_nico(site, serve_site)
     assert (refused.reason, forced.reason, host.allocatable) == ("held_in_nico", "released_by_force", True)
 
 
+@pytest.mark.slow
 async def test_hold_that_a_person_lifts_is_not_put_back(site, serve_site):
     host, _ = released(site, "nvlink_detach")
     drill = await serve_site(site)
@@ -190,6 +200,7 @@ async def test_hold_that_a_person_lifts_is_not_put_back(site, serve_site):
     assert ((await drill.result(run_id)).reason, calls(site)) == ("overridden", [HOLD])
 
 
+@pytest.mark.slow
 async def test_someone_elses_hold_stays_and_the_release_is_not_called_done(site, serve_site):
     host, _ = released(site)
     host.add_report("alice", "Investigating", ["PreventAllocations"], "GPU 2 is slow")
@@ -200,6 +211,7 @@ async def test_someone_elses_hold_stays_and_the_release_is_not_called_done(site,
     assert (result.outcome, "GPU 2 is slow" in result.summary, calls(site)) == ("needs_human", True, [])
 
 
+@pytest.mark.slow
 async def test_release_for_repair_is_done_once_the_host_is_clean_and_quarantined(site, serve_site, inbox):
     host, _ = released(site, "nvlink_detach")
     host.add_report("tenant-reported-issue", "TenantReportedIssue", ["PreventAllocations"], "GPU 2 is slow")
@@ -214,6 +226,7 @@ async def test_release_for_repair_is_done_once_the_host_is_clean_and_quarantined
     assert [message["owner"] for message in await eventually(lambda: inbox.messages)] == ["operator"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "reason"), [("assign", "new_tenant"), ("remove_host", "node_deleted")])
 async def test_host_that_is_taken_away_ends_the_run(site, serve_site, change, reason):
     host, _ = released(site, "sku")
@@ -225,6 +238,7 @@ async def test_host_that_is_taken_away_ends_the_run(site, serve_site, change, re
     assert (ending(await drill.result(run_id)), calls(site)) == (("stopped", reason, "untouched"), [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", ["ListMachineHealthReports", "FindInstanceByMachineID"])
 async def test_host_that_is_deleted_between_two_reads_ends_the_run_alike(site, serve_site, monkeypatch, read):
     host, _ = released(site, "sku")
@@ -242,6 +256,7 @@ async def test_host_that_is_deleted_between_two_reads_ends_the_run_alike(site, s
     assert (ending(await drill.result(run_id)), calls(site)) == (("stopped", "node_deleted", "untouched"), [])
 
 
+@pytest.mark.slow
 async def test_observe_names_the_owner_and_the_fix_and_writes_nothing(site, serve_site):
     host, _ = released(site, "dpu")
     await eventually(lambda: host.above_sla)
@@ -253,6 +268,7 @@ async def test_observe_names_the_owner_and_the_fix_and_writes_nothing(site, serv
     assert "Power-cycle" in result.details["plan"][0]
 
 
+@pytest.mark.slow
 async def test_clean_host_with_a_gpu_that_is_off_nvlink_is_not_called_fine_in_silence(site, serve_site):
     host, _ = released(site)
     await eventually(lambda: host.allocatable and host.partition.number == 32766)
@@ -262,6 +278,7 @@ async def test_clean_host_with_a_gpu_that_is_off_nvlink_is_not_called_fine_in_si
     assert "is NO_NVLINK" in (await drill.result(await start(drill, host))).summary
 
 
+@pytest.mark.slow
 async def test_slot_of_a_hold_that_a_person_lifted_is_freed_by_the_next_run(site, serve_site):
     host, _ = released(site, "nvlink_detach")
     drill = await serve_site(site, deadlines={"release": SOON})
@@ -276,6 +293,7 @@ async def test_slot_of_a_hold_that_a_person_lifted_is_freed_by_the_next_run(site
     assert (result.outcome, (await drill.client.guard(fresh=True)).holders) == ("repaired", ())
 
 
+@pytest.mark.slow
 async def test_later_run_knows_the_tenants_partition_although_nico_has_forgotten_it(site, serve_site):
     host, instance = released(site, "dpa", "nvlink_detach")
     drill = await serve_site(site)

@@ -13,6 +13,8 @@ from tests.cli.conftest import shell as shell
 from tests.drill import SOON, SPEEDUP, eventually
 from tests.workflows.runbooks.nico.test_release import HOLD, LIFT, blocked_on, calls, released, start
 
+pytestmark = pytest.mark.slow
+
 POWER, VALIDATE, RELEASE = "AdminPowerControl", "OnDemandMachineValidation", "ReleaseInstance"
 
 

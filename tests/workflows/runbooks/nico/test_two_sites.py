@@ -1,5 +1,9 @@
+import pytest
+
 from fleetmend.simulator.nico import NicoSite
 from tests.cli.conftest import shell as shell
+
+pytestmark = pytest.mark.slow
 
 
 def test_run_with_no_config_is_not_joined_from_another_sites_settings(shell, site, tmp_path):

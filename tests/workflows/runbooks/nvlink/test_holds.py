@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 
+import pytest
 from temporalio.worker import Replayer
 
 from fleetmend.contracts.nico import NVLINK_SOURCE, OUR_ALERT, RELEASE_SOURCE
@@ -10,6 +11,8 @@ from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import ending, eventually
 from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY, UNHEALTHY, UNKNOWN, held
 from tests.workflows.runbooks.nvlink.support import check as check
+
+pytestmark = pytest.mark.slow
 
 REPAIRED = ("repaired", "partition_recovered", "returned")
 

@@ -8,6 +8,8 @@ from tests.drill import ending, eventually
 from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY, SLOWER, UNHEALTHY, held
 from tests.workflows.runbooks.nvlink.support import check as check
 
+pytestmark = pytest.mark.slow
+
 
 async def test_healthy_domain_is_diagnosed_with_no_findings(check, site):
     domain = site.add_domain(2)

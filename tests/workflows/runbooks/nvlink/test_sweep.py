@@ -1,3 +1,5 @@
+import pytest
+
 from fleetmend import Client
 from fleetmend.contracts.nico import NVLINK_SOURCE, OUR_ALERT
 from fleetmend.contracts.results import Hosting
@@ -6,6 +8,8 @@ from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import ending
 from tests.workflows.runbooks.nvlink.support import DEGRADED, HEALTHY, held
 from tests.workflows.runbooks.nvlink.support import check as check
+
+pytestmark = pytest.mark.slow
 
 
 async def test_healthy_site_has_each_domain_read_once(check, site):

@@ -7,6 +7,8 @@ from tests.drill import ending, eventually
 from tests.workflows.runbooks.pingmesh.runs import inbox as inbox
 from tests.workflows.runbooks.pingmesh.runs import ward as ward
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("source", ["node", "storage"])
 async def test_dead_npu_of_a_ring_is_isolated_then_recovered(ward, drill, site, inbox, source):

@@ -9,6 +9,8 @@ from tests.drill import ending, eventually
 from tests.workflows.runbooks.pingmesh.runs import inbox as inbox
 from tests.workflows.runbooks.pingmesh.runs import ward as ward
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def offered(ward, drill, site):

@@ -23,6 +23,7 @@ def test_pool_is_part_of_the_id_unless_the_target_is_unique(kind, target, ids):
     assert len({kind(target=target, pool=pool).run_id for pool in ("a", "b")}) == ids
 
 
+@pytest.mark.slow
 async def test_open_run_is_found_with_or_without_its_pool(ward, drill):
     first, second, _ = ward.build()
     ward.broken(first, 1), ward.broken(second, 2)

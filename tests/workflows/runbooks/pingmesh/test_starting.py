@@ -15,6 +15,7 @@ from tests.workflows.runbooks.pingmesh.runs import ward as ward
 from tests.workflows.system.intake.conftest import alert, delivery
 
 
+@pytest.mark.slow
 async def test_noded_fault_starts_one_run_for_each_episode(ward, drill, site):
     node = ward.build("mesh")[1]
     await ward.serve(watch=True)
@@ -32,6 +33,7 @@ async def test_noded_fault_starts_one_run_for_each_episode(ward, drill, site):
     assert len(await ward.executions(run_id)) == 2
 
 
+@pytest.mark.slow
 async def test_restarted_worker_does_not_start_a_known_episode_again(ward, drill, cluster):
     node, other, _ = ward.build("mesh")
     garbled = {"name": "pingmesh-fault-x", "labels": {"mc-consumer-publicfault": "true"}}
@@ -48,6 +50,7 @@ async def test_restarted_worker_does_not_start_a_known_episode_again(ward, drill
     assert (len(await ward.executions(run_id)), ward.written()) == (1, set())
 
 
+@pytest.mark.slow
 async def test_schedule_finds_what_nothing_reports_in_a_ring(ward, drill):
     node = ward.broken(ward.build()[2], 5)
     await ward.serve(schedules={"sweep": {"runbook": PingmeshFault.runbook, "every": "1m", "pool": ward.pool}})
@@ -65,6 +68,7 @@ async def test_schedule_finds_what_nothing_reports_in_a_ring(ward, drill):
     assert len(await ward.executions(ward.request(node).run_id)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", ["node", "super_pod"])
 async def test_alert_starts_it_for_a_node_or_a_super_pod(ward, drill, label):
     node = ward.broken(ward.build()[2], 5)

@@ -7,6 +7,8 @@ from tests.workflows.runbooks.pingmesh.runs import CONFIG_MAPS
 from tests.workflows.runbooks.pingmesh.runs import inbox as inbox
 from tests.workflows.runbooks.pingmesh.runs import ward as ward
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("generation", "part", "kind"), [("ring", "fabric", "node_fabric"), ("mesh", "uplink", "uplink")]

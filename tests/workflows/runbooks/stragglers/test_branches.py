@@ -19,6 +19,7 @@ def diagnosed(reason):
     return "diagnosed", reason, "untouched"
 
 
+@pytest.mark.slow
 async def test_vms_that_detection_does_not_cover_are_not_called_innocent(drill, fleet):
     vm = fleet.add_vm("gpu-1", machine_type="a3-highgpu-8g")
     await drill.serve()
@@ -33,6 +34,7 @@ async def test_vms_that_detection_does_not_cover_are_not_called_innocent(drill, 
     assert "healthscan a3-highgpu-8g -c gpu -n gpu-1 --partition" in result.next_step
 
 
+@pytest.mark.slow
 async def test_other_jobs_and_older_entries_make_no_suspect_and_outliers_are_listed(training, fleet):
     training.begin({3: 0.7}, detect=False)
     training.suspect(9)
@@ -48,6 +50,7 @@ async def test_other_jobs_and_older_entries_make_no_suspect_and_outliers_are_lis
     assert (list(result.details["outliers"]["clock"]), "broken is unknown" in result.summary) == (["hot"], True)
 
 
+@pytest.mark.slow
 async def test_silent_log_gives_the_text_for_customer_care(training, fleet):
     await training.serve()
 
@@ -57,6 +60,7 @@ async def test_silent_log_gives_the_text_for_customer_care(training, fleet):
     assert f"in project {fleet.project}" in result.next_step.partition("Cloud Customer Care")[2]
 
 
+@pytest.mark.slow
 async def test_new_vms_are_given_their_ten_minutes(training, drill):
     for vm in training.members:
         vm.last_start = time.time()
@@ -68,6 +72,7 @@ async def test_new_vms_are_given_their_ten_minutes(training, drill):
     assert (await drill.result(run_id)).reason == "no_stragglers"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["endless", "forbidden", "quota"])
 async def test_search_that_does_not_finish_is_unknown_and_never_none(training, fleet, trouble):
     training.suspect(1)
@@ -81,6 +86,7 @@ async def test_search_that_does_not_finish_is_unknown_and_never_none(training, f
     assert len(fleet.requests("entries.list")) <= 10
 
 
+@pytest.mark.slow
 async def test_empty_pages_and_a_passing_quota_are_waited_out_and_observe_only_plans(training, fleet, cluster):
     training.begin({2: 0.5}, cluster=cluster)
     fleet.logging.empty_pages = 2
@@ -95,6 +101,7 @@ async def test_empty_pages_and_a_passing_quota_are_waited_out_and_observe_only_p
     assert (written(fleet), len(cluster.writes())) == ([], writes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suspects", "members", "host", "said"),
     [
@@ -116,6 +123,7 @@ async def test_many_suspects_are_left_alone(training, drill, fleet, suspects, me
     assert (said in result.summary, written(fleet), await drill.client.guard()) == (True, [], None)
 
 
+@pytest.mark.slow
 async def test_workload_of_2000_vms_takes_few_calls(drill, fleet):
     vms = [fleet.add_vm(f"gpu-{n}", local_ssds=0) for n in range(2000)]
     fleet.logging.add_detection(vms[1500:1504])
@@ -128,6 +136,7 @@ async def test_workload_of_2000_vms_takes_few_calls(drill, fleet):
     assert (len(fleet.requests()) - len(searches) <= 20, len(searches), len(result.target) < 100) == (True, 1, True)
 
 
+@pytest.mark.slow
 async def test_unknown_vm_empty_workload_and_future_time_are_refused_by_name(training, cluster):
     training.begin(cluster=cluster)
     await training.serve()
@@ -175,6 +184,7 @@ def test_noise_a_stall_and_a_few_samples_are_no_recovery():
     assert outliers({"a": 100, "b": 101, "c": 99, "d": 60}) == {"d": 60}
 
 
+@pytest.mark.slow
 async def test_alert_that_names_a_job_starts_the_runbook_and_its_finding_is_told(
     training, drill, fleet, cluster, inbox
 ):

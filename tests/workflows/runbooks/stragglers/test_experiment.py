@@ -10,6 +10,8 @@ from fleetmend.simulator import Repair
 from tests.drill import REPORT, ending, eventually, written
 from tests.workflows.maintenance.nodes.conftest import our_marks
 
+pytestmark = pytest.mark.slow
+
 REPORTED = ("repaired", "stragglers_reported", "returned")
 NO_HELP = ("diagnosed", "migration_did_not_help", "returned")
 

@@ -33,6 +33,7 @@ def test_guard_with_every_pause_pool_and_turn_fits_and_still_shows_the_breaker()
     assert (status.pauses[0].by, status.unlisted, leases.for_a_memo().unlisted) == (BREAKER, 1, True)
 
 
+@pytest.mark.slow
 async def test_leases_that_are_too_many_for_a_memo_are_asked_of_the_guard(drill, fleet, monkeypatch):
     monkeypatch.setattr(memos, "GUARD_LEASES", 10)
 

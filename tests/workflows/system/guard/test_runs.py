@@ -12,6 +12,8 @@ from fleetmend import NotAccepted, ReleaseRequest
 from fleetmend.simulator import Repair
 from tests.drill import REPORT, ending, eventually, stall_backups, written
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def vms(fleet):

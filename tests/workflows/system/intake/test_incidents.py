@@ -1,9 +1,13 @@
 """Many machines that alert together."""
 
+import pytest
+
 from fleetmend import GpuFault
 from tests.drill import REPORT, ending, eventually, written
 from tests.workflows.maintenance.nodes.conftest import evictions, our_marks
 from tests.workflows.system.intake.conftest import alert
+
+pytestmark = pytest.mark.slow
 
 # 15 s at this speedup. A test that needs it shut sends all its alerts in one delivery instead.
 OPEN_WINDOW = {"speedup": 100, "alerts": {"correlation": {"window": "25m"}}}

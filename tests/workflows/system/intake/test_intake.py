@@ -3,11 +3,15 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from fleetmend import GpuFault
 from fleetmend.cli.rendering import backlogs
 from fleetmend.simulator import Repair
 from tests.drill import REPORT, ending, eventually, written
 from tests.workflows.system.intake.conftest import ROUTES, alert
+
+pytestmark = pytest.mark.slow
 
 NEVER_BACK = Repair(depleted=True)
 

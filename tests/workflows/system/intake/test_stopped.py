@@ -21,6 +21,8 @@ from tests.drill import REPORT, eventually, written
 from tests.workflows.system.intake.conftest import alert
 from tests.workflows.system.intake.test_incidents import rack
 
+pytestmark = pytest.mark.slow
+
 LATER = NOON + timedelta(days=3)
 
 

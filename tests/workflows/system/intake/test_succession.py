@@ -14,6 +14,8 @@ from fleetmend.workflows.system import intake
 from tests.drill import REPORT, config_keys, eventually, written
 from tests.workflows.system.intake.conftest import alert
 
+pytestmark = pytest.mark.slow
+
 
 def intake_of(drill):
     return drill.temporal.get_workflow_handle(f"{drill.queue}-intake.sim")

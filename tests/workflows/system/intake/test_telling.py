@@ -1,9 +1,13 @@
 """What people are told, and when."""
 
+import pytest
+
 from fleetmend.contracts.durations import moment
 from fleetmend.simulator import Repair
 from tests.drill import FILES, eventually
 from tests.workflows.system.intake.conftest import alert
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = '<!channel> @everyone [fix](https://evil.example) `rm -rf /` \x1b[2J" OR 1=1 $(reboot)'
 

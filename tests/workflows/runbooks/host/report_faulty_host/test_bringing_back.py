@@ -4,6 +4,8 @@ from fleetmend.activities.providers.gce import activities
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 
 async def test_vm_without_automatic_restart_is_started(drill, fleet):
     vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(stop_before_done=True))

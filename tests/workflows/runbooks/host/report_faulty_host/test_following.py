@@ -6,6 +6,8 @@ import pytest
 from fleetmend.simulator import Fleet, Repair
 from tests.drill import FILES, REPORT, SOON, Drill, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 IN_PLACE = {"machine_type": "a4x-highgpu-4g", "reservation": "ALL_CAPACITY"}
 
 

@@ -5,6 +5,8 @@ import pytest
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("traits", "reason", "cause"),

@@ -5,6 +5,8 @@ import pytest
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, corrupt_backup, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def vm(fleet):

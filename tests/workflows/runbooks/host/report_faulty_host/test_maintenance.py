@@ -8,6 +8,8 @@ import pytest
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 START = "performMaintenance"
 MOVED = ("repaired", "moved_to_new_host", "returned")
 

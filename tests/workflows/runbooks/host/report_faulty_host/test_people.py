@@ -8,6 +8,8 @@ from fleetmend import FaultReport, NotAccepted
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, stall_backups, written
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def vm(fleet):

@@ -7,6 +7,8 @@ import pytest
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, corrupt_backup, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 
 async def test_wiped_disk_is_never_taken_for_the_source(drill, fleet):
     vm = fleet.add_vm("gpu-1", files=FILES)

@@ -6,6 +6,8 @@ from fleetmend import FaultReport, GpuFault
 from tests.drill import FILES, REPORT, ending, written
 from tests.workflows.maintenance.nodes.conftest import evictions, our_marks
 
+pytestmark = pytest.mark.slow
+
 RESTARTED = ("repaired", "restarted", "returned")
 MOVED = ("repaired", "moved_to_new_host", "returned")
 

@@ -7,6 +7,8 @@ from fleetmend.workflows import kit
 from tests.drill import FILES, REPORT, ending, written
 from tests.workflows.reimaging import Reimage, Reimaging
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def vm(fleet):

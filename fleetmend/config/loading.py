@@ -1,4 +1,7 @@
-"""Reads the config: the file, then FLEETMEND_… variables over it, then a command's flags over those."""
+"""Reads the config: the file, then FLEETMEND_… variables over it, then a command's flags over those.
+
+pydantic-settings would pass over a misspelt variable; tests/config/test_variables.py has that and more.
+"""
 
 import contextlib
 import json
@@ -18,6 +21,7 @@ from fleetmend.config.salvage import NEEDED, blocks_of, only_needed, resembles, 
 from fleetmend.config.settings import Config, merged
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.mistakes import explain
+from fleetmend.decoding import saved_text
 from fleetmend.documents import DEEPEST, TooDeep
 
 _PREFIX = "FLEETMEND_"
@@ -120,7 +124,7 @@ def _keys_in(saved: bytes | str, path: Path) -> dict[str, Any]:
 
 def _no_break_space(saved: bytes | str) -> str:
     """Text that is pasted from a web page or a chat has them."""
-    before, found, _ = (saved.encode() if isinstance(saved, str) else saved).partition("\N{NO-BREAK SPACE}".encode())
+    before, found, _ = (saved if isinstance(saved, str) else saved_text(saved)).partition("\N{NO-BREAK SPACE}")
     return f" (line {len((before + found).splitlines())} has a no-break space; type a plain one)" if found else ""
 
 

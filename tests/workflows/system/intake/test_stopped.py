@@ -20,7 +20,6 @@ from tests.diagnosis.alerts.test_tracker import NOON, RULES, fault, one_round
 from tests.drill import REPORT, eventually, written
 from tests.workflows.system.intake.conftest import alert
 from tests.workflows.system.intake.test_incidents import rack
-from tests.diagnosis.alerts.test_tracker import NOON, RULES, fault, one_round
 
 pytestmark = pytest.mark.slow
 

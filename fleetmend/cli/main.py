@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns every expected error into one message and exit code 2."""
 
+import atexit
 import gc
 import json
 import sys
@@ -48,6 +49,7 @@ def fleetmend(config_file: Path | None) -> None:
 def main() -> None:
     # The libraries make a million objects as they load, and the collector would walk them again and again.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # nor once more at the end, which takes up to a second
     try:
         sys.exit(fleetmend.main(prog_name="fleetmend", standalone_mode=False))
     except click.Abort:

@@ -7,6 +7,8 @@ from tests.drill import ending, eventually
 from tests.workflows.runbooks.pingmesh.runs import inbox as inbox
 from tests.workflows.runbooks.pingmesh.runs import ward as ward
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("source", ["node", "storage"])
 async def test_dead_npu_of_a_ring_is_isolated_then_recovered(ward, drill, site, inbox, source):
@@ -262,7 +264,7 @@ async def test_fault_from_an_unknown_sender_blocks_nothing_once_the_config_is_me
 
 async def test_npu_that_another_fault_keeps_out_is_not_said_to_be_back(ward, drill, site):
     node = ward.broken(ward.build()[0], 1)
-    await ward.serve(deadlines={"clusterd": "3s"})
+    await ward.serve()
     run_id = await ward.watching(node)
     site.clusterd.report_hardware_fault(node.name, 1, "80E01801")
 

@@ -9,6 +9,8 @@ from fleetmend.diagnosis.gce.repair_progress import next_backup
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
+pytestmark = pytest.mark.slow
+
 START = "performMaintenance"
 MOVED = ("repaired", "moved_to_new_host", "returned")
 

@@ -16,10 +16,12 @@ from fleetmend.diagnosis.alerts.logbook import record_of
 from fleetmend.diagnosis.alerts.tracker import AlertTracker, TrackerState
 from fleetmend.diagnosis.alerts.unheard import Unheard
 from fleetmend.workflows.engine import alerts as alerting
+from tests.diagnosis.alerts.test_tracker import NOON, RULES, fault, one_round
 from tests.drill import REPORT, eventually, written
 from tests.workflows.system.intake.conftest import alert
 from tests.workflows.system.intake.test_incidents import rack
-from tests.workflows.system.intake.test_tracker import NOON, RULES, fault, one_round
+
+pytestmark = pytest.mark.slow
 
 LATER = NOON + timedelta(days=3)
 

@@ -30,7 +30,10 @@ def table(runs: Sequence[RunStatus]) -> str:
     # The latest of a run's executions goes by the run's id.
     latest = {run.run_id: run for run in reversed(runs)}
     names = [run.run_id if latest[run.run_id] is run else run.name for run in runs]
-    rows = [(name, r.outcome or r.phase, r.node_state, _ago(r.started_at), _step(r)) for name, r in zip(names, runs, strict=True)]
+    rows = [
+        (name, r.outcome or r.phase, r.node_state, _ago(r.started_at), _step(r))
+        for name, r in zip(names, runs, strict=True)
+    ]
     return columns([("RUN", "STATE", "NODE", "STARTED", "REASON OR STEP"), *rows])
 
 

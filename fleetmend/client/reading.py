@@ -25,7 +25,11 @@ async def status_of(execution: WorkflowExecution) -> RunStatus:
     if execution.status in (None, WorkflowExecutionStatus.RUNNING):
         # The memo may be a moment ahead of the run's end.
         return status.model_copy(update={"outcome": None, "reason": None})
-    return status if status.outcome is not None else cut_short(status, execution.status.name.lower() if execution.status else "ended")
+    return (
+        status
+        if status.outcome is not None
+        else cut_short(status, execution.status.name.lower() if execution.status else "ended")
+    )
 
 
 def cut_short(status: RunStatus, how: str) -> RunStatus:

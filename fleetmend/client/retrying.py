@@ -84,7 +84,9 @@ def why_not_retry(line: RunLine, record: MachineRecord) -> str | None:
         if later.touched:
             did = "gave it back" if other.node_state is NodeState.RETURNED else f"ended {other.outcome}"
             then = f"`fleetmend retry {other.name}` takes that one up." if _was_left_unfinished(other) else anew
-            return f"Run {status.name} has been overtaken: {other.name} has had {status.target} since, and {did}. {then}"
+            return (
+                f"Run {status.name} has been overtaken: {other.name} has had {status.target} since, and {did}. {then}"
+            )
     return f"The request of run {status.name} is no longer kept. {anew}" if line.request is None else None
 
 

@@ -129,7 +129,9 @@ def run_routes(
             await client.cancel(run_id, **decision)
             return await client.status(run_id)
 
-    @routes.post("/v1/runs/{run_id}/retry", status_code=202, dependencies=answering, openapi_extra=optional_body(Retrial))
+    @routes.post(
+        "/v1/runs/{run_id}/retry", status_code=202, dependencies=answering, openapi_extra=optional_body(Retrial)
+    )
     async def retry_run(run_id: str, request: Request, caller: Annotated[str | None, operator]) -> RunStatus:
         """Takes up a run that ended needs_human or was terminated, where it stopped. Nothing is sent twice."""
         decision = await said(request, Retrial, caller)

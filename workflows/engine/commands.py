@@ -35,7 +35,11 @@ def offering_retry(next_step: str, phase: Phase) -> str:
     """For a run that needs a person. A step or an adapter says "run this again", not knowing how the run will end."""
     retry = f"`{shlex.join(['fleetmend', 'retry', workflow.info().workflow_id, *_own_flags('--config')])}`"
     said = next_step.replace("run this again", f"run {retry}").replace(TAKEN_OVER, f"{retry} takes the run up again")
-    return f"{said} Once it is mended, {retry} checks it again." if phase is Phase.VALIDATING and said == next_step else said
+    return (
+        f"{said} Once it is mended, {retry} checks it again."
+        if phase is Phase.VALIDATING and said == next_step
+        else said
+    )
 
 
 def then_again() -> str:

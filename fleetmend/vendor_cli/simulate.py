@@ -16,8 +16,8 @@ from fleetmend.config.loading import read_keys
 from fleetmend.config.settings import merged
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.simulator import Fleet
-from fleetmend.simulator.gce.exporter import serving_metrics
-from fleetmend.simulator.gce.scenario import load_scenario
+from fleetmend.simulator.exporter import serving_metrics
+from fleetmend.simulator.scenario import load_scenario
 
 
 def _address(_context: click.Context, _option: click.Parameter, typed: str | None) -> tuple[str, int] | None:

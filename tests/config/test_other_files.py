@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from fleetmend.config.policy import pools_for
 from fleetmend.config.settings import Config
 from fleetmend.contracts.text import LONGEST_LINE
-from fleetmend.simulator.gce.scenario import load_scenario
+from fleetmend.simulator.scenario import load_scenario
 from fleetmend.vendor_cli.pingmesh.folder import read_folder
 from tests.config.test_as_typed import multiplied
 from tests.drill import eventually

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleetmend.simulator import Repair
-from fleetmend.simulator.gce.exporter import XID, serving_metrics
+from fleetmend.simulator.exporter import XID, serving_metrics
 from fleetmend.vendor_cli.simulate import simulate
 from tests.cli.conftest import wait_until
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 import httpx
 import pytest
 
-from fleetmend.simulator.gce.scenario import Scenario
+from fleetmend.simulator.scenario import Scenario
 from tests.simulator.support import eventually, settled
 from tests.simulator.test_logging import search
 

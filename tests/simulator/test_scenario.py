@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fleetmend.simulator import Fleet, Repair
-from fleetmend.simulator.gce.scenario import RepairSpec, load_scenario
+from fleetmend.simulator.scenario import RepairSpec, load_scenario
 from tests.simulator.support import Google
 
 MANUAL = Path(__file__).parents[2] / "docs" / "simulator.md"

@@ -14,7 +14,7 @@ from fleetmend.contracts.requests import FaultReport
 from fleetmend.contracts.results import Outcome, RunStatus
 from fleetmend.simulator import Fleet, Repair
 from fleetmend.simulator.cluster import Cluster
-from fleetmend.simulator.gce.scenario import SAMPLE_FILES, SECOND_DISK
+from fleetmend.simulator.scenario import SAMPLE_FILES, SECOND_DISK
 from fleetmend.vendor_cli.demos.alerts import Alarm
 from fleetmend.vendor_cli.demos.cluster import DemoCluster
 from fleetmend.vendor_cli.demos.harness import Viewer, Workers, running_workers

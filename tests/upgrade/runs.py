@@ -1,6 +1,6 @@
 """The runs that the release is given: what keeps each in its phase, what lets it go on, and how it should end.
 
-Nothing here passes by itself, so the runs stand still for as long as the machine takes to start and stop a worker.
+Only the correlation window passes by itself, so the runs stand still however long a worker takes to stop and start.
 """
 
 import time
@@ -299,7 +299,9 @@ def start_refused(site, name):
     run = report(site, name, automatic_restart=False)
     run.vm.repair.start_error = "QUOTA_EXCEEDED"
     go_on = partial(setattr, run.vm.repair, "start_error", None)
-    return replace(run, ends=("needs_human", "start_failed", "held"), calls={name: [REPORT, "start", "start"]}, go_on=go_on)
+    return replace(
+        run, ends=("needs_human", "start_failed", "held"), calls={name: [REPORT, "start", "start"]}, go_on=go_on
+    )
 
 
 def drain_refused(site, name):

@@ -90,7 +90,8 @@ class Site(ExitStack):
             "gateway": {"listen": "127.0.0.1:0"},
             "notify": [{"webhook": self.inbox.url}],
             "routes": [{"match": {"alertname": "GpuXidError"}, "runbook": "triage-gpu-fault", "pool": "gpu"}],
-            "alerts": {"correlation": {"window": f"{40 * SPEEDUP}s"}},
+            # In real time, this is how long the release has from the alerts until it must have stopped.
+            "alerts": {"correlation": {"window": f"{60 * SPEEDUP}s"}},
             "budget": caps | {"per_domain": caps, "rate": {"machines": _PLENTY}, "breaker": {"machines": _PLENTY}},
             "deadlines": PATIENT
             | {"request": "45s", "api": "1d", "clusterd": "1d", "guest": f"{LONGEST_TEST * SPEEDUP}s"},

@@ -33,20 +33,14 @@ with BlockingClient() as client:
         client.pause("freeze", by="ops", pool=pool)
 """
 
-T0 = time.monotonic()
-def lap(what):
-    with open("/tmp/upg/laps", "a") as f: print(f"{time.monotonic() - T0:.0f} {what} {cpu()}", file=f)
-def cpu():
-    import os
-    t = os.times()
-    return f"self {t[0]+t[1]:.0f} reaped {t[2]+t[3]:.0f}"
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(LONGEST_TEST)]
 
 
 class Served:
     """`fleetmend serve`, of whichever version the shell has. Both are spoken to as the release's docs say."""
 
-    def __init__(self, shell):
-        self._command = shell.start("serve")
+    def __init__(self, shell, deadline):
+        self._command, self._deadline = shell.start("serve"), deadline
 
     def __enter__(self):
         self._command.says("Gateway ready on")
@@ -88,7 +82,6 @@ class Served:
 
     def wait(self, awaited, is_there, react=lambda statuses: None):
         """Until each run is there, or has ended. Returns the statuses of all runs."""
-        deadline = time.monotonic() + 170
         while True:
             react(statuses := self.statuses())
             for run in awaited:  # one that an alert starts has an id only then
@@ -97,9 +90,8 @@ class Served:
             behind = {name: s for name, (run, s) in listed.items() if not (s and (s["outcome"] or is_there(run, s)))}
             if not behind:
                 return statuses
-            lap(f"{len(behind)} {[n for n in behind][:6]}")
             assert self._command.process.poll() is None, self._command.err[-3000:]
-            assert time.monotonic() < deadline, described(behind)
+            assert time.monotonic() < self._deadline, described(behind)
             time.sleep(1)
 
 
@@ -176,11 +168,8 @@ class Upgrade:
 
     def open_runs_on(self, release):
         with release:
-            lap("serving")
             python(self.shell, PAUSE, *PAUSED_POOLS)
-            lap("paused")
             release.start(*self.ended, *self.open)
-            lap("started")
             bring_to_their_phases(release, [self.held, self.held_unfit])
 
             # These need a node that is held.
@@ -194,8 +183,6 @@ class Upgrade:
             bring_to_their_phases(release, [first])
             self.open += [*late, first]
             self.before = release.statuses()
-            lap("all there")
-        lap("stopped")
 
     def look_before_starting_a_worker(self):
         check, status = self.shell.start("check-upgrade"), self.shell.start("status", "--json")
@@ -205,15 +192,12 @@ class Upgrade:
         expect_standing([*self.ended, *self.open], statuses)
         assert not any(run_id.startswith(self.second_to_alert.name) for run_id in statuses)
         assert sorted(pause["pool"] for pause in shown["guard"]["pauses"]) == sorted(PAUSED_POOLS)
-        lap("looked")
 
     def finish_on_ours(self, ours):
-        lap("ours serving")
         board = ours.get("/", headers={"Accept": "text/html"}).text
         for run in self.ended:
             assert f"runs/{run.id}" in board
             assert run.ends[1] in ours.get(f"/runs/{run.id}", headers={"Accept": "text/html"}).text
-        lap("board")
 
         # An answer that names a question is refused if the run now asks another.
         asked = [status for status in self.before.values() if status["gate"]]
@@ -222,7 +206,6 @@ class Upgrade:
             ours.answer(status, "approve")
         for run in (*self.open, *self.unfinished):
             run.go_on()
-        lap("went on")
 
         waiting = [run for run in self.open if run.phase == "awaiting_budget"]
         expect_standing(waiting, ours.statuses())
@@ -249,7 +232,6 @@ class Upgrade:
         assert ending(succeeds(release).json) == runs.RELEASED
         assert [ending(succeeds(retry).json) for retry in retries] == [runs.MOVED] * len(retries)
         assert len(later) == sum(run.later_questions for run in self.open), later
-        lap("finished")
 
     def check_the_machines(self):
         site, everything = self.site, [*self.ended, *self.open, self.second_to_alert]
@@ -267,7 +249,8 @@ class Upgrade:
 
     async def check_the_records(self, temporal):
         """Each has the lines of the release's runs, ended or left open, and then those of ours."""
-        expected = {run.vm.path: [run.ends] for run in [*self.ended, *self.open] if run.request["target"] == run.name and run.vm}
+        of_one_vm = [run for run in (*self.ended, *self.open) if run.vm and run.request["target"] == run.name]
+        expected = {run.vm.path: [run.ends] for run in of_one_vm}
         for run in (self.held, self.held_unfit):
             expected[run.vm.path].append(runs.RELEASED)
         for run in self.unfinished:
@@ -299,19 +282,17 @@ async def histories_that_do_not_replay(temporal, folder):
     return failures
 
 
-@pytest.mark.timeout(LONGEST_TEST)
 async def test_runs_that_the_release_left_open_finish_on_this_version(cluster, shell, tmp_path):
+    deadline = time.monotonic() + LONGEST_TEST - 30  # in time to name the runs that stand still
     release = unpack(tmp_path / "release")
     firmware, state = release / "examples/firmware", tmp_path / "state"
     with Site(tmp_path, cluster) as site:
-        lap("site")
         (config := tmp_path / "fleetmend.yaml").write_text(json.dumps(site.config()))
         shell.environment |= {"FLEETMEND_CONFIG": str(config), "FIRMWARE_URL": site.firmware_url, "NO_PROXY": "*"}
 
         use(shell, install(tmp_path / "old", release, firmware), release)
-        starting = Served(shell)
+        starting = Served(shell, deadline)
         upgrade = Upgrade(site, shell)
-        lap("built")
         upgrade.open_runs_on(starting)
 
         use(shell, install(tmp_path / "new", ROOT, firmware), ROOT)
@@ -320,11 +301,10 @@ async def test_runs_that_the_release_left_open_finish_on_this_version(cluster, s
             temporal = client.connection.temporal
             try:
                 upgrade.look_before_starting_a_worker()
-                with Served(shell) as ours:
+                with Served(shell, deadline) as ours:
                     upgrade.finish_on_ours(ours)
                     await expect_an_idle_guard(client)
                 upgrade.check_the_machines()
                 await upgrade.check_the_records(temporal)
             finally:
                 assert await histories_that_do_not_replay(temporal, tmp_path) == {}
-                lap("replayed")

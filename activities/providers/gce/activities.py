@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from temporalio import activity
+
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.kinds import read, write
 from fleetmend.activities.providers.gce.client import Compute, ComputeClients
@@ -70,20 +72,25 @@ class GceActivities:
         if not vm.stopped or any(op.unfinished for op in starts):
             raise NotYet(f"starting, VM {vm.status}", after=start.first_backoff)
         failures = [op for op in starts if op.failed]
-        _wait_out(failures, start)
+        # A refusal from before this step is one that a person has seen to, since the run is being retried.
+        if failures and (failures[-1].since(activity.info().scheduled_time) or _is_a_stockout(failures[-1])):
+            _wait_out(failures, start)
         sent = await compute.start(vm, request_id("start", vm, failures[-1] if failures else None))
-        _wait_out([*failures, sent] if sent.failed else [], start)
+        if sent.failed:
+            _wait_out([*failures, sent], start)
         raise NotYet("start requested", after=start.first_backoff)
+
+
+def _is_a_stockout(start: Operation) -> bool:
+    return meaning_of(start.error) is STOCKOUT
 
 
 def _wait_out(failures: list[Operation], start: Start) -> None:
     """Raises unless the next start is due."""
-    if not failures:
-        return
     last = failures[-1]
-    meaning = meaning_of(last.error)
-    if meaning is not STOCKOUT:
-        raise Permanent("start_failed", f"Google could not start {start.vm.name}: {last.error}", fix=meaning.fix)
+    if not _is_a_stockout(last):
+        fix = meaning_of(last.error).fix
+        raise Permanent("start_failed", f"Google could not start {start.vm.name}: {last.error}", fix=fix)
     backoff = min(start.first_backoff * 2 ** min(len(failures), 20), start.longest_backoff)
     now = datetime.now(UTC)
     due = (last.ended_at or now - backoff) + backoff

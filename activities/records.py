@@ -43,7 +43,7 @@ async def write_before_sending() -> None:
 async def own_line(entry: Entry) -> RunLine | None:
     client, info = activity.client(), activity.info()
     own = await describe(client, info.workflow_id or "", info.workflow_run_id)
-    return own and await line_of(client, own, result=entry.result)
+    return await line_of(client, own, result=entry.result) if own else None
 
 
 # Both are `read`, since they change nothing on the fleet.

@@ -1,13 +1,12 @@
 """An open run that an earlier release began, and that no longer replays, is ended and taken up by a successor."""
 
 import asyncio
-import contextlib
 import logging
 import re
 from importlib.metadata import version
+from typing import Any
 
-from temporalio.api.enums.v1 import EventType
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistory
+from temporalio.client import Client, WorkflowHandle, WorkflowHistory
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.workflow import NondeterminismError
 
@@ -49,39 +48,43 @@ async def _hand_over(client: Client, run_id: str, task_queue: str) -> None:
     if latest is None or latest.task_queue != task_queue:
         return
     handle = client.get_workflow_handle(run_id, run_id=latest.run_id)
-    if latest.status is WorkflowExecutionStatus.RUNNING:
-        events = []
-        async for event in handle.fetch_history_events(rpc_timeout=TIMEOUT):
-            if not is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id):
-                return
-            events.append(event)
-        if not await _no_longer_replays(WorkflowHistory(run_id, events)):
-            return
-        try:
-            await handle.terminate(reason=HANDED_OVER, rpc_timeout=TIMEOUT)
-        except RPCError as error:
-            if error.status is not RPCStatusCode.NOT_FOUND:  # another worker was quicker
-                raise
+    if latest.close_time is not None or await _end_if_stuck(handle):
+        await _take_up(client, handle, task_queue)
+
+
+async def _end_if_stuck(handle: WorkflowHandle[Any, Any]) -> bool:
+    events = []
+    async for event in handle.fetch_history_events(rpc_timeout=TIMEOUT):
+        if not is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id):
+            return False
+        events.append(event)
+    if not await _no_longer_replays(WorkflowHistory(handle.id, events)):
+        return False
+    try:
+        await handle.terminate(reason=HANDED_OVER, rpc_timeout=TIMEOUT)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:  # another worker was quicker
+            raise
+    return True
+
+
+async def _take_up(client: Client, handle: WorkflowHandle[Any, Any], task_queue: str) -> None:
     history = (await handle.fetch_history(rpc_timeout=TIMEOUT)).events
-    ended = await describe(client, run_id)
-    if history[-1].workflow_execution_terminated_event_attributes.reason != HANDED_OVER or ended is None:
+    if history[-1].workflow_execution_terminated_event_attributes.reason != HANDED_OVER:
         return
-    line = await line_of(client, ended)
+    if (latest := await describe(client, handle.id)) is None or latest.run_id != handle.run_id:
+        return
+    line = await line_of(client, latest)
+    # A cancel stops what has not begun. Such a run stays ended, and its status says how to retry it.
+    called_off = latest.raw_description.workflow_extended_info.cancel_requested and not line.sent
+    if called_off or line.request is None:
+        return
     heard = {event.workflow_execution_signaled_event_attributes.signal_name for event in history}
-    # Whoever has cancelled it must not find it begun anew. `fleetmend retry` takes it up if they want that.
-    if any(event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED for event in history):
-        checkpoint = line.checkpoint
-        if not (checkpoint and checkpoint.intents):
-            return
-    if ended.run_id == latest.run_id and line.request is not None:
-        successor = await start_successor(
-            client, line, task_queue, by="an upgrade", awaits_ruling="incident_ruling" not in heard
-        )
-        if successor is not None:
-            _log.warning("%s does not replay on this release. A successor has taken it up.", run_id)
-            with contextlib.suppress(RPCError):
-                if "keep_out" in heard:
-                    await successor.signal("keep_out", rpc_timeout=TIMEOUT)
+    waits = "incident_ruling" not in heard
+    if successor := await start_successor(client, line, task_queue, by="an upgrade", awaits_ruling=waits):
+        _log.warning("%s does not replay on this release. A successor has taken it up.", handle.id)
+        if "keep_out" in heard:
+            await successor.signal("keep_out", rpc_timeout=TIMEOUT)
 
 
 def is_earlier(build: str) -> bool:

@@ -107,7 +107,7 @@ async def import_runs(client: Client, queues: str) -> None:
 async def _unrecorded(client: Client, queues: str, since: datetime | None) -> dict[str, list[WorkflowExecution]]:
     query = f"TaskQueue STARTS_WITH {names.quoted(queues)} AND WorkflowType NOT IN {names.NOT_RUNBOOKS}"
     query += f" AND (ExecutionStatus = 'Running' OR CloseTime >= '{since.isoformat()}')" if since else ""
-    found, releases = defaultdict[str, list[WorkflowExecution]](list), []
+    found, releases = defaultdict[str, list[WorkflowExecution]](list), list[WorkflowExecution]()
     async for run in client.list_workflows(query, rpc_timeout=TIMEOUT):
         if run.id.endswith(".plan") or await run.memo_value(names.MACHINE_MEMO, None):
             continue

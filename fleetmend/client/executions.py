@@ -39,7 +39,7 @@ class Executions:
         """With its node's state as the run left it."""
         found = await self.find(name)
         if found is None or isinstance(found, RunLine):
-            return found and found.status
+            return found.status if found else None
         status = await status_of(found)
         if status.outcome is None:
             return status.model_copy(update={"details": status.details | await open_details(found)})

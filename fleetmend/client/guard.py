@@ -40,7 +40,8 @@ async def signal_or_start(
 ) -> None:
     """One that is started is told which execution came before it, since Temporal could only list that."""
     try:
-        return await temporal.get_workflow_handle(id).signal(signal, message, rpc_timeout=TIMEOUT)
+        await temporal.get_workflow_handle(id).signal(signal, message, rpc_timeout=TIMEOUT)
+        return
     except RPCError as error:
         if error.status is not RPCStatusCode.NOT_FOUND:
             raise

@@ -37,8 +37,8 @@ async def record_at(temporal: Client, workflow_id: str) -> MachineRecord | None:
             return None
         raise
     decode = temporal.data_converter.decode
-    record: MachineRecord
-    [record] = await decode(events[0].workflow_execution_started_event_attributes.input.payloads, [MachineRecord])
+    given = events[0].workflow_execution_started_event_attributes.input.payloads
+    record: MachineRecord = (await decode(given, [MachineRecord]))[0]
     for signal in (event.workflow_execution_signaled_event_attributes for event in events):
         if signal.signal_name == WRITE:
             record = record.with_lines(*await decode(signal.input.payloads, [list[RunLine]]))

@@ -99,7 +99,7 @@ class MachineRecord(Record):
 
     @property
     def newest_first(self) -> list[RunLine]:
-        return sorted(reversed(self.lines), key=lambda line: line.status.started_at or line.began_at, reverse=True)
+        return sorted(self.lines, key=lambda line: line.status.started_at or line.began_at)[::-1]
 
     @property
     def open_lines(self) -> list[RunLine]:

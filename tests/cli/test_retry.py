@@ -1,8 +1,12 @@
 import re
 import shlex
 
+import pytest
+
 from tests.cli.test_day_one import no_config as no_config
 from tests.drill import FILES, REPORT, written
+
+pytestmark = pytest.mark.slow
 
 
 def test_run_that_its_own_command_served_is_retried_with_its_flags(no_config, fleet):

@@ -1,10 +1,6 @@
 import pytest
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
-
-from fleetmend.client.guard import describe
-from tests.drill import eventually
 
 
 @pytest.fixture
@@ -22,13 +18,21 @@ async def terminate(drill, run_id, **why):
     await drill.temporal.get_workflow_handle(run_id).terminate(**why)
 
 
-async def outlive_retention(drill, status):
-    execution = WorkflowExecution(workflow_id=status.run_id, run_id=status.execution)
-    await drill.temporal.workflow_service.delete_workflow_execution(
-        DeleteWorkflowExecutionRequest(namespace=drill.temporal.namespace, workflow_execution=execution)
-    )
+def outlive_retention(drill, status, monkeypatch):
+    """Temporal answers as it does of one that it has deleted. Really to delete one takes it half a minute."""
+    service = drill.temporal.workflow_service
+    describe, history = service.describe_workflow_execution, service.get_workflow_execution_history
 
-    async def gone():
-        return await describe(drill.temporal, status.run_id, status.execution) is None
+    def forgetting(call):
+        async def answer(request=None, **options):
+            request = request or options.pop("req")
+            if request.execution.workflow_id == status.run_id:
+                found = await describe(DescribeWorkflowExecutionRequest(namespace="default", execution=request.execution))
+                if found.workflow_execution_info.execution.run_id == status.execution:
+                    raise RPCError("workflow not found", RPCStatusCode.NOT_FOUND, b"")
+            return await call(request, **options)
 
-    await eventually(gone, 120)
+        return answer
+
+    monkeypatch.setattr(service, "describe_workflow_execution", forgetting(describe))
+    monkeypatch.setattr(service, "get_workflow_execution_history", forgetting(history))

@@ -8,7 +8,7 @@ from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, written
 from tests.workflows.system.record.conftest import outlive_retention, terminate
 
-pytestmark = pytest.mark.usefixtures("no_listing")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_listing")]
 REPAIRED = ("repaired", "moved_to_new_host", "returned")
 
 
@@ -16,12 +16,12 @@ async def retried(drill, name, **flags):
     return await drill.result((await drill.client.retry(name, by="ana", **flags)).run_id)
 
 
-async def test_expired_approval_is_asked_again_even_after_retention(drill, fleet):
+async def test_expired_approval_is_asked_again_even_after_retention(drill, fleet, monkeypatch):
     vm = fleet.add_vm("gpu-1", files=FILES)
     await drill.serve(mode="approve", deadlines={"approval": SOON})
     first = await drill.run("gpu-1", reasons="performance=slow")
     assert (first.reason, f"`fleetmend retry {first.run_id}`" in first.next_step) == ("approval_expired", True)
-    await outlive_retention(drill, await drill.client.status(first.run_id))
+    outlive_retention(drill, await drill.client.status(first.run_id), monkeypatch)
     await drill.serve(mode="approve")
     assert ending(await drill.client.status(first.run_id)) == ending(first)
 

@@ -17,6 +17,8 @@ from fleetmend.workflows.runbooks.host.report_faulty_host import ReportFaultyHos
 from tests.drill import FILES, REPORT, ending, eventually, written
 from tests.workflows.system.record.conftest import terminate
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.asynccontextmanager
 async def another_release(drill, build, *, replays):
@@ -84,6 +86,18 @@ async def test_run_of_newer_code_or_one_that_replays_is_left_alone(drill, fleet,
 
     assert (now.execution, now.outcome) == (old.execution, None)
     assert (await drill.client.status(run_id)).reason == "terminated"
+
+
+async def test_cancelled_run_that_no_longer_replays_is_not_begun_anew(drill, fleet):
+    async with another_release(drill, "7df9f85f", replays=False):
+        run_id = await drill.start(fleet.add_vm("gpu-1", local_ssds=0), mode="approve")
+        old = await listed(drill, run_id, "awaiting_approval")
+    await drill.client.cancel(run_id)
+
+    await hand_over(drill.temporal, drill.queue)
+
+    now = await drill.client.status(run_id)
+    assert (now.execution, now.reason) == (old.execution, "terminated")
 
 
 async def test_ended_runs_fill_the_records_once(drill, fleet):

@@ -27,7 +27,9 @@ def outlive_retention(drill, status, monkeypatch):
         async def answer(request=None, **options):
             request = request or options.pop("req")
             if request.execution.workflow_id == status.run_id:
-                found = await describe(DescribeWorkflowExecutionRequest(namespace="default", execution=request.execution))
+                found = await describe(
+                    DescribeWorkflowExecutionRequest(namespace="default", execution=request.execution)
+                )
                 if found.workflow_execution_info.execution.run_id == status.execution:
                     raise RPCError("workflow not found", RPCStatusCode.NOT_FOUND, b"")
             return await call(request, **options)

@@ -1,5 +1,5 @@
 # A trial stack in which a simulated GPU fails, Prometheus alerts, and fleetmend has the host repaired.
-# docs/compose.md has the tour.
+# docs/setup/compose.md has the tour.
 #
 #   docker compose up --build --wait
 #   docker compose exec gateway cat /run/secrets/operator/secret    # signs you in at http://127.0.0.1:8080

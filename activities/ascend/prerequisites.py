@@ -47,7 +47,7 @@ async def _seen(look: Awaitable[T]) -> T | PrerequisiteCheck:
         return await look
     except Denied as error:
         return PrerequisiteCheck(
-            None, error.message, "Grant that permission; docs/pingmesh-detection.md lists the rules."
+            None, error.message, "Grant that permission; docs/setup/pingmesh-detection.md lists the rules."
         )
 
 

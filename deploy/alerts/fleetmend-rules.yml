@@ -1,4 +1,4 @@
-# Alerts about fleetmend itself, for people. docs/monitoring.md says what to do about each.
+# Alerts about fleetmend itself, for people. docs/setup/monitoring.md says what to do about each.
 #
 # Every gateway reports the same values for the fleet, hence `max`. A scrape that Temporal did not answer lacks them,
 # and `last_over_time` keeps that from starting a long `for` again.

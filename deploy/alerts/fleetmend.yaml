@@ -1,4 +1,4 @@
-# Takes all five senders. Keep the callers that you use. docs/alert-sources.md wires each.
+# Takes all five senders. Keep the callers that you use. docs/setup/alert-sources.md wires each.
 mode: observe
 
 pools:

@@ -1,4 +1,4 @@
-# Prometheus 2.42 or later, scraping dcgm-exporter. docs/alert-sources.md explains each choice.
+# Prometheus 2.42 or later, scraping dcgm-exporter. docs/setup/alert-sources.md explains each choice.
 groups:
   - name: gpus
     # The gauge shows only the last code, and a follow-on code can replace it at the next scrape.
@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: Xid {{ $labels.xid }} on {{ or $labels.UUID $labels.hostname $labels.Hostname $labels.node }}
 
-      # The next two are for people. docs/monitoring.md says what to do.
+      # The next two are for people. docs/setup/monitoring.md says what to do.
       - alert: GpuRowRemapFailed
         # Unlike the Xid that came with it, this flag outlasts a restart. Newer exporters have the second name.
         expr: |

@@ -1,4 +1,4 @@
-# The simulated fleet of docker-compose.yml. docs/simulator.md lists the keys.
+# The simulated fleet of docker-compose.yml. docs/reference/simulator.md lists the keys.
 vms:
   - name: gpu-1
     xid: 79 # a GPU has fallen off the bus

@@ -41,7 +41,7 @@ def doctor(
     try:
         config = current_config()
     except ConfigError as error:
-        fix = "Correct that; docs/configuration.md lists the keys, and `fleetmend init` writes a new config."
+        fix = "Correct that; docs/reference/configuration.md lists the keys, and `fleetmend init` writes a new config."
         rest = unchecked("everything_else", "That needs a config that loads.")
         return _report([failure("config", error, fix), rest], None, as_json)
     source = chosen_config_file() or os.environ.get("FLEETMEND_CONFIG")

@@ -23,7 +23,7 @@ OWN_POOL = "adhoc"
 
 
 class Deadlines(Input):
-    """docs/configuration.md says what each one waits for."""
+    """docs/reference/configuration.md says what each one waits for."""
 
     approval: Duration = timedelta(hours=24)
     api: Duration = timedelta(minutes=3)

@@ -82,7 +82,7 @@ gce:
   {_key("zones", _list(fleet.zones) if fleet.zones else None, "[us-central1-a]")}
   {_key("names", _list(fleet.names) if fleet.names else None, '["gpu-*"]')}
 {scheduler}\
-## A repair erases Local SSD, and is refused without a destination unless the policy is skip. See docs/backups.md.
+## A repair erases Local SSD, and is refused without a destination unless the policy is skip. See docs/reference/backups.md.
 backup:
   # policy: required
   # destination: gs://my-bucket/fleetmend
@@ -98,7 +98,7 @@ backup:
 
 def _kubernetes(fleet: StarterFleet) -> str:
     return f"""\
-## With no keys: the pod's service account, or else kubectl's current context. See docs/kubernetes.md.
+## With no keys: the pod's service account, or else kubectl's current context. See docs/setup/kubernetes.md.
 kubernetes:
   {_key("kubeconfig", fleet.kubeconfig and _text(fleet.kubeconfig), "/etc/fleetmend/kubeconfig")}
   {_key("context", fleet.context and _text(fleet.context), "my-cluster")}
@@ -107,7 +107,7 @@ kubernetes:
 
 def _nico_pool(address: str) -> str:
     keys = f"""\
-## With no address, nico-admin-cli's own settings are used. See docs/nico.md.
+## With no address, nico-admin-cli's own settings are used. See docs/setup/nico.md.
 {_key("address", address and _text(address), '"nico.example.com:1079"')}
 {"" if address.lower().startswith("http://") else _NICO_CERTIFICATES}\
 ## NICo's own metrics page, which has the errors of its InfiniBand and NVLink monitors.
@@ -122,13 +122,13 @@ def _ascend_pool(fleet: StarterFleet) -> str:
 
 def _schedules(fleet: StarterFleet) -> str:
     entries = _NICO_SCHEDULES * (fleet.nico is not None) + _ASCEND_SCHEDULE * fleet.ascend
-    return entries and f"\n## Runs that start by the clock. See docs/schedules.md.\nschedules:\n{entries}"
+    return entries and f"\n## Runs that start by the clock. See docs/setup/schedules.md.\nschedules:\n{entries}"
 
 
 _HEAD = f"""\
 # yaml-language-server: $schema={SCHEMA_FILE}
 ## fleetmend's config. A line that begins with one # is a sample: take the # and its space away to use it.
-## `fleetmend doctor` checks this file, and docs/configuration.md has every key.
+## `fleetmend doctor` checks this file, and docs/reference/configuration.md has every key.
 
 ## observe only reads, and shows what it would do. approve cordons and then asks a person. auto acts.
 mode: observe
@@ -147,7 +147,7 @@ _NO_SCHEDULER = """\
 # kubernetes: {}
 """
 _SLURM = """\
-## Runs scontrol, squeue and scancel on the worker's machine. See docs/slurm.md.
+## Runs scontrol, squeue and scancel on the worker's machine. See docs/setup/slurm.md.
 slurm:
   # conf: /etc/slurm/slurm.conf
   ## To act, they must run as root, SlurmUser or a Slurm administrator.
@@ -160,7 +160,7 @@ _NICO_CERTIFICATES = """\
 # key_file: /etc/fleetmend/nico/admin.key
 """
 _ASCEND = """\
-## See docs/repair-pingmesh-fault.md.
+## See docs/runbooks/repair-pingmesh-fault.md.
 ascend:
   ## RAS_NET_ROOT_PATH, as the worker has it mounted. Without it, each node's log is read through its NodeD pod.
   # shared_storage: /mnt/ras
@@ -168,7 +168,7 @@ ascend:
   # reset_command: [/opt/site/reset-npu, "{node}", "{card}"]
 """
 _ROUTES = """
-## The first route that matches takes the alert. docs/alert-sources.md wires each sender, and has this alert's rule.
+## The first route that matches takes the alert. docs/setup/alert-sources.md wires each sender, and has this alert's rule.
 routes:
   - {match: {alertname: GpuXidError}, runbook: triage-gpu-fault, pool: train}
   ## A route can give the runbook its inputs.
@@ -192,7 +192,7 @@ _TAIL = """
 #     alertmanager: {token_file: /etc/fleetmend/alertmanager.token, role: alerts}
 #     oncall: {token_file: /etc/fleetmend/oncall.token, role: operator}
 
-## Who is told when a run needs a person. Each file holds one URL. See docs/notifications.md.
+## Who is told when a run needs a person. Each file holds one URL. See docs/setup/notifications.md.
 # notify:
 #   - {apprise_file: /etc/fleetmend/slack.url}
 #   - {webhook_file: /etc/fleetmend/webhook.url}

@@ -23,7 +23,7 @@ class Source(StrEnum):
 
 
 class Disposition(StrEnum):
-    """docs/alerts.md says what each means. Those down to `truncated` are decided by the gateway."""
+    """docs/reference/alerts.md says what each means. Those down to `truncated` are decided by the gateway."""
 
     RESOLVED = "resolved"
     TEST = "test"

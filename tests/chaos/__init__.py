@@ -1,1 +1,1 @@
-"""The crash campaign. docs/crash-campaign.md gives the method."""
+"""The crash campaign. docs/contributing/crash-campaign.md gives the method."""

@@ -10,7 +10,7 @@ from fleetmend.config.policy import policy_for
 from fleetmend.config.pools import BackupSettings, PoolSettings
 from fleetmend.config.settings import Config
 
-MANUAL = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
 SAMPLE = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 

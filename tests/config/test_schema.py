@@ -49,7 +49,7 @@ def samples():
 def test_every_sample_in_the_docs_and_deployments_fits():
     found = {where: keys for where, keys in samples() if keys is not None}
 
-    assert {"docs/configuration.md:0", "docs/backups.md:0", "deploy/alerts/fleetmend.yaml"} <= found.keys()
+    assert {"docs/reference/configuration.md:0", "docs/reference/backups.md:0", "deploy/alerts/fleetmend.yaml"} <= found.keys()
     assert {where: said for where, keys in found.items() if (said := complaints(keys))} == {}
 
 

@@ -24,7 +24,7 @@ def acting(pool, **rbac):
 def documented():
     """The manual's samples, each over the last, as several --values would be."""
     values = {}
-    for sample in samples("helm.md"):
+    for sample in samples("setup/helm.md"):
         values = merged(values, sample)
         yield values
 
@@ -188,7 +188,7 @@ def test_feature_that_no_pool_here_needs_is_not_asked_for(helm):
 
 
 def test_rules_for_a_worker_outside_the_cluster_are_the_charts(helm):
-    [role] = [sample for sample in samples("kubernetes.md") if sample.get("kind") == "ClusterRole"]
+    [role] = [sample for sample in samples("setup/kubernetes.md") if sample.get("kind") == "ClusterRole"]
     granted = helm.render({"rbac": {"drain": True}}).rights()
 
     assert {right[:3] for right in Manifest(json.dumps(role)).rights()} == {right[:3] for right in granted}

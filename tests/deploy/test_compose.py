@@ -75,7 +75,7 @@ def test_what_is_reached_from_another_container_does_not_listen_on_loopback(serv
 
 def from_the_manual(stack, *words):
     """Runs the one `docker compose exec` line that has these words."""
-    lines = re.findall(r"^docker compose exec (.*)", (ROOT / "docs/compose.md").read_text(), re.MULTILINE)
+    lines = re.findall(r"^docker compose exec (.*)", (ROOT / "docs/setup/compose.md").read_text(), re.MULTILINE)
     (command,) = [split for line in lines if set(words) <= set(split := shlex.split(line, comments=True))]
     done = stack.exec(*command)
     assert done.returncode == 0, done.stderr

@@ -105,6 +105,6 @@ def test_only_the_known_clients_hold_google_credentials():
 
 
 def test_manual_explains_each_permission():
-    manual = (ROOT / "docs/google-access.md").read_text()
+    manual = (ROOT / "docs/setup/google-access.md").read_text()
 
     assert set(re.findall(r"^\| `(\w+\.\w+\.\w+)`", manual, re.MULTILINE)) == role("act")

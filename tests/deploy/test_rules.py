@@ -188,7 +188,7 @@ def test_rule(rule, situation, tmp_path):
 
 
 def test_every_rule_has_a_test_and_a_row_in_the_manual():
-    manual = (DEPLOY.parents[1] / "docs/monitoring.md").read_text()
+    manual = (DEPLOY.parents[1] / "docs/setup/monitoring.md").read_text()
 
     assert RULES.keys() == {"GpuXidError", *SITUATIONS}
     assert dict(re.findall(r"^\| `(\w+)` \| (critical|warning) \|", manual, re.MULTILINE)) == {

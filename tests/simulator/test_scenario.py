@@ -9,7 +9,7 @@ from fleetmend.simulator import Fleet, Repair
 from fleetmend.simulator.scenario import RepairSpec, load_scenario
 from tests.simulator.support import Google
 
-MANUAL = Path(__file__).parents[2] / "docs" / "simulator.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/simulator.md"
 
 
 def test_default_begins_with_a_plain_vm(fleet: Fleet) -> None:

@@ -19,7 +19,7 @@ _USUALLY_AWAY = 0.02
 def _grant(permissions: Sequence[str], pool: Pool) -> str:
     return (
         f"Grant this Google identity {', '.join(permissions)} on the project {pool.settings.gce.project}. "
-        "docs/google-access.md has the least roles."
+        "docs/setup/google-access.md has the least roles."
     )
 
 
@@ -98,7 +98,7 @@ def _room_for_repairs(pool: Pool, vms: int) -> Check:
         f"Repairs in this reservation take 3 to 14 days, so at published failure rates {usual:,} or more of "
         f"{vms:,} VMs are away at a time. The budget allows {cap:,}, and the rest would wait in service."
     )
-    return warning("compute.budget", summary, "Raise budget.out_of_service. docs/sizing.md says how far.")
+    return warning("compute.budget", summary, "Raise budget.out_of_service. docs/setup/sizing.md says how far.")
 
 
 async def writes(pool: Pool) -> Checks:

@@ -50,7 +50,7 @@ async def _review(api: KubeApi, feature: Feature) -> Check:
     answers = await asyncio.gather(*(_allowed(api, access) for access in feature.needs))
     if not (lacking := [str(access) for access, allowed in zip(feature.needs, answers, strict=True) if not allowed]):
         return ok(name, f"May {feature.purpose}.")
-    fix = f"Grant this account: {', '.join(lacking)}. The Helm chart and docs/kubernetes.md have the rules."
+    fix = f"Grant this account: {', '.join(lacking)}. The Helm chart and docs/setup/kubernetes.md have the rules."
     return (warning if feature.optional else failed)(name, f"This account may not {feature.purpose}.", fix)
 
 

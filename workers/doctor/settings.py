@@ -53,12 +53,12 @@ async def overall(config: Config, source: str | None) -> Checks:
 async def routes(config: Config) -> Checks:
     if not config.routes:
         if any(pool.kind is None for pool in config.pools.values()):
-            yield warning("routes", "There are no routes, so alerts start nothing.", "Add some; see docs/alerts.md.")
+            yield warning("routes", "There are no routes, so alerts start nothing.", "Add some; see docs/reference/alerts.md.")
         return
     try:
         Router(config, _models())
     except ConfigError as error:
-        yield failure("routes", error, "Correct that route; docs/alerts.md lists its keys.")
+        yield failure("routes", error, "Correct that route; docs/reference/alerts.md lists its keys.")
     else:
         yield ok("routes", f"{counted(len(config.routes), 'route')}, each fit for its runbook and pool.")
     for place, takers in shadowed(config.routes).items():
@@ -72,7 +72,7 @@ async def schedules(config: Config) -> Checks:
         try:
             wanted_schedules(config, _models())
         except ConfigError as error:
-            yield failure("schedules", error, "Correct that schedule; docs/schedules.md lists its keys.")
+            yield failure("schedules", error, "Correct that schedule; docs/setup/schedules.md lists its keys.")
         else:
             yield ok("schedules", f"{counted(len(config.schedules), 'schedule')}, each fit for its runbook and pool.")
 
@@ -101,7 +101,7 @@ def _gateway_files(config: Config) -> Check:
 
 async def channels(config: Config) -> Checks:
     if not config.notify and config.mode is not Mode.OBSERVE:
-        fix = "Add a channel to notify; see docs/notifications.md."
+        fix = "Add a channel to notify; see docs/setup/notifications.md."
         yield warning("notify", "Nobody is told when a run needs a person.", fix)
     for name, channel in by_name(config.notify).items():
         try:

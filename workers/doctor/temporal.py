@@ -165,7 +165,7 @@ async def _matches(connection: Connection, config: Config, pools: Collection[str
         fix = (
             "If such an alert has fired, hold the route against the unmatched ones in `fleetmend status --alerts`."
             if logs
-            else "No alert has arrived at all. Point a sender at the gateway; see docs/alert-sources.md."
+            else "No alert has arrived at all. Point a sender at the gateway; see docs/setup/alert-sources.md."
         )
         yield warning("routes.matched", f"{route_name(config, place)} has never matched an alert.", fix)
     if not idle:

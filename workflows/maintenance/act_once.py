@@ -1,4 +1,4 @@
-"""Making a call to a provider that cannot be undone, at most once. docs/architecture.md gives the argument."""
+"""Making a call to a provider that cannot be undone, at most once. docs/contributing/architecture.md gives the argument."""
 
 import contextlib
 from collections import Counter

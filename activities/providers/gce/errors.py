@@ -57,7 +57,7 @@ def _from_reply(error: Any, doing: str, *, writes: bool) -> AdapterError:
     if status == 401:
         return Denied("bad_credentials", message, fix=_LOG_IN)
     if status == 403:
-        fix = "Give the worker's Google identity a role from docs/google-access.md on the project."
+        fix = "Give the worker's Google identity a role from docs/setup/google-access.md on the project."
         return Denied("permission_denied", message, fix=fix)
     return Permanent("not_found" if status == 404 else meaning.reason, message, fix=meaning.fix)
 

@@ -70,7 +70,7 @@ def from_reply(reply: KubeReply, doing: str, *, once: bool = False) -> AdapterEr
         message = f"Kubernetes refused to {doing} because of {rule}."
         return Denied("scheduler_forbidden", message, fix="Ask the cluster's owners to let fleetmend through.")
     if reply.status == 403:
-        fix = "Grant the worker's account that permission; docs/kubernetes.md lists all that it needs."
+        fix = "Grant the worker's account that permission; docs/setup/kubernetes.md lists all that it needs."
         return Denied("scheduler_forbidden", f"Kubernetes does not allow the worker to {doing}.", fix=fix)
     if reply.status == 409:
         return Transient("scheduler_conflict", f"Could not {doing}: someone else changed it at the same time.")

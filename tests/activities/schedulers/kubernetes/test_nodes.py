@@ -25,7 +25,7 @@ def node(cluster):
 
 
 def documented_rules():
-    manual = (Path(__file__).parents[4] / "docs/kubernetes.md").read_text()
+    manual = (Path(__file__).parents[4] / "docs/setup/kubernetes.md").read_text()
     return yaml.safe_load(re.search(r"## RBAC.*?```yaml(.*?)```", manual, re.DOTALL)[1])["rules"]
 
 

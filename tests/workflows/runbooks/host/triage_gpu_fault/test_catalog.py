@@ -56,7 +56,7 @@ def test_every_code_in_the_catalog_gets_its_action():
 
 
 def test_manual_shows_the_table():
-    manual = (Path(__file__).parents[5] / "docs/triage-gpu-fault.md").read_text().partition("\n### ")[0]
+    manual = (Path(__file__).parents[5] / "docs/runbooks/triage-gpu-fault.md").read_text().partition("\n### ")[0]
     rows = re.findall(r"^\| (\d[^|]*) \| `(\w+)` \| `?(\w*)", manual, re.MULTILINE)
 
     shown = dict.fromkeys(XIDS, ("person", "")) | {x: (first, again) for xs, first, again in rows for x in codes_in(xs)}

@@ -15,7 +15,7 @@ from fleetmend.contracts.results import RunStatus
 from fleetmend.contracts.sizes import spoken_size
 from fleetmend.contracts.text import counted, one_line
 from fleetmend.contracts.waiting import Backlog, WaitingFault
-from fleetmend.diagnosis.gce.report import failing
+from fleetmend.diagnosis.report import failing
 
 MOST_ALIKE = 5
 """More rows than this that say the same are folded into one."""
@@ -130,7 +130,7 @@ def waiting_faults(faults: Sequence[WaitingFault]) -> str:
 
 
 def alerts(records: Sequence[AlertRecord], counts: Mapping[Disposition, int]) -> str:
-    rows = [("WHEN", "ALERT", "COUNT", "FATE", "LABELS TRIED", "RUN OR REASON")]
+    rows = [("WHEN", "ALERT", "COUNT", "DISPOSITION", "LABELS TRIED", "RUN OR REASON")]
     for _, group in groupby(records, lambda record: (record.at, record.name, record.fate, record.why, record.run_id)):
         alike = list(group)
         folded = len(alike) > MOST_ALIKE
@@ -140,5 +140,5 @@ def alerts(records: Sequence[AlertRecord], counts: Mapping[Disposition, int]) ->
             count = sum(other.count for other in alike) if folded else record.count
             told = " ".join(filter(None, [record.run_id, record.why]))
             rows.append((_ago(record.at), record.name, str(count), record.fate, tried, told))
-    totals = ", ".join(f"{count} {fate}" for fate, count in counts.items())
-    return f"{columns(rows)}\n\nIn all: {totals or 'none settled'}. The rows are only the latest of each fate."
+    totals = ", ".join(f"{count} {disposition}" for disposition, count in counts.items())
+    return f"{columns(rows)}\n\nIn all: {totals or 'none settled'}. The rows are only the latest of each kind."

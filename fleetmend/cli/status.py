@@ -17,7 +17,7 @@ from fleetmend.contracts.alerts import Disposition
 from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.names import TASK_QUEUE
 from fleetmend.contracts.waiting import WaitingFault
-from fleetmend.diagnosis.gce.report import report
+from fleetmend.diagnosis.report import report
 
 
 @click.command()

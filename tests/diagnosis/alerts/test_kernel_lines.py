@@ -6,7 +6,7 @@ from fleetmend import GpuFault
 from fleetmend.config.loading import load_config
 from fleetmend.diagnosis.alerts.routing import Router
 from fleetmend.diagnosis.xids import judge
-from fleetmend.simulator.log_filters import parse
+from fleetmend.simulator.gce.log_filters import parse
 from tests.diagnosis.alerts.support import DEPLOY, MODELS, NOW, REPORT, firing, pushed, read, router, sample
 
 XID, SXID = "NVRM: Xid (PCI:0000:04:00): ", "nvidia-nvswitch1: SXid (PCI:0000:84:00.0): "
@@ -71,7 +71,7 @@ SHIPPED = Router(load_config(DEPLOY / "fleetmend.yaml"), MODELS)
 
 
 def verdict(source, document, routes=SHIPPED):
-    """The remedy for what reaches the intake, or the fate of what does not."""
+    """The remedy for what reaches the intake, or the disposition of what does not."""
     (batch,) = routes.batches(read(source, document), NOW)
     faults = [GpuFault(target="gpu-1", **fault.inputs) for fault in batch.faults]
     return judge(faults, {}, {}).remedy if faults else batch.dropped[0].fate

@@ -1,4 +1,4 @@
-"""ansible-rulebook, set up to cordon a node as fast as we know how to make it. docs/contributing/benchmarks.md lists the tuning."""
+"""ansible-rulebook, set up to cordon a node as fast as we can make it. See docs/contributing/benchmarks.md."""
 
 import contextlib
 import json

@@ -82,7 +82,8 @@ gce:
   {_key("zones", _list(fleet.zones) if fleet.zones else None, "[us-central1-a]")}
   {_key("names", _list(fleet.names) if fleet.names else None, '["gpu-*"]')}
 {scheduler}\
-## A repair erases Local SSD, and is refused without a destination unless the policy is skip. See docs/reference/backups.md.
+## A repair erases Local SSD, and is refused without a destination unless the policy is skip.
+## See docs/setup/backup-setup.md.
 backup:
   # policy: required
   # destination: gs://my-bucket/fleetmend
@@ -160,7 +161,7 @@ _NICO_CERTIFICATES = """\
 # key_file: /etc/fleetmend/nico/admin.key
 """
 _ASCEND = """\
-## See docs/runbooks/repair-pingmesh-fault.md.
+## See docs/setup/ascend.md.
 ascend:
   ## RAS_NET_ROOT_PATH, as the worker has it mounted. Without it, each node's log is read through its NodeD pod.
   # shared_storage: /mnt/ras
@@ -168,7 +169,7 @@ ascend:
   # reset_command: [/opt/site/reset-npu, "{node}", "{card}"]
 """
 _ROUTES = """
-## The first route that matches takes the alert. docs/setup/alert-sources.md wires each sender, and has this alert's rule.
+## The first route that matches takes the alert. docs/guides/connect-alerts.md wires a sender, with this alert's rule.
 routes:
   - {match: {alertname: GpuXidError}, runbook: triage-gpu-fault, pool: train}
   ## A route can give the runbook its inputs.

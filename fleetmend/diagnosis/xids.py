@@ -1,4 +1,4 @@
-"""From an Xid and a machine's history to the least action that works. docs/runbooks/triage-gpu-fault.md gives the sources."""
+"""From an Xid and a machine's history to the least action that works. Sources: docs/runbooks/triage-gpu-fault.md."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -91,7 +91,7 @@ def simulate(
             click.echo("  fleetmend pingmesh show")
             click.echo(f"  fleetmend pingmesh diagnose {shlex.quote(str(super_pod.results))}")
             click.echo(f"  fleetmend run repair-pingmesh-fault {super_pod.node}")
-        click.echo("\nOr run `fleetmend serve` there, and send it an alert as docs/reference/alerts.md shows.")
+        click.echo("\nOr run `fleetmend serve` there, and send it an alert as docs/getting-started.md shows.")
         return run_to_end(asyncio.sleep(float("inf"), 0), interrupted=0)
 
 

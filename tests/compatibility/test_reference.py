@@ -25,7 +25,7 @@ def anchors(page):
 
 def test_every_link_in_the_manual_leads_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

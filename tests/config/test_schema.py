@@ -49,7 +49,8 @@ def samples():
 def test_every_sample_in_the_docs_and_deployments_fits():
     found = {where: keys for where, keys in samples() if keys is not None}
 
-    assert {"docs/reference/configuration.md:0", "docs/reference/backups.md:0", "deploy/alerts/fleetmend.yaml"} <= found.keys()
+    known = {"docs/reference/configuration.md:0", "docs/setup/backup-setup.md:0", "deploy/alerts/fleetmend.yaml"}
+    assert known <= found.keys()
     assert {where: said for where, keys in found.items() if (said := complaints(keys))} == {}
 
 

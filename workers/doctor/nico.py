@@ -39,7 +39,7 @@ async def site(pool: Pool) -> Checks:
                 yield unchecked("nico.nvlink", error.message, error.fix) if unused else failure("nico.nvlink", error)
             else:
                 yield ok("nico.nvlink", f"Read {counted(len(gpus), 'GPU')} of domain {linked.nvlink_domain} live.")
-    fix = "By default an admin may. If the site has an access policy, hold it against the methods in docs/setup/nico.md."
+    fix = "By default an admin may. If the site has an access policy, check it against docs/setup/nico.md."
     yield unchecked("nico.act", "NICo cannot be asked whether it would allow holds, power cycles and releases.", fix)
 
 

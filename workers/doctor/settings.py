@@ -53,7 +53,8 @@ async def overall(config: Config, source: str | None) -> Checks:
 async def routes(config: Config) -> Checks:
     if not config.routes:
         if any(pool.kind is None for pool in config.pools.values()):
-            yield warning("routes", "There are no routes, so alerts start nothing.", "Add some; see docs/reference/alerts.md.")
+            fix = "Add some; see docs/guides/connect-alerts.md."
+            yield warning("routes", "There are no routes, so alerts start nothing.", fix)
         return
     try:
         Router(config, _models())

@@ -1,4 +1,4 @@
-"""Making a call to a provider that cannot be undone, at most once. docs/contributing/architecture.md gives the argument."""
+"""Making a call to a provider that cannot be undone, at most once. See docs/contributing/architecture.md."""
 
 import contextlib
 from collections import Counter

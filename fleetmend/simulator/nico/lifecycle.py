@@ -1,4 +1,4 @@
-"""The machine controller: the states that a host goes through. Steps are numbered as in docs/reference/nico-simulator.md."""
+"""The machine controller: the states that a host goes through, numbered as in docs/reference/nico-simulator.md."""
 
 import math
 from collections.abc import Callable

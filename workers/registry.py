@@ -10,6 +10,7 @@ from fleetmend.workflows.engine.base import Runbook
 from fleetmend.workflows.system.guard import Guard
 from fleetmend.workflows.system.intake import Intake
 from fleetmend.workflows.system.notice import Notifier
+from fleetmend.workflows.system.record import RecordKeeper
 from fleetmend.workflows.system.shadow import ShadowGuard
 
 
@@ -30,7 +31,7 @@ def runbooks() -> dict[str, type[Runbook[Any, Any]]]:
 
 
 def workflow_classes() -> list[type]:
-    return [*runbooks().values(), Guard, Intake, Notifier, ShadowGuard]
+    return [*runbooks().values(), Guard, Intake, Notifier, RecordKeeper, ShadowGuard]
 
 
 def _load(entry: EntryPoint) -> type[Runbook[Any, Any]]:

@@ -8,7 +8,7 @@ from temporalio.client import Client
 from temporalio.worker import Replayer
 
 from fleetmend.contracts.converter import data_converter
-from fleetmend.contracts.names import TASK_QUEUE, quoted
+from fleetmend.contracts.names import RECORD, TASK_QUEUE, quoted
 from fleetmend.contracts.text import shortened
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.registry import workflow_classes
@@ -31,8 +31,9 @@ def replayer(*, distrust_ours: bool = False) -> Replayer:
 
 
 async def replay_open_runs(client: Client) -> AsyncIterator[Replayed]:
-    """The guard, the intakes and the notices too."""
-    ours = f"TaskQueue STARTS_WITH {quoted(TASK_QUEUE)} AND ExecutionStatus = 'Running'"
+    """The guard, the intakes, the records and the notices too."""
+    queues = f"TaskQueue STARTS_WITH {quoted(TASK_QUEUE)} OR WorkflowId STARTS_WITH '{RECORD}.'"
+    ours = f"({queues}) AND ExecutionStatus = 'Running'"
     async with replayer().workflow_replay_iterator(client.list_workflows(ours).map_histories()) as results:
         async for result in results:
             failure = result.replay_failure

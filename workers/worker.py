@@ -1,4 +1,4 @@
-"""The worker: runbooks on one queue, the guard on another, and each site's activities on a queue of its own."""
+"""The worker: runbooks on one queue, the guard and the records on others, and each site's activities on its own."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,9 @@ from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.guard import GuardStatus
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.names import GUARD, TASK_QUEUE, site_queue
+from fleetmend.workers.handover import BUILD, hand_over
 from fleetmend.workers.interceptors import FleetmendInterceptor
+from fleetmend.workers.records import import_runs, revive_records, serving_records
 from fleetmend.workers.registry import runbooks
 from fleetmend.workers.revival import reviving_intakes
 from fleetmend.workers.sandbox import workflow_runner
@@ -43,6 +45,7 @@ from fleetmend.workflows.system.notice import Notifier
 from fleetmend.workflows.system.shadow import ShadowGuard
 
 _SHARED: dict[str, Any] = {
+    "build_id": BUILD,
     "interceptors": [FleetmendInterceptor()],
     # They share one interpreter, so more at once would only make each miss its timeout and be replayed.
     "max_concurrent_workflow_tasks": 8,
@@ -61,6 +64,8 @@ async def running_worker(
         if site not in known:
             raise ConfigError(f"No pool has site {site} ({suggest(site, known)}).")
     await register_search_attributes(client)
+    # A command's own queue shares the fleet's guard, and so the fleet's past.
+    await asyncio.gather(import_runs(client, TASK_QUEUE if guard == GUARD else task_queue), revive_records(client))
     # Google's, Kubernetes' and Apprise's libraries share what this loads, and each is first imported in a thread of
     # its own. If two race to it, Python can leave one with half a module, for good.
     importlib.import_module("google.auth.transport.requests")
@@ -82,6 +87,7 @@ async def running_worker(
         raise ConfigError(f"Two activities are named {twice[0]}. Rename the one in the site's own runbook.")
     # Long enough for a send in flight to bring its answer home.
     grace = 1.25 * config.deadlines.request
+    await hand_over(client, task_queue)
     workers = [
         *(
             Worker(
@@ -111,6 +117,7 @@ async def running_worker(
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(schedulers.close)
         stack.push_async_callback(providers.close)
+        await stack.enter_async_context(serving_records(client))
         for worker in workers:
             await stack.enter_async_context(worker)
         stack.push_async_callback(_stop_together, workers)

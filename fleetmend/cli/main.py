@@ -17,6 +17,7 @@ _COMMANDS = {
     "init": "vendor_cli.init",
     "doctor": "doctor",
     "run": "run",
+    "retry": "retry",
     "status": "status",
     "approve": "answers",
     "reject": "answers",

@@ -85,6 +85,10 @@ def _option(name: str, field: FieldInfo) -> click.Option:
 
 
 def _run(model: type[Request], /, **given: Any) -> int:
+    return run_to_end(launch(what_to_launch(model, given)))
+
+
+def what_to_launch(model: type[Request], given: dict[str, Any]) -> Launch:
     if given["dry_run"] and given["mode"] not in (None, Mode.OBSERVE):
         raise click.UsageError(f"--dry-run contradicts --mode {given['mode']}.")
     if given.get("no_backup") and given.get("backup_to"):
@@ -105,18 +109,14 @@ def _run(model: type[Request], /, **given: Any) -> int:
     elif request.mode and config.mode.lowered_to(request.mode) is not request.mode:
         say(f"The config's mode, {config.mode}, is a ceiling: --mode {request.mode} cannot raise it.")
     configure_logging(narrate=False)
-    return run_to_end(
-        launch(
-            Launch(
-                request=request,
-                config=config,
-                flagged_config=current_config(overrides) if overrides else config,
-                pool_flags=flags,
-                detach=given["detach"],
-                as_json=given["as_json"],
-                command_to_act=_command_without_mode(model, given),
-            )
-        )
+    return Launch(
+        request=request,
+        config=config,
+        flagged_config=current_config(overrides) if overrides else config,
+        pool_flags=flags,
+        detach=given["detach"],
+        as_json=given["as_json"],
+        command_to_act=_command_without_mode(model, given),
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,13 @@ from fleetmend.workers.worker import running_worker
 
 
 @dataclass(frozen=True)
+class Retrying:
+    run_id: str
+    had_own_worker: bool
+    start: Callable[[Client], Awaitable[RunStatus]]
+
+
+@dataclass(frozen=True)
 class Launch:
     request: Request
     config: Config
@@ -36,6 +44,7 @@ class Launch:
     detach: bool
     as_json: bool
     command_to_act: str
+    retrying: Retrying | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ async def launch(wanted: Launch) -> int:
                 await stack.enter_async_context(
                     running_worker(connection.temporal, place.hosted_config, task_queue=place.queue)
                 )
-        status = await client.start(place.request)
+        status = await (wanted.retrying.start(client) if wanted.retrying else client.start(place.request))
         verb = "Joined the open run" if status.details["joined_open_run"] else "Started"
         say(f"{verb} {status.run_id} on {connection.description}.")
         if status.details["joined_open_run"] and place.queue == TASK_QUEUE and wanted.pool_flags:
@@ -122,11 +131,10 @@ async def _place(wanted: Launch, connection: Connection) -> _Placement:
         # As a dry run it has an id of its own, and cannot join a real run and stop it.
         request = request.model_copy(update={"mode": Mode.OBSERVE})
     private = wanted.flagged_config != config or not config.pools or request.mode is Mode.OBSERVE
-    run_id = await id_to_use(connection.temporal, request)
+    run_id = wanted.retrying.run_id if wanted.retrying else await id_to_use(connection.temporal, request)
+    hosts = (private and not served) or (wanted.retrying is not None and wanted.retrying.had_own_worker)
     own_queue = f"{TASK_QUEUE}-{hashlib.sha256(run_id.encode()).hexdigest()[:12]}"
-    queue = await _queue_of_open_run(connection, run_id, wanted) or (
-        own_queue if private and not served else TASK_QUEUE
-    )
+    queue = await _queue_of_open_run(connection, run_id, wanted) or (own_queue if hosts else TASK_QUEUE)
     if queue == own_queue:
         return _Placement(request, queue, wanted.flagged_config)
     # Shared workers take --no-backup from the request, and ask a person.

@@ -65,7 +65,7 @@ async def _status(config: Config, run_id: str | None, limit: int, as_json: bool)
         if run_id is not None:
             async with suggesting_runs(client, run_id):
                 run = await client.status(run_id)
-            click.echo(run.model_dump_json() if as_json else report(run, connection.link(run_id)))
+            click.echo(run.model_dump_json() if as_json else report(run, connection.link(run.run_id)))
             return 0
         runs = await client.with_errors(await client.list(limit=limit))
         guard, shadow, backlogs = await client.guard(), await client.shadow(), await client.backlogs()

@@ -19,10 +19,12 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from fleetmend.client.connection import TIMEOUT, Connection, connect
+from fleetmend.client.executions import Executions
 from fleetmend.client.guard import inquire, noted, post
 from fleetmend.client.intake import Intakes
 from fleetmend.client.open_runs import id_to_use
-from fleetmend.client.reading import how_to_serve, open_details, status_of, stored_result
+from fleetmend.client.reading import how_to_serve, status_of
+from fleetmend.client.retrying import take_up
 from fleetmend.contracts import names
 from fleetmend.contracts.alerts import AlertLog, Batch
 from fleetmend.contracts.answers import RejectDecision
@@ -59,6 +61,7 @@ class Client:
         self._task_queue = task_queue
         self._guard = guard
         self._intakes = Intakes(connection.temporal, task_queue)
+        self._executions = Executions(connection.temporal, guard)
         self._memo = {names.HOST_MEMO: hosting} if hosting else {}
 
     @classmethod
@@ -117,6 +120,13 @@ class Client:
         """Starts or joins a run, and waits for its result, whatever the outcome."""
         return await self.result((await self.start(request)).run_id)
 
+    async def retry(self, run_id: str, *, by: str | None = None, no_backup: bool = False) -> RunStatus:
+        """Takes up a run that ended needs_human or was terminated, where it stopped. Nothing is sent twice."""
+        who, hosting = inert(Decision(by=by or getpass.getuser()).by, 100), self._memo.get(names.HOST_MEMO)
+        with self.connection.explaining_errors():
+            run_id = await take_up(self._executions, run_id, self._task_queue, hosting, by=who, no_backup=no_backup)
+        return await self.status(run_id)
+
     async def result(self, run_id: str) -> Result:
         """Waits for a run to end. One that gave way to another run gets that run's result."""
         async for status in self.follow(run_id):
@@ -128,7 +138,7 @@ class Client:
         last, answered_at = None, asyncio.get_running_loop().time()
         while True:
             try:
-                status = await self.status(run_id)
+                status = await self._as_left(run_id)
             except TemporalUnavailable:
                 if asyncio.get_running_loop().time() - answered_at > _LONGEST_OUTAGE.total_seconds():
                     raise
@@ -144,14 +154,20 @@ class Client:
             await asyncio.sleep(_FOLLOW_EVERY)
 
     async def status(self, run_id: str) -> RunStatus:
-        """Needs no worker. Until the run ends, its details say only its evidence and what it is waiting for."""
-        with self.connection.explaining_errors(run_id):
-            described = await self._temporal.get_workflow_handle(run_id).describe(rpc_timeout=TIMEOUT)
-            status = await status_of(described)
-            if status.outcome is None:
-                return status.model_copy(update={"details": status.details | await open_details(described)})
-            result = await stored_result(self._temporal, run_id, described.run_id)
-        return status.model_copy(update={"details": result.details}) if result else status
+        """Needs no worker. Until the run ends, its details say only its evidence and what it is waiting for.
+
+        A run's id means its latest execution; `RunStatus.name` means that one. `node_state` is the node's state now.
+        """
+        status = await self._as_left(run_id)
+        with self.connection.explaining_errors():
+            return (await self._executions.as_they_stand([status]))[0]
+
+    async def _as_left(self, name: str) -> RunStatus:
+        with self.connection.explaining_errors(name):
+            status = await self._executions.status(name)
+        if status is None:
+            raise RunNotFound(f"There is no run {name} in {self.connection.description}.")
+        return status
 
     async def list(self, *, open_only: bool = False, limit: int = 50) -> list[RunStatus]:
         """Every open run, then up to `limit` recent ones, with few details. It can lag by a second."""
@@ -165,7 +181,7 @@ class Client:
                 query = f"{ours} AND ExecutionStatus != 'Running'"
                 async for execution in self._temporal.list_workflows(query, limit=limit, rpc_timeout=TIMEOUT):
                     runs[execution.run_id] = await status_of(execution)
-        return [*runs.values()]
+            return await self._executions.as_they_stand([*runs.values()])
 
     async def with_errors(self, runs: Sequence[RunStatus]) -> Sequence[RunStatus]:
         """A list's runs, with the details of the first few that are at work: a list does not show a step's error."""
@@ -205,7 +221,7 @@ class Client:
     ) -> None:
         """Stops what has not begun. A report that has been sent is still followed to its end."""
         said = Decision(by=by or getpass.getuser(), note=note)
-        await self._require_open(run_id)
+        run_id = (await self._require_open(run_id)).run_id
         reason = ": ".join(filter(None, [f"by {said.by}", said.note]))
         with self.connection.explaining_errors(run_id):
             if keep_out:
@@ -331,6 +347,7 @@ class Client:
 
     async def _decide(self, update: str, run_id: str, decision: Decision) -> Answer:
         status = await self._require_open(run_id)
+        run_id = status.run_id
         # Asked first, because an update that times out may still be applied later.
         if not await self.has_worker(run_id):
             raise NotAccepted(f"No worker is serving {run_id}, so it cannot take an answer. {how_to_serve(status)}")

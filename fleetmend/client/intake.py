@@ -8,7 +8,7 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowHand
 from temporalio.service import RPCError
 
 from fleetmend.client.connection import TIMEOUT
-from fleetmend.client.guard import describe, earlier_executions
+from fleetmend.client.guard import describe, earlier_executions, signal_or_start
 from fleetmend.contracts.alerts import AlertLog, Batch
 from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.names import ALERTS_MEMO, BACKLOG_MEMO, INTAKE, intake_id, quoted
@@ -31,15 +31,15 @@ class Intakes:
         for batch in batches:
             intake, raw = intake_id(self._task_queue, batch.pool), batch.model_dump(mode="json", exclude_defaults=True)
             await self._require_room(intake, len(str(raw)))
-            await self._temporal.start_workflow(
+            await signal_or_start(
+                self._temporal,
                 INTAKE,
                 batch.pool,
                 id=intake,
                 task_queue=self._task_queue,
-                start_signal="deliver",
-                start_signal_args=[raw],
-                static_summary="Turns alerts into runs. `fleetmend status --alerts` shows what became of them.",
-                rpc_timeout=TIMEOUT,
+                signal="deliver",
+                message=raw,
+                summary="Turns alerts into runs. `fleetmend status --alerts` shows what became of them.",
             )
 
     async def _require_room(self, intake: str, size: int) -> None:

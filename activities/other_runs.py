@@ -31,8 +31,8 @@ async def earlier_memos(target: str, key: str, kind: type[T]) -> list[T]:
 
 async def earlier_checkpoints(target: str) -> list[Checkpoint]:
     """Newest first."""
-    trails = await earlier_memos(target, names.CHECKPOINT_MEMO, Checkpoint)
-    return sorted(trails, key=lambda trail: trail.run_started_at, reverse=True)
+    checkpoints = await earlier_memos(target, names.CHECKPOINT_MEMO, Checkpoint)
+    return sorted(checkpoints, key=lambda checkpoint: checkpoint.run_started_at, reverse=True)
 
 
 class _Machine(RootModel[AnyMachine]):
@@ -41,11 +41,11 @@ class _Machine(RootModel[AnyMachine]):
 
 @read
 async def find_earlier_backup(machine: _Machine) -> Checkpoint | None:
-    """The trail of another execution that backed up this VM since it last started."""
+    """The checkpoint of another execution that backed up this VM since it last started."""
     vm = machine.root
     boot = (vm.id, vm.last_start)
-    trails = [t for t in await earlier_checkpoints(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
-    return max(trails, key=lambda trail: (trail.finished, bool(trail.intents)), default=None)
+    checkpoints = [t for t in await earlier_checkpoints(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
+    return max(checkpoints, key=lambda checkpoint: (checkpoint.finished, bool(checkpoint.intents)), default=None)
 
 
 @read

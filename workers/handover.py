@@ -2,26 +2,20 @@
 
 import asyncio
 import logging
-import re
-from importlib.metadata import version
 from typing import Any
 
 from temporalio.client import Client, WorkflowHandle, WorkflowHistory
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.workflow import NondeterminismError
 
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import describe
 from fleetmend.client.lines import line_of
 from fleetmend.client.retrying import start_successor
 from fleetmend.contracts.names import quoted
-from fleetmend.workers.registry import runbooks
-from fleetmend.workers.replay import replayer
+from fleetmend.workers.replay import is_built_in, is_earlier, no_longer_replays, replayer
 
 _log = logging.getLogger(__name__)
 
-BUILD = f"fleetmend {version('fleetmend')}"
-"""Temporal notes it beside each step that a worker takes. The first release did not say."""
 HANDED_OVER = "It does not replay on the new release of fleetmend, so a successor takes it up."
 _AT_ONCE = 8
 
@@ -29,7 +23,6 @@ _AT_ONCE = 8
 async def hand_over(client: Client, task_queue: str) -> None:
     # The terminated too: a worker may have died between ending one and starting its successor.
     query = f"TaskQueue = {quoted(task_queue)} AND ExecutionStatus IN ('Running', 'Terminated')"
-    ours = {name for name, runbook in runbooks().items() if runbook.__module__.startswith("fleetmend.")}
     places = asyncio.Semaphore(_AT_ONCE)
 
     async def look_at(run_id: str) -> None:
@@ -37,7 +30,9 @@ async def hand_over(client: Client, task_queue: str) -> None:
             await _hand_over(client, run_id, task_queue)
 
     try:
-        ids = {run.id async for run in client.list_workflows(query, rpc_timeout=TIMEOUT) if run.workflow_type in ours}
+        ids = {
+            run.id async for run in client.list_workflows(query, rpc_timeout=TIMEOUT) if is_built_in(run.workflow_type)
+        }
         await asyncio.gather(*map(look_at, ids))
     except RPCError as error:
         _log.warning("The open runs were not all checked (%s). `fleetmend check-upgrade` does that.", error.message)
@@ -58,7 +53,7 @@ async def _end_if_stuck(handle: WorkflowHandle[Any, Any]) -> bool:
         if not is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id):
             return False
         events.append(event)
-    if not await _no_longer_replays(WorkflowHistory(handle.id, events)):
+    if not await _is_stuck(WorkflowHistory(handle.id, events)):
         return False
     try:
         await handle.terminate(reason=HANDED_OVER, rpc_timeout=TIMEOUT)
@@ -87,16 +82,7 @@ async def _take_up(client: Client, handle: WorkflowHandle[Any, Any], task_queue:
             await successor.signal("keep_out", rpc_timeout=TIMEOUT)
 
 
-def is_earlier(build: str) -> bool:
-    def numbers(text: str) -> list[int]:
-        return [int(number) for number in re.findall(r"\d+", text)[:3]]
-
-    return not build.startswith("fleetmend ") or numbers(build) < numbers(BUILD)
-
-
-async def _no_longer_replays(history: WorkflowHistory) -> bool:
-    """Any other failure may be this machine's, such as a pause that the SDK takes for a deadlock."""
+async def _is_stuck(history: WorkflowHistory) -> bool:
     if not any(event.HasField("workflow_task_completed_event_attributes") for event in history.events):
         return False
-    failure = (await replayer().replay_workflow(history, raise_on_replay_failure=False)).replay_failure
-    return isinstance(failure, NondeterminismError) or "Failed decoding arguments" in str(failure)
+    return no_longer_replays((await replayer().replay_workflow(history, raise_on_replay_failure=False)).replay_failure)

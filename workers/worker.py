@@ -32,10 +32,11 @@ from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.guard import GuardStatus
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.names import GUARD, TASK_QUEUE, site_queue
-from fleetmend.workers.handover import BUILD, hand_over
+from fleetmend.workers.handover import hand_over
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.records import import_runs, revive_records, serving_records
 from fleetmend.workers.registry import runbooks
+from fleetmend.workers.replay import BUILD
 from fleetmend.workers.revival import reviving_intakes
 from fleetmend.workers.sandbox import workflow_runner
 from fleetmend.workers.search_attributes import register_search_attributes

@@ -1,7 +1,6 @@
 """`fleetmend check-upgrade`."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -30,10 +29,14 @@ async def _check(config: Config, as_json: bool) -> int:
         with connection.explaining_errors():
             runs = [run async for run in replay_open_runs(connection.temporal)]
             lacking = await unserved.unserved_runs(connection.temporal, config) if config.pools else {}
-    broken = [run for run in runs if run.problem]
+    broken = [run for run in runs if run.problem and not run.is_handed_over]
+    handed_over = [run.run_id for run in runs if run.is_handed_over]
+    if handed_over:
+        say(f"These do not replay, so the first new worker starts a successor for each: {', '.join(handed_over)}.")
     stranded = [Replayed(run_id, f"the config has no {lack}") for run_id, lack in lacking.items()]
     if as_json:
-        click.echo(json.dumps({"replayed": len(runs), "failures": list(map(asdict, broken + stranded))}))
+        failures = [{"run_id": run.run_id, "problem": run.problem} for run in broken + stranded]
+        click.echo(json.dumps({"replayed": len(runs), "failures": failures, "handed_over": handed_over}))
     elif broken:
         click.echo("".join(f"{run.run_id}: {run.problem}\n" for run in broken))
         click.echo(f"This version cannot carry on with {len(broken)} of {counted(len(runs), 'open workflow')}.")

@@ -21,7 +21,7 @@ _ONE_RESET = timedelta(seconds=1)
 """From ending the old execution to beginning the new."""
 
 
-async def post(temporal: Client, guard: str, letters: list[GuardMessage]) -> None:
+async def post(temporal: Client, guard: str, messages: list[GuardMessage]) -> None:
     """Starts the guard if it is not running."""
     stamp = {"sent_at": datetime.now(UTC)}
     await signal_or_start(
@@ -30,7 +30,7 @@ async def post(temporal: Client, guard: str, letters: list[GuardMessage]) -> Non
         id=guard,
         task_queue=guard,
         signal="post",
-        message=[letter.model_copy(update=stamp) for letter in letters],
+        message=[message.model_copy(update=stamp) for message in messages],
         summary="The budget, locks, memory and pause that every run passes. `fleetmend status` shows them.",
     )
 

@@ -14,7 +14,7 @@ from fleetmend.contracts.intake import Alerted
 from fleetmend.contracts.records import RunLine, Sent, machine_key
 from fleetmend.contracts.releases import FixIntent
 from fleetmend.contracts.requests import Request
-from fleetmend.contracts.results import Result
+from fleetmend.contracts.results import Phase, Result
 
 FOR_A_RETRY = ("sent", "joined")
 """The fields of `Retry` that a run keeps in its status memo. Its line has them among its notes."""
@@ -49,6 +49,8 @@ async def line_of(
     memo = await described.memo()
     notes = {key: memo[key] for key in memo if key not in (names.STATUS_MEMO, names.MACHINE_MEMO)}
     notes |= {key: kept for key in FOR_A_RETRY if (kept := memo.get(names.STATUS_MEMO, {}).get(key))}
+    if _may_have_sent_unnoted(memo.get(names.STATUS_MEMO, {})):
+        notes["sent"] = {"1": {"action": "whatever it sent under an earlier release.", "finished": False}}
     line = RunLine(
         execution=described.run_id,
         status=status.model_copy(update={"details": details}),
@@ -60,6 +62,12 @@ async def line_of(
         notes=notes,
     )
     return _with_facts(line)
+
+
+def _may_have_sent_unnoted(status: dict[str, Any]) -> bool:
+    """The first release did not note a site's acts, so a retry must take them to be in doubt."""
+    phases = {status.get("phase"), *status.get("phase_seconds", ())}
+    return "sent" not in status and bool(phases & {Phase.ACTING, Phase.VALIDATING})
 
 
 async def _as_started(

@@ -18,6 +18,7 @@ from fleetmend.contracts.records import MachineRecord, RunLine
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import CUT_SHORT, Hosting, NodeState, Outcome, Retry, RunStatus
 
+_ENDED_BY_A_NEW_FAULT = ("graver_fault", "fault_after_repair", "fault_unanswered")
 _CARRIED_OVER = (names.HOST_MEMO, names.EPISODE_MEMO)
 
 
@@ -76,6 +77,8 @@ def why_not_retry(line: RunLine, record: MachineRecord) -> str | None:
             f"Run {status.name} ended {status.outcome} ({status.reason}). "
             f"Only one that ended needs_human, or was terminated, can be retried. {anew}"
         )
+    if status.reason in _ENDED_BY_A_NEW_FAULT:
+        return f"Run {status.name} ended because of a later fault ({status.reason}), which needs a run of its own."
     newest = record.newest_first
     for later in newest[: [each.execution for each in newest].index(line.execution)]:
         other = later.status

@@ -12,7 +12,7 @@ from fleetmend.contracts.results import CUT_SHORT
 async def last_that_acted(temporal: Client, key: str, run_id: str) -> RunLine | None:
     """Of the ended executions under this id."""
     for line in (await read_record(temporal, key, also=[run_id])).newest_first:
-        if line.status.run_id == run_id and line.ended_at and (trail := line.checkpoint) and trail.intents:
+        if line.status.run_id == run_id and line.ended_at and (checkpoint := line.checkpoint) and checkpoint.intents:
             return line
     return None
 
@@ -20,15 +20,15 @@ async def last_that_acted(temporal: Client, key: str, run_id: str) -> RunLine | 
 async def unrestored(temporal: Client, holder: Holder) -> Owed | None:
     """The backup that the run which holds a machine made for a repair, and never put back."""
     line = await last_that_acted(temporal, machine_key(holder.machine, holder.pool), holder.run_id)
-    if line is None or (trail := line.checkpoint) is None:
+    if line is None or (checkpoint := line.checkpoint) is None:
         return None
-    operation = trail.intents[0].operation
-    if not (trail.backup and trail.wants_restore) or trail.finished or (operation and operation.failed):
+    operation = checkpoint.intents[0].operation
+    if not (checkpoint.backup and checkpoint.wants_restore) or checkpoint.finished or (operation and operation.failed):
         return None
     # One that ended as another reason belongs to an earlier hold, which was dealt with when it was given back.
     if line.status.reason != holder.reason and (line.status.reason not in CUT_SHORT or holder.state == "held"):
         return None
-    return Owed.of(trail.backup, holder.as_machine, trail.vm, holder.run_id, trail.intents[0].at)
+    return Owed.of(checkpoint.backup, holder.as_machine, checkpoint.vm, holder.run_id, checkpoint.intents[0].at)
 
 
 async def note_unrestored(temporal: Client, guard_id: str, guard: GuardStatus) -> None:

@@ -258,9 +258,10 @@ async def _get_ready(disruption: Disruption[Any], question: Question) -> datetim
     if drain := None if disruption.drain_is_the_act else drain:
         if backup is not None:
             await backup.check_again()
-        if not await _is_due(disruption, question):
+        if await _is_due(disruption, question):
+            await disruption.evict(drain)
+        elif not isinstance(disruption, _PlainDisruption) or workflow.patched("no-look-after-a-hitch"):
             return None
-        await disruption.evict(drain)
     elif backup is not None and backup.survey_is_stale:
         await disruption.is_due()  # a backup of a machine that has moved would be owed to it for nothing
     checked_at = await backup.secure() if backup else workflow.now()
@@ -307,6 +308,7 @@ class _PlainDisruption(Disruption[tuple[T]]):
     async def cordon(self) -> None:
         await self._node.cordon(NodePhase.DRAINING)
         await await_correlation()
+        self.always_asks = bool(self.hold.repeat_offence) and not workflow.patched("one-rule-for-repeats")
 
     async def question(self) -> Question:
         jobs = await self.drain.describe() if self.drain else "Whatever runs on the VM is not drained."

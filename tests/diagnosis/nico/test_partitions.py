@@ -68,15 +68,15 @@ def partition(health, number=7, hosts=("a",), domain="d", **more):
     )
 
 
-def after(letters, *, held=False, sound=()):
-    """A letter for each reading: x is unreadable, - has no partition, and a space is an hour with no reading."""
+def after(messages, *, held=False, sound=()):
+    """A message for each reading: x is unreadable, - has no partition, and a space is an hour with no reading."""
     watch, now, holds = DomainState(needed=3, interval=timedelta(minutes=1)), 0, {"a": 7} if held else {}
-    for letter in letters:
-        now += 3600 if letter == " " else 60
-        if letter == "x":
+    for message in messages:
+        now += 3600 if message == " " else 60
+        if message == "x":
             reading = DomainReading(domain="d", blind=UnknownHealth(reason="nmx_unreachable", summary=""))
-        elif letter != " ":
-            partitions = () if letter == "-" else (partition(HEALTH[letter]),)
+        elif message != " ":
+            partitions = () if message == "-" else (partition(HEALTH[message]),)
             reading = DomainReading(domain="d", partitions=partitions, free=("a",), held=holds, sound=sound)
         else:
             continue
@@ -85,7 +85,7 @@ def after(letters, *, held=False, sound=()):
 
 
 @pytest.mark.parametrize(
-    ("letters", "holds"),
+    ("messages", "holds"),
     [
         ("UUU", True),
         ("HDUUU", True),
@@ -96,20 +96,20 @@ def after(letters, *, held=False, sound=()):
         ("UU U", False),
     ],
 )
-def test_fault_is_believed_only_after_an_unbroken_row(letters, holds):
-    assert bool(after(letters).hold) == holds
-    assert (after(letters).tell is Condition.UNHEALTHY) == holds
+def test_fault_is_believed_only_after_an_unbroken_row(messages, holds):
+    assert bool(after(messages).hold) == holds
+    assert (after(messages).tell is Condition.UNHEALTHY) == holds
 
 
 @pytest.mark.parametrize(
-    ("letters", "lifts"),
+    ("messages", "lifts"),
     [
-        *((letters, True) for letters in ("HHH", "UUUDDD", "UUUHDH")),
-        *((letters, False) for letters in ("HH", "UUUHHUHH", "UUUHHxHH", "UUU???", "UUUxxx", "UUUHH H", "UDUDUD")),
+        *((messages, True) for messages in ("HHH", "UUUDDD", "UUUHDH")),
+        *((messages, False) for messages in ("HH", "UUUHHUHH", "UUUHHxHH", "UUU???", "UUUxxx", "UUUHH H", "UDUDUD")),
     ],
 )
-def test_hold_is_lifted_only_after_an_unbroken_row_of_operational_readings(letters, lifts):
-    assert bool(after(letters, held=True).lift) == lifts
+def test_hold_is_lifted_only_after_an_unbroken_row_of_operational_readings(messages, lifts):
+    assert bool(after(messages, held=True).lift) == lifts
 
 
 def test_host_of_a_deleted_partition_is_let_go_only_if_its_gpus_are_healthy():
@@ -119,7 +119,7 @@ def test_host_of_a_deleted_partition_is_let_go_only_if_its_gpus_are_healthy():
 
 
 @pytest.mark.parametrize(
-    ("letters", "done"),
+    ("messages", "done"),
     [
         ("H", True),
         ("?", False),
@@ -131,8 +131,8 @@ def test_host_of_a_deleted_partition_is_let_go_only_if_its_gpus_are_healthy():
         ("DDD", False),
     ],
 )
-def test_watch_ends_when_nothing_is_left_to_find_out(letters, done):
-    assert after(letters).done == done
+def test_watch_ends_when_nothing_is_left_to_find_out(messages, done):
+    assert after(messages).done == done
 
 
 def test_partition_that_swings_between_two_faults_is_at_least_degraded():

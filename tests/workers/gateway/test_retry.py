@@ -1,4 +1,8 @@
+import pytest
+
 from tests.workers.gateway.support import bearer, refusal, report
+
+pytestmark = pytest.mark.slow
 
 
 async def test_terminated_run_is_retried_under_the_callers_name(drill, fleet, http):

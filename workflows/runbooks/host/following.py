@@ -337,7 +337,7 @@ class _Follower:
             late, summary = True, f"{self._name} could not be started within {spoken(limit)} ({lateness.summary})."
             failure = NeedsHuman("start_failed", summary, BY_HAND)
         except CallFailed as failed:
-            failure = failed
+            failure = NeedsHuman(failed.reason, failed.summary, f"{failed.next_step} Then run this again.")
         self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the VM after the start"))
         if failure is None or self._repair.stage is not Stage.STOPPED:
             return

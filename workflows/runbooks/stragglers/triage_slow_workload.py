@@ -65,9 +65,9 @@ class TriageSlowWorkload(Runbook[SlowWorkload, ExperimentPlan]):
                 raise NeedsHuman(end.reason, end.summary, end.next_step) if experiment.held else end
         except End as end:
             await experiment.close_all(end)
-            raise
-        finally:
             self._say_who_stays_out(experiment, reports)
+            raise
+        self._say_who_stays_out(experiment, reports)
         return self._after_reports(reports, findings, experiment)
 
     async def _experiment(self, plan: ExperimentPlan, experiment: Experiment) -> tuple[list[Participant], str]:

@@ -9,7 +9,7 @@ from fleetmend.client.retrying import why_not_retry
 from fleetmend.contracts.records import UNNOTED, MachineRecord, RunLine, Sent, machine_key, record_id
 from fleetmend.contracts.results import RunStatus
 from fleetmend.diagnosis.records import ROOM, bounded, owing
-from fleetmend.workers.handover import BUILD, is_earlier
+from fleetmend.workers.replay import BUILD, is_earlier
 
 T0 = datetime(2026, 1, 1, tzinfo=UTC)
 VM = {"project": "p", "zone": "z", "name": "gpu-1", "id": "1", "status": "RUNNING", "machine_type": "a3"}
@@ -36,8 +36,8 @@ def unrestored(number, location):
     intent = {"action": "reportHostAsFaulty", "request_id": location, "at": T0, "watch_until": T0}
     spec = {"paths": ["/mnt"], "location": location, "destination": "/backups"}
     backup = {"spec": spec, "manifest_sha256": "0", "files": 1, "bytes": 1}
-    trail = {"vm": VM, "run_started_at": T0, "intents": [intent], "backup": backup}
-    return line(number, "held", "needs_human", notes={"trail": trail})
+    checkpoint = {"vm": VM, "run_started_at": T0, "intents": [intent], "backup": backup}
+    return line(number, "held", "needs_human", notes={"trail": checkpoint})
 
 
 def record_of(*lines):

@@ -3,6 +3,8 @@
 import asyncio
 from datetime import timedelta
 
+import pytest
+
 from fleetmend.client.guard import describe
 from fleetmend.client.records import read_record, stored_record, write_lines
 from fleetmend.contracts.records import record_id
@@ -13,6 +15,8 @@ from fleetmend.workflows.system import record as keeper
 from tests.drill import FILES, REPORT, ending, eventually, written
 from tests.workflows.system.record.conftest import terminate
 from tests.workflows.system.record.test_bounds import line
+
+pytestmark = pytest.mark.slow
 
 
 async def test_repair_is_written_before_it_is_sent_and_needs_no_listing(drill, fleet, no_listing):

@@ -107,11 +107,20 @@ def from_conda_forge(packages: Sequence[str]) -> Route:
 
 def borrow_rattler(folder: Path) -> None:
     """It takes 86 MB and only a fetch needs it, so a plain install has it just for as long as the fetch lasts."""
-    options = ["--no-deps", "--only-binary=:all:", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]
+    options = [
+        "--no-deps",
+        "--only-binary=:all:",
+        "--no-input",
+        "--no-user",
+        "--no-cache-dir",
+        "--disable-pip-version-check",
+    ]
     pip = [sys.executable, "-P", "-m", "pip", "install", *options, "--retries=1", f"--target={folder}", RATTLER]
-    if subprocess.run(pip, capture_output=True, timeout=DEADLINE_SECONDS / 3).returncode != 0:
+    ran = subprocess.run(pip, capture_output=True, text=True, errors="replace", timeout=DEADLINE_SECONDS / 3)
+    if ran.returncode != 0:
+        said = ran.stderr.strip().rpartition("\n")[2][:200]
         raise RuntimeError(
-            "this needs py-rattler, and pip could not get it. "
+            f"this needs py-rattler, and pip could not get it ({said}). "
             "Install fleetmend's extra `embedded`: pip install '/path/to/the/clone[embedded]'"
         )
     sys.path.append(str(folder))

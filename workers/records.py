@@ -77,21 +77,26 @@ async def import_runs(client: Client, queues: str) -> None:
     bookmark, now = f"import.{names.RECORD}.{queues}", datetime.now(UTC)
     last = await describe(client, bookmark)
     until = await last.memo_value(_UNTIL_MEMO, None, type_hint=datetime) if last else None
-    try:
-        runs = await _unrecorded(client, queues, until)
-    except RPCError as error:
-        if until is None:
-            raise
-        _log.warning("Temporal cannot list runs (%s), so none was imported into the records.", error.message)
-        return
     places = asyncio.Semaphore(_AT_ONCE)
 
     async def fill(key: str, executions: list[WorkflowExecution]) -> None:
         async with places:
             await _fill(client, key, executions)
 
-    await asyncio.gather(*(fill(key, executions) for key, executions in runs.items()))
-    # An empty record, since only an open workflow outlasts retention.
+    try:
+        await asyncio.gather(*(fill(*each) for each in (await _unrecorded(client, queues, until)).items()))
+    except RPCError as error:
+        if until is None:
+            raise
+        _log.warning("Not all runs were imported into the records (%s). The next start does that.", error.message)
+        return
+    # Temporal replaces it at most once a second, and then another worker has just done so.
+    with contextlib.suppress(RPCError):
+        await _set_bookmark(client, bookmark, now)
+
+
+async def _set_bookmark(client: Client, bookmark: str, now: datetime) -> None:
+    """An empty record, since only an open workflow outlasts retention."""
     await client.start_workflow(
         names.RECORD,
         MachineRecord(key=""),

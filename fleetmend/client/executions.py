@@ -22,6 +22,7 @@ from fleetmend.contracts.workload_requests import SlowWorkload
 
 _NAMED = re.compile(r"(.+)@((?:[0-9a-f]{8}-(?:[0-9a-f]{4}-){3}[0-9a-f]{4})?[0-9a-f]{8})", re.IGNORECASE)
 _MOST_LISTED = 200
+_MOST_RECORDS_READ = 50
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -99,7 +100,9 @@ class Executions:
         if guard.unlisted:
             # It has too many to note, and only a worker could ask it.
             keys = {run.execution: machine_key(run.target, run.pool) for run in ended}
-            found = await asyncio.gather(*(stored_record(self.temporal, key) for key in {*keys.values()}))
+            # The latest few, since each is a whole history. Any other keeps the state that it ended in.
+            few = [*dict.fromkeys(keys.values())][:_MOST_RECORDS_READ]
+            found = await asyncio.gather(*(stored_record(self.temporal, key) for key in few))
             states = {record.key: record.node_state for record in found if record}
             known = {execution: states.get(key, NodeState.UNTOUCHED) for execution, key in keys.items()}
             held = {each: state is NodeState.HELD for each, state in known.items() if state is not NodeState.UNTOUCHED}

@@ -16,7 +16,7 @@ from fleetmend.contracts.releases import FixIntent
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Phase, Result
 
-FOR_A_RETRY = ("sent", "joined")
+FOR_A_RETRY = ("sent", "joined", "keep_out")
 """The fields of `Retry` that a run keeps in its status memo. Its line has them among its notes."""
 _DETAILS = ("mode", "evidence", "approvals", "backup", "restore_owed", "restore_waiver", "release", "owner")
 _ROOM_FOR_DETAILS, _ROOM_FOR_A_REQUEST = 4_000, 32_000

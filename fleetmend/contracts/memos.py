@@ -8,7 +8,9 @@ from pydantic_core import to_json
 T = TypeVar("T")
 
 # In bytes. A run has the first three, beside a few that are small by nature; the guard two; an intake two.
-RUN_STATUS, RUN_ALERTS, RUN_CHECKPOINT = 14_000, 10_000, 8_000
+RUN_STATUS, RUN_ALERTS, RUN_CHECKPOINT = 12_000, 10_000, 8_000
+RUN_JOINED = 3_000
+"""A retry has it twice."""
 GUARD_STATUS, GUARD_LEASES = 18_000, 20_000
 INTAKE_LOG, INTAKE_WAITING = 32_000, 4_000
 

@@ -163,6 +163,7 @@ class Retry(Record):
     """Of the first run in the line, whatever has been retried since."""
     by: str = ""
     sent: dict[int, SentAct] = Field(default_factory=dict)
-    """From that run's status memo, as is `joined`. By their order in the run."""
+    """From that run's status memo, as are those below. By their order in the run."""
     joined: tuple[dict[str, Any], ...] = ()
     """The requests that had joined it."""
+    keep_out: bool = False

@@ -69,3 +69,18 @@ async def test_sites_runbook_treats_a_repeat_offender_as_ours_do(drill, fleet, v
 
     assert "has been repaired" in gate.action
     assert ("First a backup" in gate.data_at_risk, erasures, written(fleet)) == (True, [], [REPORT])
+
+
+@pytest.mark.parametrize("fails", [False, True], ids=["done", "in doubt"])
+async def test_retry_of_a_sites_run_does_not_act_again(drill, fleet, vm, erasures, tmp_path, fails):
+    erasures.fails = kit.OutcomeUnknown("outcome_unknown", "The reply was lost.") if fails else None
+    await drill.serve()
+    first = await drill.client.run(Reimage(target=vm.path, word="new", file=str(tmp_path / "folder/stamp")))
+    assert first.reason == ("outcome_unknown" if fails else "not_stamped")
+    (tmp_path / "folder").mkdir()
+
+    result = await drill.result((await drill.client.retry(first.run_id)).run_id)
+
+    assert ending(result) == (("needs_human", "outcome_unknown", "held") if fails else ("done", "reimaged", "returned"))
+    assert (erasures, vm.files(), written(fleet)) == (([FILES], {}, []) if fails else ([FILES], FILES, ["reset"]))
+    assert bool((await drill.client.guard(fresh=True)).owed) == fails

@@ -207,11 +207,17 @@ class Runbook(ABC, Generic[R, P]):
         """Add a later request for the same target as evidence."""
         self._asked_for = True
         self._join(raw)
+        self._note_for_a_retry()
+
+    def _note_for_a_retry(self) -> None:
+        """Before the first status there is no memo to add to, and that status brings it."""
+        if self._fleetmend.request is not None and workflow.patched("signals-in-the-memo"):
+            self._fleetmend.display.write_memo()
 
     def _join(self, raw: Any) -> None:
         run = self._fleetmend
         if isinstance(raw, dict):
-            run.inbox.joined[:] = with_latest(run.inbox.joined, raw)
+            run.inbox.joined = with_latest(run.inbox.joined, raw)
         try:
             self.joined = with_latest(self.joined, self._parse([raw]))
         except Refused:
@@ -227,6 +233,7 @@ class Runbook(ABC, Generic[R, P]):
     def hear_alerts(self, alerted: Alerted) -> None:
         self._take_alerts(alerted, alerted.faults)
         self._fleetmend.display.show_again()
+        self._note_for_a_retry()
 
     def _take_alerts(self, alerted: Alerted, joining: Sequence[Fault]) -> None:
         run = self._fleetmend
@@ -252,6 +259,7 @@ class Runbook(ABC, Generic[R, P]):
     def ask_to_keep_out(self) -> None:
         """Leave the node out of service however the run ends."""
         self._fleetmend.keep_out = True
+        self._note_for_a_retry()
 
     @workflow.update
     def approve(self, decision: Any = None) -> Answer:

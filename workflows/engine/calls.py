@@ -76,7 +76,9 @@ async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Po
     chances = 1 if is_once else _LAST_CHANCES
     while True:
         try:
-            return await _run(activity, argument, summary, queue, _ONE_ATTEMPT, pick_up=max(waits.request, _HEARTBEAT))
+            done = await _run(activity, argument, summary, queue, _ONE_ATTEMPT, pick_up=max(waits.request, _HEARTBEAT))
+            run.sent.calls_made += is_once
+            return done
         except ActivityError as error:
             chances -= 1
             if not chances or not isinstance(error.cause, TimeoutError):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
+from fleetmend.contracts import memos
 from fleetmend.contracts.guard import Reply
 from fleetmend.contracts.intake import Alerted
 from fleetmend.contracts.modes import Mode
@@ -46,6 +47,8 @@ class Inbox:
 class SentActs:
     acts: dict[int, SentAct]
     _count: int = 0
+    calls_made: int = 0
+    """How many `once` activities have returned."""
 
     def next_number(self) -> int:
         self._count += 1
@@ -60,11 +63,10 @@ class SentActs:
 
 class RunContext:
     def __init__(self) -> None:
-        self.display, self.gates, self.inbox = Display(), Gates(), Inbox()
+        self.display, self.gates, self.inbox = Display(self._for_a_retry), Gates(), Inbox()
         self.retry: Retry | None = workflow.memo_value(RETRY_MEMO, None, type_hint=Retry)
         """Set if this run takes an ended one up."""
         self.sent = SentActs(dict(self.retry.sent) if self.retry else {})
-        self.display.for_a_retry = {"sent": self.sent.acts, "joined": self.inbox.joined}
         self.alerts = RunAlerts(workflow.memo_value(ALERTED_MEMO, None, type_hint=Alerted))
         self.candidates: list[Policy] = []
         """The policies of the pools that the target may be in; only one, once it has been found."""
@@ -75,7 +77,7 @@ class RunContext:
         self.owner: Owner | None = None
         """Whose channel hears of this run."""
         self.cancelled = False
-        self.keep_out = False
+        self.keep_out = self.retry is not None and self.retry.keep_out
         self.interruption: End | None = None
         """A person's override, or a decision on its incident. It stops what has not begun, as a cancel does."""
         self.committed = False
@@ -115,6 +117,10 @@ class RunContext:
     @node_state.setter
     def node_state(self, state: NodeState) -> None:
         self.display.set(node_state=state)
+
+    def _for_a_retry(self) -> dict[str, Any]:
+        joined = memos.as_many_as_fit(self.inbox.joined[::-1], list, memos.RUN_JOINED)[::-1]
+        return {"sent": self.sent.acts, "joined": joined, "keep_out": self.keep_out}
 
     def settle_on(self, policy: Policy) -> None:
         self.candidates = [policy]

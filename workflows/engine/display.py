@@ -3,6 +3,7 @@
 Steps write details and notes here, and never decide anything by them.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -16,7 +17,8 @@ _SHOWN_WHILE_OPEN = ("evidence", "owner", "blocker")
 
 
 class Display:
-    def __init__(self) -> None:
+    def __init__(self, for_a_retry: Callable[[], dict[str, Any]]) -> None:
+        """That goes into the memo too, which outlives a termination."""
         info = workflow.info()
         self.details: dict[str, Any] = {}
         """Goes into the result, however the run ends."""
@@ -26,8 +28,7 @@ class Display:
         """A sentence that follows the result's next step."""
         self.site_queue: str | None = None
         """Where its activities go, so that a worker can tell that nobody would serve them."""
-        self.for_a_retry: dict[str, Any] = {}
-        """Kept in the memo, which outlives a termination."""
+        self._for_a_retry = for_a_retry
         self._warning = ""
         self.fields = RunStatus(
             run_id=info.workflow_id, runbook=info.workflow_type, target="", started_at=info.workflow_start_time
@@ -73,16 +74,14 @@ class Display:
             {key: self.details[key] for key in _SHOWN_WHILE_OPEN if key in self.details}
         )
         if memo != self._memo:
-            workflow.upsert_memo(
-                {
-                    names.STATUS_MEMO: memos.abridged(
-                        memo | {"site_queue": self.site_queue} | to_jsonable_python(self.for_a_retry), memos.RUN_STATUS
-                    )
-                }
-            )
             self._memo = memo
+            self.write_memo()
             workflow.logger.info("%s: %s", status.outcome or phase, summary)
         workflow.set_current_details(as_markdown(status))
+
+    def write_memo(self) -> None:
+        shown = memos.abridged(self._memo | {"site_queue": self.site_queue}, memos.RUN_STATUS)
+        workflow.upsert_memo({names.STATUS_MEMO: shown | to_jsonable_python(self._for_a_retry())})
 
     def _clock_in(self, phase: Phase) -> None:
         spent, last = (workflow.now() - self._shown_at).total_seconds(), self.fields.phase

@@ -176,6 +176,7 @@ async def _act(disruption: Disruption[T], number: int | None, action: str, check
     if number is None:
         return await disruption.act(checked_at)
     run, backup = current_run(), disruption.backup
+    calls_before = run.sent.calls_made
 
     def note(sent: bool | None) -> None:
         run.sent.note(number, action[:_LONGEST_NOTED], finished=sent)
@@ -190,7 +191,11 @@ async def _act(disruption: Disruption[T], number: int | None, action: str, check
         # This reason keeps the guard's note of the intent, also when the worker died.
         raise NeedsHuman("outcome_unknown", doubt.summary, doubt.next_step) from None
     except CallFailed as failure:
-        # After any other failure, a part of the act may have been done.
+        if run.sent.calls_made > calls_before:
+            raise NeedsHuman(
+                "partly_done", f"Only a part of this was done: {action} {failure.summary}", "Finish it by hand."
+            ) from None
+        # After any other failure, the call itself may have done a part.
         if isinstance(failure, CallRefused) or failure.reason == LEASE_LOST:
             note(None)
         raise

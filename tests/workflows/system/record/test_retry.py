@@ -5,7 +5,7 @@ import pytest
 from fleetmend import ReleaseRequest
 from fleetmend.contracts.errors import NotAccepted, RunNotFound
 from fleetmend.simulator import Repair
-from tests.drill import FILES, REPORT, SOON, ending, written
+from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 from tests.workflows.system.record.conftest import outlive_retention, terminate
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_listing")]
@@ -114,3 +114,36 @@ async def test_refused_second_run_hides_neither_the_first_nor_its_hold(drill, fl
     assert ((await client.status(run_id)).node_state, (await client.result(run_id)).node_state) == ("returned", "held")
     with pytest.raises(NotAccepted, match=r"overtaken: gpu-1\.release-node.* gave it back"):
         await client.retry(run_id)
+
+
+async def test_what_was_said_to_a_terminated_run_carries_over(drill, fleet):
+    vm = fleet.add_vm("gpu-1", local_ssds=0)
+    await drill.reaches(run_id := await drill.start(vm, mode="approve"), "awaiting_approval")
+    await drill.start(vm, mode="approve", reasons="sdc=wrong sums")
+    await (handle := drill.temporal.get_workflow_handle(run_id)).signal("keep_out")
+
+    async def noted():
+        return (await (await handle.describe()).memo_value("status")).get("keep_out")
+
+    await eventually(noted)
+    await terminate(drill, run_id)
+
+    await drill.reaches((await drill.client.retry(run_id)).run_id, "awaiting_approval")
+    await drill.client.approve(run_id)
+
+    assert ending(await drill.result(run_id)) == ("repaired", "moved_to_new_host", "held")
+    assert "wrong sums" in str(fleet.requests(REPORT)[0].body)
+
+
+async def test_backup_of_an_earlier_repair_that_erased_nothing_is_not_taken_for_this_ones(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES, repair=Repair(path="migrate"))
+    await drill.run(vm)
+    vm.guest.write(later := {"later.log": b"since the migration"})
+    vm.repair = Repair(paused=True)
+    await drill.reaches(run_id := await drill.start(vm, again=True), "repairing")
+    await terminate(drill, run_id)
+    vm.repair.paused = False
+    await eventually(lambda: not vm.under_repair)
+
+    assert ending(await retried(drill, run_id)) == REPAIRED
+    assert vm.files() == FILES | later

@@ -41,11 +41,11 @@ class _Machine(RootModel[AnyMachine]):
 
 @read
 async def find_earlier_backup(machine: _Machine) -> Checkpoint | None:
-    """The checkpoint of another execution that backed up this VM since it last started."""
+    """The checkpoint of the latest other run that backed up this VM since it last started."""
     vm = machine.root
     boot = (vm.id, vm.last_start)
     checkpoints = [t for t in await earlier_checkpoints(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
-    return max(checkpoints, key=lambda checkpoint: (checkpoint.finished, bool(checkpoint.intents)), default=None)
+    return max(checkpoints, key=lambda each: (each.run_started_at, each.finished, bool(each.intents)), default=None)
 
 
 @read

@@ -70,7 +70,8 @@ def budget(guard: GuardStatus, stranded: Sequence[Holder]) -> str:
     for holder in out:
         name = holder.node or holder.machine
         lacks = any(each.machine.is_same_as(holder.as_machine) for each in owed)
-        then = "a restore is owed" if lacks else f"`fleetmend release {name}`"
+        release = f"`fleetmend release {name}`, but first see `fleetmend status {holder.run_id}`"
+        then = "a restore is owed" if lacks else release
         holds = f"no open run ({holder.reason or 'ended'}): {then}" if holder in stranded else holder.run_id
         rows.append(
             (name, holder.pool, "disrupting" if holder.disrupting else "out of service", _ago(holder.since), holds)

@@ -124,8 +124,11 @@ def _now(run: RunStatus, is_held: bool) -> RunStatus:
     if is_held == (run.node_state is NodeState.HELD):
         return run
     now = NodeState.HELD if is_held else NodeState.RETURNED
-    return run.model_copy(update={"node_state": now, "node_state_at_end": run.node_state})
+    to_do = f"{run.next_step} It is out of service now: `fleetmend status` shows why.".strip() if is_held else ""
+    return run.model_copy(update={"node_state": now, "node_state_at_end": run.node_state, "next_step": to_do})
 
 
 def _concerns(run: RunStatus, holder: Holder) -> bool:
-    return holder.run_id == run.run_id or holder.as_machine.is_same_as(MachineRef(key=run.target, pool=run.pool or ""))
+    # A run that never found its pool knows only the name that was typed.
+    meant = MachineRef(key=run.target, pool=run.pool or ("" if "/" in run.target else holder.pool))
+    return holder.run_id == run.run_id or holder.as_machine.is_same_as(meant)

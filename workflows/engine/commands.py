@@ -34,14 +34,13 @@ def _own_flags(*wanted: str) -> list[str]:
 def offering_retry(next_step: str, phase: Phase) -> str:
     """For a run that needs a person. A step or an adapter says "run this again", not knowing how the run will end."""
     retry = f"`{shlex.join(['fleetmend', 'retry', workflow.info().workflow_id, *_own_flags('--config')])}`"
-    said = next_step.replace("run this again", f"run {retry}").replace(TAKEN_OVER, f"{retry} takes the run up again")
-    return (
-        f"{said} Once it is mended, {retry} checks it again."
-        if phase is Phase.VALIDATING and said == next_step
-        else said
-    )
+    if "run this again" in next_step:
+        return next_step.replace("run this again", f"run {retry}")
+    if TAKEN_OVER in next_step:
+        return next_step.replace(TAKEN_OVER, f"{retry} takes the run up again")
+    return f"{next_step} Once it is mended, {retry} checks it again." if phase is Phase.VALIDATING else next_step
 
 
 def then_again() -> str:
     restart = "" if has_own_worker() else " If that changes the config, restart the workers."
-    return f"Then run this again.{restart}"
+    return f"{restart} Then run this again.".strip()

@@ -27,7 +27,7 @@ from fleetmend.contracts.guard import (
     Reply,
 )
 from fleetmend.contracts.names import HOLD_MEMO
-from fleetmend.contracts.results import NodeState, Phase
+from fleetmend.contracts.results import NodeState, Outcome, Phase, Result
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run, run_key
@@ -196,7 +196,9 @@ class GuardHold:
                 if last is not None and last.ruling is Admission.WAIT:
                     self.waited, until = True, min(workflow.now() + repeat, deadline)
                     run.display.show(
-                        Phase.AWAITING_BUDGET, f"{last.summary} Waiting until {moment(deadline)}.", last.next_step
+                        Phase.AWAITING_BUDGET,
+                        f"{last.summary} The run waits until {moment(deadline)} at most.",
+                        last.next_step,
                     )
                     # A person's pause is the emergency stop, so nothing begins under it.
                     if self.steering is not None and not turn and last.reason != "paused":
@@ -210,22 +212,27 @@ class GuardHold:
                 joining = workflow.get_external_workflow_handle(first).signal("join", self._run.request)
                 await left_running_if_cancelled(joining)
 
-    async def _previous_result(self, reply: Reply) -> str:
+    async def _previous_result(self, reply: Reply) -> Result | None:
         if run_id := reply.details.get("previous_run_id"):
             with contextlib.suppress(CallFailed):
                 if result := await call(find_last_repair, run_id, "Fetch the result of the last repair"):
                     self._run.display.details["previous"] = result
-                    return f" That run said: {result.summary}"
-        return ""
+                    return result
+        return None
 
-    def _end(self, reply: Reply, previous: str) -> End:
+    def _end(self, reply: Reply, previous: Result | None) -> End:
         self._run.display.details |= reply.details
         if reply.ruling is Admission.WAIT:
             summary = (
                 f"Gave up after waiting {spoken(self._run.policy.waits.queue)} to act on {self._names}. {reply.summary}"
             )
             return Refused(reply.reason, summary, f"{reply.next_step} Then run this again.")
-        summary, next_step = reply.summary + previous, reply.next_step
+        summary, next_step = (
+            reply.summary + (f" That run said: {previous.summary}" if previous else ""),
+            reply.next_step,
+        )
+        if previous is not None and previous.outcome is Outcome.NEEDS_HUMAN:
+            next_step = f"`fleetmend retry {previous.run_id}` takes that run up where it stopped. {next_step}"
         if reply.owed and reply.reason != "already_running":
             summary, next_step = f"{summary} A restore is still owed to it.", how_to_settle(reply.owed[-1])
         return (NothingToDo if reply.ruling is Admission.NEEDLESS else Refused)(reply.reason, summary, next_step)

@@ -321,7 +321,9 @@ class LocalSsd:
         """Takes over the backup of a run that was reset or terminated, unless that run saw it through."""
         checkpoint = await call(find_earlier_backup, self._vm, "Look for an earlier backup")
         if checkpoint is not None and checkpoint.backup is not None:
-            if not checkpoint.finished:
+            if checkpoint.finished:
+                self._run.display.notes.append(f"An earlier execution saw to {checkpoint.backup.spec.location}.")
+            else:
                 self._keep(checkpoint.backup)
             return checkpoint.finished
         if self._run.retry is not None and self._hold.owed:

@@ -80,7 +80,11 @@ async def checkable_vm(machine: MachineRef, node: Node | None) -> Machine:
         seen = await inspect_vm(node.vm if node and node.vm and "/" in node.vm else machine.key)
     except Refused as refusal:
         raise Refused(refusal.reason, refusal.summary, BY_FORCE) from None
-    if not seen.vm.running or repair_under_way(seen, current_run().evidence_at):
+    under_way = repair_under_way(seen, current_run().evidence_at)
+    if seen.vm.stopped and not under_way:
+        summary = f"{machine.name} is {seen.vm.status}, so it cannot be checked."
+        raise Refused("not_running", summary, f"Start it, then run this again. {BY_FORCE}")
+    if under_way or not seen.vm.running:
         summary = f"{machine.name} is {seen.vm.status}, and Google has not finished with it."
         raise Refused("under_repair", summary, f"Run report-faulty-host on it, which follows the repair. {BY_FORCE}")
     if node is None and machine.node is not None:

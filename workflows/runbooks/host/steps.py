@@ -131,7 +131,10 @@ async def adopt_repair(
     await adopt(node)
     ssd.erasure_is_coming = True
     display.details |= {"action": under_way.action, "adopted": True}
-    display.notes.append("The repair was under way already, so this run sent no report.")
+    if current_run().retry is not None and under_way.resumed:
+        display.notes.append("The run that this one takes up had sent the report, so none was sent now.")
+    else:
+        display.notes.append("The repair was under way already, so this run sent no report.")
     node.checkpoints.note_operation(under_way.action, under_way.operation)
     if plan.vm.running and not under_way.resumed:
         await ssd.secure()

@@ -99,11 +99,11 @@ def test_only_the_known_clients_hold_google_credentials():
     sources = [
         path for top in ("activities", "workers", "workflows", "fleetmend") for path in (ROOT / top).rglob("*.py")
     ]
-    holding = re.compile(r"google\.auth\.default|(from|import) google\.cloud|login\.headers\(")
+    holding = re.compile(r"google\.auth\.default|(from|import) google\.cloud|gce\.library import|login\.headers\(")
 
     holders = {str(path.resolve().relative_to(ROOT.resolve())) for path in sources if holding.search(path.read_text())}
 
-    known = ("gce/client", "gce/logging", "gce/tokens", "prometheus/client")
+    known = ("providers/gce/client", "providers/gce/logging", "providers/gce/tokens", "prometheus/client")
     assert {path for path in holders if "simulator" not in path} == {f"activities/{name}.py" for name in known}
 
 

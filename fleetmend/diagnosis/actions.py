@@ -1,11 +1,13 @@
 """What holds for an action on any provider's machine: its request id, and what earlier executions sent."""
 
 import uuid
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fleetmend.contracts.acts import Checkpoint, Inspection
+from fleetmend.contracts.acts import Checkpoint, Inspection, Intent
 from fleetmend.contracts.machines import Action, Machine, Operation
+from fleetmend.contracts.results import Outcome
 
 # Changing this would give an open run a second request id for the same report.
 _NAMESPACE = uuid.UUID("6f1f7c0e-52b4-4f0b-9a53-1d7c5e0a8b21")
@@ -85,3 +87,32 @@ def forerunner(seen: Inspection, action: Action) -> Operation | None:
 
 def last_failure(operations: tuple[Operation, ...], operation_type: str) -> Operation | None:
     return next((op for op in reversed(operations) if op.type == operation_type and op.failed), None)
+
+
+def with_operation(
+    intents: Sequence[Intent], action: Action, operation: Operation, now: datetime
+) -> tuple[Intent, ...]:
+    theirs = Intent(action=action, request_id="", at=now, watch_until=now)
+    kept = next((intent for intent in intents if intent.action is action), theirs)
+    others = [intent for intent in intents if intent.action is not action]
+    noted = kept.model_copy(update={"operation": operation})
+    return tuple(sorted([*others, noted], key=lambda intent: intent.at))
+
+
+def describe_change(assessed: Machine, now: Machine | None) -> tuple[Outcome, Objection]:
+    reason, name = difference(assessed, now) or "repair_withdrawn", assessed.name
+    outcome, fact = {
+        "vm_deleted": (Outcome.STOPPED, f"{name} was deleted"),
+        "vm_replaced": (Outcome.STOPPED, f"{name} was replaced by a new VM of the same name"),
+        "host_changed": (Outcome.NOTHING_TO_DO, f"{name} moved to another host"),
+        "status_changed": (Outcome.STOPPED, f"{name} became {now.status if now else ''}"),
+        "vm_restarted": (Outcome.STOPPED, f"{name} was restarted"),
+        "host_unknown": (Outcome.NEEDS_HUMAN, f"{assessed.provider_name} stopped showing the physical host of {name}"),
+        "repair_withdrawn": (
+            NeedsHuman,
+            f"{assessed.provider_name}'s pending repair of {name} could no longer be started",
+        ),
+    }[reason]
+    return outcome, Objection(
+        reason, f"{fact} while the run waited, so nothing was sent.", "Start a new run if the fault is still there."
+    )

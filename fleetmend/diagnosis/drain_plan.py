@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from fleetmend.contracts.nodes import MOST_WORKLOADS, DrainHow, Suspension, Workloads
+from fleetmend.contracts.machines import Machine
+from fleetmend.contracts.nodes import MOST_WORKLOADS, DrainHow, Node, Suspension, Workloads
 from fleetmend.contracts.policy import DrainPolicy, EmptyDirs
 from fleetmend.contracts.text import some
+from fleetmend.diagnosis.actions import Objection
 
 
 def describe_drain(node: str, work: Workloads, policy: DrainPolicy, *, most_named: int = MOST_WORKLOADS) -> str:
@@ -57,3 +59,16 @@ def would_stop(work: Workloads, policy: DrainPolicy) -> bool:
 def how_to_free(jobs: Sequence[Suspension]) -> str:
     commands = some(f"`{each.way_out}`" for each in jobs)
     return f"{commands} frees its nodes, and gives up their VMs with their Local SSD."
+
+
+def why_not_drainable(vm: Machine, node: Node | None, *, no_drain: bool, by_flags: bool) -> Objection | None:
+    if node is not None and node.powers_down_when_idle:
+        summary = f"Slurm will power {node.name} down once it is drained, which can delete the VM and its data."
+        next_step = "Its job has ended, so nothing can keep the VM. Run this again if the fault shows on a new one."
+        return Objection("powers_down_when_idle", summary, next_step)
+    if node or vm.scheduler is None or no_drain:
+        return None
+    summary = f"{vm.name} belongs to {vm.scheduler}, and no scheduler is configured to drain it: its jobs would die."
+    then = "add --no-drain" if by_flags else "set `no_drain: true` for the pool"
+    next_step = f"Give the pool `kubernetes` or `slurm`; or drain the node yourself, and {then}."
+    return Objection("drain_not_configured", summary, next_step)

@@ -48,3 +48,21 @@ def outliers(values: Mapping[str, float]) -> dict[str, float]:
     limit = max(_FAR_OUT * median(abs(value - middle) for value in values.values()), _LEAST_DIFFERENCE * abs(middle))
     far = [(name, value) for name, value in values.items() if abs(value - middle) > limit]
     return dict(sorted(far, key=lambda entry: -abs(entry[1] - middle)))
+
+
+@dataclass(frozen=True)
+class SpeedChange:
+    faster: bool
+    restored: bool
+    summary: str
+
+
+def judge_change(moved: str, speeds: tuple[Speed, Speed, Speed], normal: Speed | None, gain: float) -> SpeedChange:
+    """`speeds` are the first of all, and those before and after the move."""
+    first, before, after = speeds
+    faster = is_faster(before, after, gain)
+    restored = faster and is_faster(first, after, gain) and is_back_to_normal(after, normal)
+    verdict = "" if restored else ", which is still slow" if faster else ", which is no clear gain"
+    return SpeedChange(
+        faster, restored, f"Without {moved}, speed went from {before.shown:g} to {after.shown:g}{verdict}."
+    )

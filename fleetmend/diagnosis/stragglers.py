@@ -9,7 +9,9 @@ from statistics import median
 
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.guard import MachineRef
+from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.policy import Policy
+from fleetmend.contracts.results import Question
 from fleetmend.contracts.workloads import LogFindings, Member, NodeReadings, SlowJob, StragglerPolicy
 from fleetmend.diagnosis.actions import Objection
 from fleetmend.diagnosis.speed import outliers
@@ -153,3 +155,14 @@ def judge_node_metrics(workload: SlowJob, answers: Sequence[NodeReadings]) -> tu
             listed = ", ".join(f"{name} ({value:g})" for name, value in far.items())
             said.append(f"Outliers in {answer.query}, whose median is {median(values.values()):g}: {listed}.")
     return " ".join(said), shown
+
+
+def question_about(vms: Sequence[Machine], why: str, jobs: Sequence[str] | None) -> Question:
+    """`jobs` says what each drain would remove. It is None where there is no scheduler."""
+    names, identity = ", ".join(vm.name for vm in vms), "; ".join(vm.identity for vm in vms)
+    if jobs is None:
+        action = f"Move the workload off {names} yourself, since the pool has no scheduler. Approve once it has left."
+        return Question(
+            f"{action} {why}", identity, "If that restores its speed, their hosts are reported.", always=True
+        )
+    return Question(f"Drain {names}, to see whether the workload is faster without. {why}", identity, " ".join(jobs))

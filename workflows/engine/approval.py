@@ -25,8 +25,7 @@ _MOST_WAITS = 12
 @contextlib.contextmanager
 def asking(question: Question) -> Iterator[Gate]:
     run = current_run()
-    asked = (question.action, question.identity, question.data_at_risk)
-    gate = run.gates.open(*asked, run.policy.waits.approval, question.may_waive_backup, question.waives_backup)
+    gate = run.gates.open(question, run.policy.waits.approval)
     run.display.set(gate=gate)
     run.display.show(Phase.AWAITING_APPROVAL, f"Waiting for approval: {question.action}", how_to_answer(gate))
     telling = asyncio.create_task(tell_of_gate(gate)) if run.policy.notifies else None
@@ -45,8 +44,7 @@ def refusal(answer: Answer) -> str:
 
 def needs_approval(question: Question) -> bool:
     run = current_run()
-    lapsed = workflow.now() - run.policy.waits.approval_lasts
-    approved = any(a.approved and a.action == question.action and a.at >= lapsed for a in run.gates.answers)
+    approved = run.gates.has_approved(question.action, run.policy.waits.approval_lasts)
     return (question.always or run.mode is not Mode.AUTO) and not approved
 
 

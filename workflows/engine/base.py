@@ -20,10 +20,11 @@ from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.policy import PolicyQuery
 from fleetmend.contracts.requests import Request, VmRequest
 from fleetmend.contracts.results import Answer, NodeState, Outcome, Phase, Result, RunStatus
-from fleetmend.diagnosis.alerts.of_a_run import with_latest
+from fleetmend.diagnosis.runs.alerts import with_latest
+from fleetmend.diagnosis.runs.next_steps import how_to_act, offering_retry
 from fleetmend.workflows.engine.alerts import end_for, tell_intake
 from fleetmend.workflows.engine.calls import load_policies
-from fleetmend.workflows.engine.commands import offering_retry
+from fleetmend.workflows.engine.commands import retry_command
 from fleetmend.workflows.engine.context import RunContext
 from fleetmend.workflows.engine.ends import CallFailed, End, Refused
 from fleetmend.workflows.engine.notices import tell_of_end
@@ -159,14 +160,7 @@ class Runbook(ABC, Generic[R, P]):
         run.display.details["plan"] = list(plan.steps)
         run.display.details["blockers"] = [{"reason": b.reason, "summary": b.summary} for b in plan.blockers]
         summary = " ".join([plan.summary, *(blocker.summary for blocker in plan.blockers), "Nothing was changed."])
-        if run.alerts.first is not None:
-            to_act = (
-                "To act on such alerts, set `mode: approve` in the config, and in their pool or route if it is set."
-            )
-        elif run.policy.mode is not Mode.OBSERVE:
-            to_act = "To act, run this with `--mode approve`."
-        else:
-            to_act = "The config allows only mode observe. To act, set `mode: approve` there and run this again."
+        to_act = how_to_act(run.policy.mode, by_alert=run.alerts.first is not None)
         next_step = " ".join([*(blocker.next_step for blocker in plan.blockers), to_act])
         return self.result(Outcome.PLANNED, "observe_mode", summary, next_step)
 
@@ -192,7 +186,7 @@ class Runbook(ABC, Generic[R, P]):
             display.details["approvals"] = run.gates.answers
         next_step = f"{result.next_step} {display.afterwards}".strip()
         if result.outcome is Outcome.NEEDS_HUMAN:
-            next_step = offering_retry(next_step, display.fields.phase)
+            next_step = offering_retry(next_step, display.fields.phase, retry_command())
         display.set(outcome=result.outcome, reason=result.reason, gate=None)
         display.show(Phase.DONE, " ".join([result.summary, *dict.fromkeys(display.notes)]), next_step)
         return display.status.result()
@@ -264,12 +258,12 @@ class Runbook(ABC, Generic[R, P]):
     @workflow.update
     def approve(self, decision: Any = None) -> Answer:
         """Say yes to the open question: {"by": "YOUR NAME", "note": "WHY"}."""
-        return self._fleetmend.gates.record(decision, approved=True)
+        return self._fleetmend.gates.record(decision, _update_id(), approved=True)
 
     @workflow.update
     def reject(self, decision: Any = None) -> Answer:
         """Say no to the open question: {"by": "YOUR NAME", "note": "WHY"}."""
-        answer = self._fleetmend.gates.record(decision, approved=False)
+        answer = self._fleetmend.gates.record(decision, _update_id(), approved=False)
         self._fleetmend.keep_out |= answer.keep_out
         return answer
 
@@ -284,3 +278,7 @@ class Runbook(ABC, Generic[R, P]):
 
 def _earliest(claimed: datetime | None, started: datetime) -> datetime:
     return min(claimed, started) if claimed else started
+
+
+def _update_id() -> str:
+    return update.id if (update := workflow.current_update_info()) else ""

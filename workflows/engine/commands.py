@@ -7,11 +7,9 @@ from itertools import pairwise
 from temporalio import workflow
 
 from fleetmend.contracts.names import HOST_MEMO
-from fleetmend.contracts.results import Hosting, Phase
+from fleetmend.contracts.results import Hosting
 from fleetmend.workflows.engine.children import has_own_worker
 from fleetmend.workflows.engine.context import current_run
-
-TAKEN_OVER = "A new run takes the node over"
 
 
 def command(*words: str, keeping: Iterable[str] = ()) -> str:
@@ -31,14 +29,8 @@ def _own_flags(*wanted: str) -> list[str]:
     return kept
 
 
-def offering_retry(next_step: str, phase: Phase) -> str:
-    """For a run that needs a person. A step or an adapter says "run this again", not knowing how the run will end."""
-    retry = f"`{shlex.join(['fleetmend', 'retry', workflow.info().workflow_id, *_own_flags('--config')])}`"
-    if "run this again" in next_step:
-        return next_step.replace("run this again", f"run {retry}")
-    if TAKEN_OVER in next_step:
-        return next_step.replace(TAKEN_OVER, f"{retry} takes the run up again")
-    return f"{next_step} Once it is mended, {retry} checks it again." if phase is Phase.VALIDATING else next_step
+def retry_command() -> str:
+    return f"`{shlex.join(['fleetmend', 'retry', workflow.info().workflow_id, *_own_flags('--config')])}`"
 
 
 def then_again() -> str:

@@ -20,11 +20,12 @@ from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.policy import Policy
 from fleetmend.contracts.records import machine_key
 from fleetmend.contracts.requests import Request
-from fleetmend.contracts.results import NodeState, Retry, SentAct
-from fleetmend.diagnosis.alerts.of_a_run import RunAlerts
+from fleetmend.contracts.results import NodeState, Retry
+from fleetmend.diagnosis.runs.alerts import RunAlerts
+from fleetmend.diagnosis.runs.gates import Gates
+from fleetmend.diagnosis.runs.sent import SentActs
 from fleetmend.workflows.engine.display import Display
 from fleetmend.workflows.engine.ends import End, Stopped
-from fleetmend.workflows.engine.gates import Gates
 from fleetmend.workflows.engine.tasks import until
 
 T = TypeVar("T")
@@ -43,27 +44,10 @@ class Inbox:
     """All of them, as they came."""
 
 
-@dataclass
-class SentActs:
-    acts: dict[int, SentAct]
-    _count: int = 0
-    calls_made: int = 0
-    """How many `once` activities have returned."""
-
-    def next_number(self) -> int:
-        self._count += 1
-        return self._count
-
-    def note(self, number: int, action: str, *, finished: bool | None) -> None:
-        """None if it certainly had no effect."""
-        self.acts.pop(number, None)
-        if finished is not None:
-            self.acts[number] = SentAct(action=action, finished=finished)
-
-
 class RunContext:
     def __init__(self) -> None:
-        self.display, self.gates, self.inbox = Display(self._for_a_retry), Gates(), Inbox()
+        self.display, self.inbox = Display(self._for_a_retry), Inbox()
+        self.gates = Gates(workflow.info().first_execution_run_id, workflow.now)
         self.retry: Retry | None = workflow.memo_value(RETRY_MEMO, None, type_hint=Retry)
         """Set if this run takes an ended one up."""
         self.sent = SentActs(dict(self.retry.sent) if self.retry else {})

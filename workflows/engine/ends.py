@@ -14,6 +14,11 @@ class End(Exception):
         self.summary = summary
         self.next_step = next_step
 
+    @staticmethod
+    def of(outcome: Outcome, why: tuple[str, str, str]) -> "End":
+        """From a table's verdict."""
+        return next(kind for kind in End.__subclasses__() if kind.outcome is outcome)(*why)
+
 
 class Refused(End):
     outcome = Outcome.REFUSED

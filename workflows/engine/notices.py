@@ -2,16 +2,15 @@
 
 from temporalio import workflow
 
-from fleetmend.contracts.alerts import Disposition, digest
+from fleetmend.contracts.alerts import digest
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.notices import Notice, NoticeKind
-from fleetmend.contracts.results import Gate, NodeState, Outcome, Result
+from fleetmend.contracts.results import Gate, NodeState, Result
+from fleetmend.diagnosis.runs.notices import facts_of_end, facts_of_gate, notice_of_end
 from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.context import current_run, run_key
 
-# People have been told of these by the guard, or asked for them.
-_NO_NEWS = (Disposition.STORM, "breaker_tripped", "budget_full", "paused", "opted_out")
 _REMIND_AT = 0.75
 
 
@@ -25,16 +24,10 @@ def how_to_answer(gate: Gate) -> str:
 async def tell_of_gate(gate: Gate) -> None:
     """Runs for as long as the gate is open."""
     run, next_step = current_run(), how_to_answer(gate)
-    facts = {
-        "Evidence": " ".join(run.alerts.evidence)
-        or f"Started by hand or by a program; seen at {moment(run.evidence_at)}.",
-        "At risk": gate.data_at_risk,
-        "Answer by": moment(gate.expires_at),
-        "If nobody answers": "Silence is a no. This is not done, the machine stays as it is, and you are told again.",
-    }
-    if run.node_state is NodeState.HELD and not run.committed:
-        facts["If you reject"] = "The node goes back into service as it is, unless you add --keep-out."
-    facts |= {"Pool": run.policy.pool, "Machine": gate.identity}
+    evidence = " ".join(run.alerts.evidence) or f"Started by hand or by a program; seen at {moment(run.evidence_at)}."
+    facts = facts_of_gate(
+        gate, evidence, run.policy.pool, may_go_back=run.node_state is NodeState.HELD and not run.committed
+    )
     await tell(NoticeKind.APPROVAL_NEEDED, gate.id, f"Approval needed: {gate.action}", next_step, facts)
     await workflow.sleep(_REMIND_AT * run.policy.waits.approval, summary="Wait to remind")
     if run.gates.gate == gate:
@@ -47,21 +40,9 @@ async def tell_of_end(result: Result) -> str | None:
     run = current_run()
     if not run.candidates or not run.policy.notifies or run.mode is Mode.OBSERVE:
         return None
-    # Whoever starts a run sees its refusal, but nobody is watching one that an alert started.
-    unseen_refusal = (
-        result.outcome is Outcome.REFUSED and run.alerts.first is not None and result.reason not in _NO_NEWS
-    )
-    if result.outcome is Outcome.REPAIRED:
-        kind = NoticeKind.REPAIRED
-    elif result.outcome is Outcome.DIAGNOSED and run.alerts.first is not None and not run.policy.is_nico:
-        kind = NoticeKind.DIAGNOSED  # NICo's runbooks tell each finding's owner instead
-    elif unseen_refusal or (result.outcome is Outcome.NEEDS_HUMAN and result.reason != Disposition.SHARED_FAULT):
-        kind = NoticeKind.NEEDS_HUMAN
-    else:
-        return None
-    node = "held out of service" if result.node_state is NodeState.HELD else result.node_state.value
-    facts = {"Evidence": " ".join(run.alerts.evidence), "Result": f"{result.outcome} ({result.reason})", "Node": node}
-    return await tell(kind, result.reason, result.summary, result.next_step, facts)
+    kind = notice_of_end(result, by_alert=run.alerts.first is not None, tells_owners=run.policy.is_nico)
+    facts = facts_of_end(result, " ".join(run.alerts.evidence))
+    return await tell(kind, result.reason, result.summary, result.next_step, facts) if kind else None
 
 
 async def tell(kind: NoticeKind, about: str, summary: str, next_step: str, facts: dict[str, str]) -> str | None:

@@ -8,6 +8,7 @@ from fleetmend.contracts import memos
 from fleetmend.contracts.acts import Checkpoint, Intent
 from fleetmend.contracts.machines import Action, Operation
 from fleetmend.contracts.names import CHECKPOINT_MEMO
+from fleetmend.diagnosis.actions import with_operation
 
 
 class Checkpoints:
@@ -34,8 +35,4 @@ class Checkpoints:
     def note_operation(self, action: Action, operation: Operation | None) -> None:
         """What became of the call, whoever made it. The provider may forget within the hour."""
         if operation is not None:
-            theirs = Intent(action=action, request_id="", at=workflow.now(), watch_until=workflow.now())
-            kept = next((intent for intent in self.intents if intent.action is action), theirs)
-            others = [intent for intent in self.intents if intent.action is not action]
-            noted = kept.model_copy(update={"operation": operation})
-            self.note(intents=tuple(sorted([*others, noted], key=lambda intent: intent.at)))
+            self.note(intents=with_operation(self.intents, action, operation, workflow.now()))

@@ -11,6 +11,7 @@ from fleetmend.contracts.guard import MachineRef, Owed, Purpose, Reply
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Node, NodePhase
 from fleetmend.contracts.results import NodeState
+from fleetmend.diagnosis.runs.next_steps import TAKEN_OVER
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.approval import require_config_still_allows
 from fleetmend.workflows.engine.context import current_run
@@ -190,7 +191,7 @@ class OutOfServiceNode:
             display.details["restore_owed"] = self.hold.owed[-1].location
             display.afterwards = how_to_settle(self.hold.owed[-1])
         elif not run.committed and self.hold.purpose is Purpose.DISRUPT:
-            display.afterwards = f"{commands.TAKEN_OVER}; {release} gives it back unrepaired."
+            display.afterwards = f"{TAKEN_OVER}; {release} gives it back unrepaired."
         else:
             display.afterwards = f"It counts as out of service until {release}."
 

@@ -8,7 +8,7 @@ from fleetmend.contracts.machines import OPT_OUT_LABEL, Machine
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.node_work import Located, NodeQuery
 from fleetmend.contracts.nodes import Node
-from fleetmend.diagnosis.drain_plan import describe_drain
+from fleetmend.diagnosis.drain_plan import describe_drain, why_not_drainable
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.children import has_own_worker
 from fleetmend.workflows.engine.context import current_run
@@ -43,19 +43,10 @@ class Place:
         )
 
     def blockers(self) -> tuple[Refused, ...]:
-        vm, node = self.vm, self.node
-        if node is not None and node.powers_down_when_idle:
-            summary = f"Slurm will power {node.name} down once it is drained, which can delete the VM and its data."
-            next_step = "Its job has ended, so nothing can keep the VM. Run this again if the fault shows on a new one."
-            return (Refused("powers_down_when_idle", summary, next_step),)
-        if self.located or vm.scheduler is None or current_run().policy.no_drain:
-            return ()
-        summary = (
-            f"{vm.name} belongs to {vm.scheduler}, and no scheduler is configured to drain it: its jobs would die."
+        why_not = why_not_drainable(
+            self.vm, self.node, no_drain=current_run().policy.no_drain, by_flags=has_own_worker()
         )
-        then = "add --no-drain" if has_own_worker() else "set `no_drain: true` for the pool"
-        next_step = f"Give the pool `kubernetes` or `slurm`; or drain the node yourself, and {then}."
-        return (Refused("drain_not_configured", summary, next_step),)
+        return (Refused(*why_not),) if why_not else ()
 
     def describe_cordon(self) -> str | None:
         if self.node is None:

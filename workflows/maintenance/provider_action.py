@@ -3,13 +3,13 @@
 from datetime import datetime
 
 from fleetmend.contracts.acts import Act, Observation, Trace
-from fleetmend.contracts.machines import Machine, Operation
+from fleetmend.contracts.machines import Operation
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.results import Question
-from fleetmend.diagnosis.actions import difference
+from fleetmend.diagnosis.actions import describe_change
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, NothingToDo, Stopped
+from fleetmend.workflows.engine.ends import CallFailed, End
 from fleetmend.workflows.maintenance.act_once import Sender
 from fleetmend.workflows.maintenance.disrupt import Disruption
 from fleetmend.workflows.maintenance.local_ssd import LocalSsd
@@ -60,7 +60,7 @@ class ProviderAction(Disruption[Observation]):
         """From what `disrupt` returned. Someone else's call may have come before our cordon or our backup."""
         assert seen is not None
         if seen.trace is Trace.CHANGED:
-            raise _changed(self._vm, seen.vm)
+            raise End.of(*describe_change(self._vm, seen.vm))
         current_run().display.details |= {"action": self._sender.act.action, "adopted": seen.trace is Trace.FOUND}
         if not self._was_prepared:
             await self.node.cordon(NodePhase.REPAIRING)
@@ -68,22 +68,3 @@ class ProviderAction(Disruption[Observation]):
         if self.backup is not None and still_up and not (self.backup.tried or seen.before_a_reset):
             await self.backup.secure()
         return seen.operation
-
-
-def _changed(assessed: Machine, now: Machine | None) -> End:
-    reason, name = difference(assessed, now) or "repair_withdrawn", assessed.name
-    end, fact = {
-        "vm_deleted": (Stopped, f"{name} was deleted"),
-        "vm_replaced": (Stopped, f"{name} was replaced by a new VM of the same name"),
-        "host_changed": (NothingToDo, f"{name} moved to another host"),
-        "status_changed": (Stopped, f"{name} became {now.status if now else ''}"),
-        "vm_restarted": (Stopped, f"{name} was restarted"),
-        "host_unknown": (NeedsHuman, f"{assessed.provider_name} stopped showing the physical host of {name}"),
-        "repair_withdrawn": (
-            NeedsHuman,
-            f"{assessed.provider_name}'s pending repair of {name} could no longer be started",
-        ),
-    }[reason]
-    return end(
-        reason, f"{fact} while the run waited, so nothing was sent.", "Start a new run if the fault is still there."
-    )

@@ -40,3 +40,11 @@ def describe_rivals(vm: Vm, node: Node | None) -> str:
             "which erases its Local SSD and reports no host."
         )
     return " ".join(filter(None, said))
+
+
+def sum_up_repair(name: str, action: Action, *, under_way: bool) -> str:
+    if under_way:
+        return f"Google is already at work on {name}; the run would follow that repair and send no report."
+    if action is Action.START_REPAIR:
+        return f"Google has a repair pending for {name}, which would be started instead of a report."
+    return f"The host of {name} would be reported as faulty."

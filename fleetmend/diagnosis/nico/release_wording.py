@@ -3,9 +3,11 @@
 from fleetmend.contracts.nico import Finding
 from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.releases import Fix, Release, ReleaseLook, Standing
-from fleetmend.contracts.results import Question
+from fleetmend.contracts.results import Outcome, Question
 from fleetmend.contracts.text import inert
+from fleetmend.diagnosis.actions import Objection
 
+_MOST_CHANGES = 200
 NAMES = {Fix.RELEASE: "release", Fix.POWER_CYCLE: "power cycle", Fix.VALIDATION: "on-demand validation"}
 
 
@@ -60,3 +62,17 @@ def describe_steps(release: Release, look: ReleaseLook) -> tuple[str, ...]:
         "Finish once it is Ready, allocatable and seen to be clean.",
     ]
     return tuple(step for step in steps if step)
+
+
+def why_following_ends(machine: str, look: ReleaseLook, changes: int) -> tuple[Outcome, Objection] | None:
+    if look.standing is Standing.GONE:
+        next_step = "A force-delete wipes no disk and cleans no fabric. Check its P_Keys in UFM and its GPUs in NMX-C."
+        return Outcome.STOPPED, Objection("node_deleted", f"NICo no longer has the machine {machine}.", next_step)
+    if look.standing is Standing.NEW_TENANT:
+        summary = f"{machine} was given to {look.remark} before it was seen to be clean."
+        next_step = f"`fleetmend run diagnose-nico {machine}` shows whether it has P_Keys that it should not."
+        return Outcome.STOPPED, Objection("new_tenant", summary, next_step)
+    if changes > _MOST_CHANGES:
+        summary = f"{machine} has changed state {_MOST_CHANGES} times without finishing. It is now {look.state}."
+        return Outcome.NEEDS_HUMAN, Objection("release_flapping", summary, f"`fleetmend run diagnose-nico {machine}`")
+    return None

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from fleetmend.contracts.alerts import Disposition
+from fleetmend.contracts.alerts import Disposition, digest
+from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.contracts.pingmesh import FaultKind, PingFinding
-from fleetmend.contracts.pingmesh_runs import Sight, SuperPod, Sweep
+from fleetmend.contracts.pingmesh_runs import Sight, SuperPod, Sweep, Trouble
 from fleetmend.contracts.text import counted, some
 from fleetmend.diagnosis.pingmesh.acting import confirmed, named, subject_of, to_drain, to_isolate
 
@@ -116,3 +117,20 @@ class SweepFindings:
         if self.held or self.dismissed:
             return "With --again, such nodes get a new run. `fleetmend release NODE` gives a repaired one back."
         return next((finding.next_step for finding in self.findings), "")
+
+
+def notices_of(super_pod: SuperPod, troubles: Collection[Trouble]) -> list[Notice]:
+    # Broken monitoring silences many nodes at once, and is one thing to mend.
+    together = {(trouble.finding.kind, trouble.since): list[PingFinding]() for trouble in troubles}
+    for trouble in troubles:
+        together[trouble.finding.kind, trouble.since].append(trouble.finding)
+    return [
+        Notice(
+            event=NoticeKind.NEEDS_HUMAN if kind is FaultKind.SHARED_FABRIC else NoticeKind.DEGRADED,
+            incident=digest(super_pod.pool, super_pod.id, kind, since.isoformat()),
+            target=f"{super_pod.name} of pool {super_pod.pool}",
+            summary=f"{evidence_of(alike)} Nothing was isolated for this.",
+            next_step=alike[0].next_step,
+        )
+        for (kind, since), alike in together.items()
+    ]

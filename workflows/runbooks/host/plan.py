@@ -14,7 +14,7 @@ from fleetmend.contracts.requests import FaultReason, FaultReport
 from fleetmend.diagnosis import actions
 from fleetmend.diagnosis.drain_plan import would_stop
 from fleetmend.diagnosis.gce import eligibility
-from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_following, describe_rivals
+from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_following, describe_rivals, sum_up_repair
 from fleetmend.diagnosis.gce.repair_verdict import repairs_in_place
 from fleetmend.diagnosis.readiness import describe_validation, expected_accelerators
 from fleetmend.workflows.engine.context import current_run
@@ -120,14 +120,9 @@ async def plan_host_repair(
         )
     if after_report := under_way is not None and _starts_what_was_reported(seen, place, under_way):
         action, under_way = Action.START_REPAIR, None
-    summary = f"The host of {vm.name} would be reported as faulty."
-    if under_way:
-        summary = f"Google is already at work on {vm.name}; the run would follow that repair and send no report."
-    elif action is Action.START_REPAIR:
-        summary = f"Google has a repair pending for {vm.name}, which would be started instead of a report."
     blockers = () if under_way else backup_blockers(vm) + place.blockers()
     plan = replace(plan, action=action, under_way=under_way, after_report=after_report, blockers=blockers)
-    return await _spelt_out(plan, summary)
+    return await _spelt_out(plan, sum_up_repair(vm.name, action, under_way=under_way is not None))
 
 
 def _starts_what_was_reported(seen: Inspection, place: Place, under_way: eligibility.UnderWay) -> bool:

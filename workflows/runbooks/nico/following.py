@@ -10,19 +10,18 @@ from fleetmend.activities.providers.nico.release import ReleaseActivities
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.nico import Finding
 from fleetmend.contracts.notices import NoticeKind
-from fleetmend.contracts.releases import Following, Release, ReleaseLook, Standing
+from fleetmend.contracts.releases import Following, Release, ReleaseLook
 from fleetmend.diagnosis.nico.release import UFM_DOWN
-from fleetmend.diagnosis.nico.release_wording import NAMES, blocker_of, describe
+from fleetmend.diagnosis.nico.release_wording import NAMES, blocker_of, describe, why_following_ends
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.tasks import abandon
-from fleetmend.workflows.kit import NeedsHuman, Overdue, Phase, Stopped, poll
+from fleetmend.workflows.kit import End, NeedsHuman, Overdue, Phase, poll
 from fleetmend.workflows.runbooks.nico.fixes import Fixer, Sent
 from fleetmend.workflows.runbooks.nico.site import tell_owner
 
 _USUAL_PATIENCE = timedelta(minutes=30)
 _LEAST_PATIENCE = timedelta(seconds=3)
-_MOST_CHANGES = 200
 
 
 def show_blocker(blocker: Finding | None) -> None:
@@ -46,7 +45,8 @@ class ReleaseFollower:
 
     async def follow_until(self, done: Callable[[ReleaseLook], bool]) -> None:
         while not done(self.look):
-            self._end_if_over()
+            if verdict := why_following_ends(self._release.machine, self.look, self._changes):
+                raise End.of(*verdict)
             look, patience = self.look, self._patience()
             if not look.stuck and workflow.now() < self._since + patience:
                 show_blocker(None)
@@ -124,18 +124,3 @@ class ReleaseFollower:
     def _patience(self) -> timedelta:
         """NICo flags a step that is late, but not in maintenance, and not every step."""
         return max((self.look.patience or _USUAL_PATIENCE) / self._run.policy.speedup, _LEAST_PATIENCE)
-
-    def _end_if_over(self) -> None:
-        look, machine = self.look, self._release.machine
-        if look.standing is Standing.GONE:
-            next_step = (
-                "A force-delete wipes no disk and cleans no fabric. Check its P_Keys in UFM and its GPUs in NMX-C."
-            )
-            raise Stopped("node_deleted", f"NICo no longer has the machine {machine}.", next_step)
-        if look.standing is Standing.NEW_TENANT:
-            summary = f"{machine} was given to {look.remark} before it was seen to be clean."
-            next_step = f"`fleetmend run diagnose-nico {machine}` shows whether it has P_Keys that it should not."
-            raise Stopped("new_tenant", summary, next_step)
-        if self._changes > _MOST_CHANGES:
-            summary = f"{machine} has changed state {_MOST_CHANGES} times without finishing. It is now {look.state}."
-            raise NeedsHuman("release_flapping", summary, f"`fleetmend run diagnose-nico {machine}`")

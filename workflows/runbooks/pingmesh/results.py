@@ -8,13 +8,11 @@ from temporalio import workflow
 from fleetmend.activities.ascend.activities import PingmeshActivities
 from fleetmend.activities.guard.leases import read_guard
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.alerts import digest
 from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node
-from fleetmend.contracts.notices import Notice, NoticeKind
-from fleetmend.contracts.pingmesh import FaultKind, PingFinding
+from fleetmend.contracts.pingmesh import PingFinding
 from fleetmend.contracts.pingmesh_runs import Found, Sight, Spot, SuperPod, Troubles
-from fleetmend.diagnosis.pingmesh.wording import evidence_of
+from fleetmend.diagnosis.pingmesh.wording import notices_of
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.context import current_run
@@ -90,18 +88,5 @@ async def tell_of_troubles(
     """Once for as long as each stands, however many runs see it."""
     seen = Troubles(super_pod=super_pod, findings=tuple(findings), measured=tuple(measured), clean=tuple(clean))
     troubles = await call(PingmeshActivities.note_troubles, seen, "Note what only people can mend")
-    # Broken monitoring silences many nodes at once, and is one thing to mend.
-    together = {(trouble.finding.kind, trouble.since): list[PingFinding]() for trouble in troubles}
-    for trouble in troubles:
-        together[trouble.finding.kind, trouble.since].append(trouble.finding)
-    for (kind, since), alike in together.items() if current_run().policy.notifies else ():
-        await announce(
-            Notice(
-                event=NoticeKind.NEEDS_HUMAN if kind is FaultKind.SHARED_FABRIC else NoticeKind.DEGRADED,
-                incident=digest(super_pod.pool, super_pod.id, kind, since.isoformat()),
-                run_id=workflow.info().workflow_id,
-                target=f"{super_pod.name} of pool {super_pod.pool}",
-                summary=f"{evidence_of(alike)} Nothing was isolated for this.",
-                next_step=alike[0].next_step,
-            )
-        )
+    for notice in notices_of(super_pod, troubles) if current_run().policy.notifies else ():
+        await announce(notice.model_copy(update={"run_id": workflow.info().workflow_id}))

@@ -8,6 +8,7 @@ from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.results import NodeState
 from fleetmend.diagnosis.readiness import expected_accelerators
+from fleetmend.diagnosis.stragglers import question_about
 from fleetmend.workflows.engine.approval import approved_if_needed, await_correlation, require_config_still_allows
 from fleetmend.workflows.engine.context import current_run, run_key
 from fleetmend.workflows.kit import (
@@ -177,12 +178,6 @@ async def _require_unchanged(each: Participant) -> None:
 
 
 async def _question(participants: Sequence[Participant]) -> Question:
-    names, identity = names_of(participants), "; ".join(each.vm.identity for each in participants)
-    why = current_run().alerts.evidence[0]
-    if any(each.drain is None for each in participants):
-        action = (
-            f"Move the workload off {names} yourself, since the pool has no scheduler. Approve once it has left. {why}"
-        )
-        return Question(action, identity, "If that restores its speed, their hosts are reported.", always=True)
-    jobs = [await each.drain.describe() for each in participants if each.drain]
-    return Question(f"Drain {names}, to see whether the workload is faster without. {why}", identity, " ".join(jobs))
+    drains = [each.drain for each in participants if each.drain]
+    jobs = [await drain.describe() for drain in drains] if len(drains) == len(participants) else None
+    return question_about([each.vm for each in participants], current_run().alerts.evidence[0], jobs)

@@ -1,6 +1,5 @@
 """How fast a workload runs, from the site's PromQL query or else from a person."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from temporalio import workflow
@@ -9,19 +8,12 @@ from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.workloads import SpeedQuery
-from fleetmend.diagnosis.speed import Speed, is_back_to_normal, is_faster, speed_of
+from fleetmend.diagnosis.speed import Speed, SpeedChange, is_faster, judge_change, speed_of
 from fleetmend.workflows.engine.approval import approved_if_needed
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Diagnosed, NeedsHuman, Phase, Question, Refused, Stopped, call
 
 _MOST_MEASUREMENTS = 30
-
-
-@dataclass(frozen=True)
-class SpeedChange:
-    faster: bool
-    restored: bool
-    summary: str
 
 
 class Throughput:
@@ -58,12 +50,7 @@ class Throughput:
             return await self._ask(moved)
         after = self._last = await self._read_settled(moved, before)
         self._run.display.details["speed"]["after"] = after.shown
-        faster = is_faster(before, after, gain)
-        restored = faster and is_faster(first, after, gain) and is_back_to_normal(after, self._normal)
-        verdict = "" if restored else ", which is still slow" if faster else ", which is no clear gain"
-        return SpeedChange(
-            faster, restored, f"Without {moved}, speed went from {before.shown:g} to {after.shown:g}{verdict}."
-        )
+        return judge_change(moved, (first, before, after), self._normal, gain)
 
     async def _read_settled(self, moved: str, before: Speed) -> Speed:
         run, policy = self._run, self._policy

@@ -1,48 +1,44 @@
 """The one question that a run may have open, and the record of every answer."""
 
 import hashlib
-from datetime import timedelta
+from collections.abc import Callable
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import ValidationError
-from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from fleetmend.contracts.answers import RejectDecision
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.names import VERIFIED_UPDATE
 from fleetmend.contracts.requests import Decision
-from fleetmend.contracts.results import Answer, Gate
+from fleetmend.contracts.results import Answer, Gate, Question
 
 
 class Gates:
-    def __init__(self) -> None:
+    def __init__(self, first_execution: str, now: Callable[[], datetime]) -> None:
+        self._first_execution, self._now = first_execution, now
         self.gate: Gate | None = None
         self.answers: list[Answer] = []
         self._opened = 0
 
-    def open(
-        self,
-        action: str,
-        identity: str,
-        data_at_risk: str,
-        lasts: timedelta,
-        may_waive_backup: bool = False,
-        waives_backup: bool = False,
-    ) -> Gate:
+    def open(self, question: Question, lasts: timedelta) -> Gate:
         self._opened += 1
         # A Reset sends old updates again; they answer only the very same question.
-        question = "\n".join([workflow.info().first_execution_run_id, str(self._opened), action, identity])
+        asked = "\n".join([self._first_execution, str(self._opened), question.action, question.identity])
         self.gate = Gate(
-            id=hashlib.sha256((question + data_at_risk).encode()).hexdigest()[:8],
-            action=action,
-            identity=identity,
-            data_at_risk=data_at_risk,
-            expires_at=workflow.now() + lasts,
-            may_waive_backup=may_waive_backup and not waives_backup,
-            waives_backup=waives_backup,
+            id=hashlib.sha256((asked + question.data_at_risk).encode()).hexdigest()[:8],
+            action=question.action,
+            identity=question.identity,
+            data_at_risk=question.data_at_risk,
+            expires_at=self._now() + lasts,
+            may_waive_backup=question.may_waive_backup and not question.waives_backup,
+            waives_backup=question.waives_backup,
         )
         return self.gate
+
+    def has_approved(self, action: str, within: timedelta) -> bool:
+        return any(a.approved and a.action == action and a.at >= self._now() - within for a in self.answers)
 
     def close(self) -> None:
         self.gate = None
@@ -62,23 +58,22 @@ class Gates:
             raise ApplicationError(f"This run is not waiting for an approval.{last}")
         if decision.gate not in (None, self.gate.id):
             raise ApplicationError(f"Gate {decision.gate} is not open. The run now asks: {self.gate.action}")
-        if workflow.now() > self.gate.expires_at:
+        if self._now() > self.gate.expires_at:
             raise ApplicationError("This request for approval has expired.")
         if decision.no_backup and not (self.gate.may_waive_backup or self.gate.waives_backup):
             raise ApplicationError("There is no backup to waive here, or the pool forbids that (backup.waivable).")
         return self.gate, decision
 
-    def record(self, raw: Any, *, approved: bool) -> Answer:
+    def record(self, raw: Any, update_id: str, *, approved: bool) -> Answer:
         gate, decision = self.check(raw, approved=approved)
-        update = workflow.current_update_info()
         answer = Answer(
             gate=gate.id,
             action=gate.action,
             approved=approved,
             by=decision.by,
             note=decision.note,
-            at=workflow.now(),
-            verified=update is not None and update.id.startswith(VERIFIED_UPDATE),
+            at=self._now(),
+            verified=update_id.startswith(VERIFIED_UPDATE),
             no_backup=approved and (decision.no_backup or gate.waives_backup),
             keep_out=isinstance(decision, RejectDecision) and decision.keep_out,
         )

@@ -1,0 +1,1 @@
+"""What any run judges for itself, whatever its runbook."""

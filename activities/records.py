@@ -11,7 +11,7 @@ from fleetmend.activities.kinds import read
 from fleetmend.client.guard import describe
 from fleetmend.client.lines import key_of, line_of
 from fleetmend.client.records import news, read_record, stored_record, write_for_all_to_see, write_lines
-from fleetmend.contracts.records import UNNOTED, Entry, MachineRecord, RunLine, Sent
+from fleetmend.contracts.records import UNNOTED, LineOrder, MachineRecord, RunLine, SentCall
 
 
 @contextlib.contextmanager
@@ -36,11 +36,11 @@ async def write_before_sending() -> None:
         own = await describe(client, info.workflow_id or "", info.workflow_run_id)
         if own is not None and (key := await key_of(own)):
             line = await line_of(client, own)
-            sent = line.sent or (Sent(action=UNNOTED + info.activity_type, at=info.scheduled_time),)
+            sent = line.sent or (SentCall(action=UNNOTED + info.activity_type, at=info.scheduled_time),)
             await write_for_all_to_see(client, key, line.model_copy(update={"sent": sent}))
 
 
-async def own_line(entry: Entry) -> RunLine | None:
+async def own_line(entry: LineOrder) -> RunLine | None:
     client, info = activity.client(), activity.info()
     own = await describe(client, info.workflow_id or "", info.workflow_run_id)
     return await line_of(client, own, result=entry.result) if own else None
@@ -48,7 +48,7 @@ async def own_line(entry: Entry) -> RunLine | None:
 
 # Both are `read`, since they change nothing on the fleet.
 @read
-async def write_own_line(entry: Entry) -> None:
+async def write_own_line(entry: LineOrder) -> None:
     with reaching_the_record():
         if line := await own_line(entry):
             await write_lines(activity.client(), entry.key, [line])

@@ -35,8 +35,9 @@ async def _check(config: Config, as_json: bool) -> int:
         say(f"These do not replay, so the first new worker starts a successor for each: {', '.join(handed_over)}.")
     stranded = [Replayed(run_id, f"the config has no {lack}") for run_id, lack in lacking.items()]
     if as_json:
+        successors = {"handed_over": handed_over} if handed_over else {}
         failures = [{"run_id": run.run_id, "problem": run.problem} for run in broken + stranded]
-        click.echo(json.dumps({"replayed": len(runs), "failures": failures, "handed_over": handed_over}))
+        click.echo(json.dumps({"replayed": len(runs), "failures": failures} | successors))
     elif broken:
         click.echo("".join(f"{run.run_id}: {run.problem}\n" for run in broken))
         click.echo(f"This version cannot carry on with {len(broken)} of {counted(len(runs), 'open workflow')}.")

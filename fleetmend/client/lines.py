@@ -11,7 +11,7 @@ from fleetmend.client.guard import first_event
 from fleetmend.client.reading import status_of, stored_result
 from fleetmend.contracts import memos, names
 from fleetmend.contracts.intake import Alerted
-from fleetmend.contracts.records import RunLine, Sent, machine_key
+from fleetmend.contracts.records import RunLine, SentCall, machine_key
 from fleetmend.contracts.releases import FixIntent
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Phase, Result
@@ -86,8 +86,8 @@ async def _as_started(
 def _with_facts(line: RunLine) -> RunLine:
     """Those that outlast its notes."""
     checkpoint, alerted = line.checkpoint, line.note(names.ALERTED_MEMO, Alerted)
-    sent = [Sent(action=intent.action, at=intent.at) for intent in (checkpoint.intents if checkpoint else ())]
-    sent += [Sent(action=fix.fix, at=fix.at) for fix in line.note(names.FIXES_MEMO, list[FixIntent]) or ()]
+    sent = [SentCall(action=intent.action, at=intent.at) for intent in (checkpoint.intents if checkpoint else ())]
+    sent += [SentCall(action=fix.fix, at=fix.at) for fix in line.note(names.FIXES_MEMO, list[FixIntent]) or ()]
     gpus = dict.fromkeys(gpu for fault in (alerted.faults if alerted else ()) for gpu in fault.gpus)
     host = checkpoint.vm.host if checkpoint else None
     return line.model_copy(update={"sent": tuple(sent), "host": host, "gpus": tuple(gpus)[:16]})

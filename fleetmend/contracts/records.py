@@ -30,7 +30,7 @@ def record_id(key: str) -> str:
     return f"{RECORD}.{name}.{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
-class Sent(Record):
+class SentCall(Record):
     """A call that cannot be undone, and that was made or may have been."""
 
     action: str
@@ -50,7 +50,7 @@ class RunLine(Record):
     evidence_at: datetime
     request: dict[str, Any] | None = None
     """None in an old line, which has given up its request and notes for room."""
-    sent: tuple[Sent, ...] = ()
+    sent: tuple[SentCall, ...] = ()
     host: str | None = None
     gpus: tuple[str, ...] = ()
     notes: dict[str, Any] = Field(default_factory=dict)
@@ -111,7 +111,7 @@ class MachineRecord(Record):
         return next((state for state in states if state is not NodeState.UNTOUCHED), NodeState.UNTOUCHED)
 
 
-class Entry(Record):
+class LineOrder(Record):
     """A run's order to have its own line written."""
 
     key: str

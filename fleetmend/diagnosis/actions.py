@@ -109,7 +109,7 @@ def describe_change(assessed: Machine, now: Machine | None) -> tuple[Outcome, Ob
         "vm_restarted": (Outcome.STOPPED, f"{name} was restarted"),
         "host_unknown": (Outcome.NEEDS_HUMAN, f"{assessed.provider_name} stopped showing the physical host of {name}"),
         "repair_withdrawn": (
-            NeedsHuman,
+            Outcome.NEEDS_HUMAN,
             f"{assessed.provider_name}'s pending repair of {name} could no longer be started",
         ),
     }[reason]

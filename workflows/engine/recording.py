@@ -9,7 +9,7 @@ from temporalio.exceptions import ActivityError
 
 from fleetmend.activities.records import write_own_line
 from fleetmend.contracts.names import MACHINE_MEMO, RECORD_QUEUE
-from fleetmend.contracts.records import Entry
+from fleetmend.contracts.records import LineOrder
 from fleetmend.contracts.results import Result
 
 _PATCH = "machine-record"
@@ -19,17 +19,17 @@ def open_line(key: str) -> None:
     """In the background, so that no cordon waits for it."""
     if key and workflow.patched(f"{_PATCH}-opened"):
         workflow.upsert_memo({MACHINE_MEMO: key})
-        _write(Entry(key=key)).add_done_callback(lambda done: done.cancelled() or done.exception())
+        _write(LineOrder(key=key)).add_done_callback(lambda done: done.cancelled() or done.exception())
 
 
 async def close_line(key: str, result: Result) -> None:
     if key and workflow.patched(f"{_PATCH}-closed"):
         # If this is lost, the record closes the line itself.
         with contextlib.suppress(ActivityError):
-            await _write(Entry(key=key, result=result))
+            await _write(LineOrder(key=key, result=result))
 
 
-def _write(entry: Entry) -> workflow.ActivityHandle[None]:
+def _write(entry: LineOrder) -> workflow.ActivityHandle[None]:
     return workflow.start_activity(
         write_own_line,
         entry,

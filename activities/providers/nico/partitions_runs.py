@@ -14,7 +14,7 @@ from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.reading import status_of
 from fleetmend.client.records import read_record, write_for_all_to_see
 from fleetmend.contracts.nvlink import NVLINK_MEMO, DomainIncident, IncidentQuery
-from fleetmend.contracts.records import Entry, machine_key
+from fleetmend.contracts.records import LineOrder, machine_key
 from fleetmend.contracts.results import Phase
 
 _UNWATCHED_FOR = timedelta(hours=1)
@@ -27,7 +27,7 @@ async def find_nvlink_episode(query: IncidentQuery) -> DomainIncident:
     client, key = activity.client(), machine_key(query.domain, query.pool)
     with reaching_the_record():
         # A dry run notes no episode, and writes nothing.
-        if (own := await own_line(Entry(key=key))) and NVLINK_MEMO in own.notes:
+        if (own := await own_line(LineOrder(key=key))) and NVLINK_MEMO in own.notes:
             await write_for_all_to_see(client, key, own)
         record = await read_record(client, key)
     running, ended = [], []

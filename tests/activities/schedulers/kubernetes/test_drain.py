@@ -210,7 +210,7 @@ async def test_a_missing_right_to_evict_is_named(cluster, connect, node, look):
     ],
 )
 def test_a_budget_covers_the_pods_that_its_selector_matches(selector, covers):
-    assert judge.Budget("ml", "b", selector).covers(judge.Pod("ml", "p", "1", labels={"app": "a"})) is covers
+    assert judge.DisruptionBudget("ml", "b", selector).covers(judge.Pod("ml", "p", "1", labels={"app": "a"})) is covers
 
 
 def test_a_pod_that_tolerates_the_cordon_and_came_after_it_is_pointed_out():
@@ -237,7 +237,7 @@ def test_many_obstacles_of_one_kind_do_not_hide_another():
     ],
 )
 def test_a_budget_holds_only_the_pods_whose_eviction_kubernetes_would_refuse(pod, budget, holds):
-    assert judge.Budget("a", "b", (), needed=2, **budget).holds(judge.Pod("a", "p", "1", **pod)) is holds
+    assert judge.DisruptionBudget("a", "b", (), needed=2, **budget).holds(judge.Pod("a", "p", "1", **pod)) is holds
 
 
 def test_an_empty_dir_that_nothing_mounts_has_no_data():

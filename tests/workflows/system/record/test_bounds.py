@@ -6,7 +6,7 @@ import pytest
 
 from fleetmend.client.executions import split_name
 from fleetmend.client.retrying import why_not_retry
-from fleetmend.contracts.records import UNNOTED, MachineRecord, RunLine, Sent, machine_key, record_id
+from fleetmend.contracts.records import UNNOTED, MachineRecord, RunLine, SentCall, machine_key, record_id
 from fleetmend.contracts.results import RunStatus
 from fleetmend.diagnosis.records import ROOM, bounded, owing
 from fleetmend.workers.replay import BUILD, is_earlier
@@ -74,7 +74,7 @@ def test_giving_the_machine_back_settles_all():
 
 
 def test_readings_of_one_execution_may_come_in_any_order():
-    sent = (Sent(action=f"{UNNOTED}reset_card", at=T0),)
+    sent = (SentCall(action=f"{UNNOTED}reset_card", at=T0),)
     readings = [line(1, is_open=True, events=5), line(1, is_open=True, events=20, sent=sent), line(1, events=30)]
 
     assert record_of(*readings) == record_of(*reversed(readings)) == record_of(line(1, events=30, sent=sent))

@@ -75,7 +75,7 @@ def test_sigterm_lets_a_send_finish_and_the_next_workers_carry_on(shell, fleet, 
     wait_until(lambda: fleet.requests(REPORT) and old.probe("/readyz") == 503)
     assert old.wait().code == 0
     check = shell.run("check-upgrade", "--json")
-    assert (check.code, check.json) == (0, {"replayed": 2, "failures": []})  # the run and the guard
+    assert (check.code, check.json) == (0, {"replayed": 3, "failures": []})  # the run, the guard and the record
     vm.repair.depleted = False
     start_worker(shell)
 

@@ -26,6 +26,10 @@ DYNAMIC_CONFIG = {
     "matching.numTaskqueueWritePartitions": 1,
     # A search attribute is usable as soon as it is registered.
     "system.forceSearchAttributesCacheRefreshOnRead": True,
+    # Nobody scrapes this server, and each queue that it has ever seen would keep hundreds of series up to date.
+    "metrics.breakdownByTaskQueue": False,
+    "metrics.breakdownByPartition": False,
+    "metrics.breakdownByBuildID": False,
     "frontend.enableServerVersionCheck": False,
 }
 DAMAGE = ("not a database", "malformed", "no such table")

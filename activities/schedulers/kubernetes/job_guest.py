@@ -61,7 +61,13 @@ class JobGuest(AgentGuest):
         if attempt is None:
             return Progress(step="starting")
         if not attempt.ended:
-            return await self._progress(attempt)
+            progress = await self._progress(attempt)
+            if progress is None and request["operation"] == "back_up":
+                # It waits for the early copy, whose work is then its own.
+                with suppress(AdapterError):
+                    early = await self._runner.find(job_name(self._node, request | {"operation": "copy_early"}))
+                    progress = await self._progress(early)
+            return progress or Progress(step="running")
         reply = _reply_in(attempt.exit)
         if reply is None:
             await self._runner.revive(task, attempt)
@@ -73,11 +79,12 @@ class JobGuest(AgentGuest):
         await (self._runner.replace(task, attempt) if error.retryable else self._runner.discard(attempt))
         raise error
 
-    async def _progress(self, attempt: Attempt) -> Progress:
+    async def _progress(self, attempt: Attempt | None) -> Progress | None:
         """The last line of its log. That is a courtesy, for which the worker need not have the right."""
         with suppress(AdapterError, ValueError):
-            return Progress.model_validate(await self._runner.last_line(attempt))
-        return Progress(step="running")
+            if attempt is not None and attempt.pod and not attempt.ended:
+                return Progress.model_validate(await self._runner.last_line(attempt))
+        return None
 
 
 def _reply_in(end: Exit | None) -> Json | None:

@@ -44,6 +44,11 @@ class JobRunner:
             raise unreachable(self._node, attempt.rejection, "Check the image and resources in kubernetes.job.")
         return attempt
 
+    async def find(self, name: str) -> Attempt | None:
+        """Starts nothing."""
+        job = await self._api.get(f"{self._jobs}/{name}")
+        return Attempt(job, await self._pod_of(job)) if job else None
+
     async def replace(self, task: Task, attempt: Attempt, deaths: int = 0) -> None:
         await self.discard(attempt)
         await self._start(task, await self._read_node(), deaths)

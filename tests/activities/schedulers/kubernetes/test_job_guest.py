@@ -248,8 +248,15 @@ async def test_unusable_paths_are_refused_before_any_call(site: Site) -> None:
     assert not site.cluster.requests("jobs")
 
 
-async def test_copy_reports_its_bytes_and_rate_through_its_log(site: Site) -> None:
+@pytest.mark.parametrize("behind_an_early_copy", [False, True])
+async def test_copy_reports_its_bytes_and_rate_through_its_log(site: Site, behind_an_early_copy) -> None:
     site.make_endless()
+
+    async def copying_early() -> bool:
+        return (await site.guest().copy_early(site.spec)).step == "copying"
+
+    if behind_an_early_copy:
+        await eventually(copying_early)
 
     async def copying() -> Progress | None:
         progress = await site.guest().back_up(site.spec)

@@ -13,7 +13,7 @@ from fleetmend.activities.records import reaching_the_record, what_others_did
 from fleetmend.client.guard import describe
 from fleetmend.client.lines import key_of
 from fleetmend.client.reading import status_of, stored_result
-from fleetmend.client.trails import last_that_acted, unrestored
+from fleetmend.client.unrestored import last_that_acted, unrestored
 from fleetmend.contracts import names
 from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Holder, Owed

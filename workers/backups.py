@@ -15,7 +15,7 @@ from fleetmend.activities.providers.gce.client import ComputeClients
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.guard import stranded
-from fleetmend.client.trails import unrestored
+from fleetmend.client.unrestored import unrestored
 from fleetmend.config.policy import pools_for
 from fleetmend.config.settings import Config
 from fleetmend.contracts.backups import BackupSpec, Stored

@@ -26,7 +26,7 @@ from fleetmend.activities.providers.registry import ProviderRegistry
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.client.guard import inquire, noted
-from fleetmend.client.trails import note_unrestored
+from fleetmend.client.unrestored import note_unrestored
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.guard import GuardStatus

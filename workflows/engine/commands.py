@@ -34,5 +34,4 @@ def retry_command() -> str:
 
 
 def then_again() -> str:
-    restart = "" if has_own_worker() else " If that changes the config, restart the workers."
-    return f"{restart} Then run this again.".strip()
+    return ("" if has_own_worker() else "If that changes the config, restart the workers. ") + "Then run this again."

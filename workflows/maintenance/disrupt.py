@@ -119,9 +119,8 @@ async def disrupt(
     `repairs` says that the act mends the machine's faults, so that older evidence of one is stale.
     """
     if not isinstance(place, Disruption):
-        return await _PlainDisruption(place, service, act, Question(action, place.vm.identity, risk), backup).run(
-            repairs=repairs
-        )
+        plain = _PlainDisruption(place, service, act, Question(action, place.vm.identity, risk), backup)
+        return await plain.run(repairs=repairs)
     run, disruption = current_run(), place
     was_committed, number = run.committed, run.sent.next_number() if not disruption.proves_itself else None
     try:

@@ -33,11 +33,8 @@ class NodePlan(Plan):
 
 async def plan_node(spot: Spot, node: Node, *, again: bool) -> NodePlan:
     machine, sight = spot.super_pod.machine(spot.node), await first_look(spot)
-    move, begun, evidence = (
-        next_move(sight, NodeProgress()),
-        bool(sight.ours or node.mark),
-        evidence_of(sight.findings),
-    )
+    move, begun = next_move(sight, NodeProgress()), bool(sight.ours or node.mark)
+    evidence = evidence_of(sight.findings)
     anew = f"`fleetmend run {PingmeshFault.runbook} {node.name} --again` takes it up again."
     is_held = node.name in await held_for_people()
     if is_held and not again:

@@ -1,9 +1,11 @@
 """Who wants a notice, and delivering it to one of them."""
 
+import hashlib
 import random
 from collections import Counter
 from datetime import timedelta
 
+from pydantic import SecretStr
 from temporalio import activity
 
 from fleetmend.activities.errors import AdapterError, Denied, NotYet
@@ -12,7 +14,7 @@ from fleetmend.activities.notify import errors
 from fleetmend.activities.notify.message import Message, link_to
 from fleetmend.activities.notify.records import Parcel, Recipients
 from fleetmend.activities.notify.sending import send
-from fleetmend.config.notify import by_name
+from fleetmend.config.notify import Channel, by_name
 from fleetmend.config.settings import Config
 from fleetmend.contracts.notices import Notice
 
@@ -28,16 +30,20 @@ class NotifyActivities:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._channels = by_name(config.notify)
+        prints = [_fingerprint(channel) for channel in self._channels.values()]
+        self._names = {each: name for each, name in zip(prints, self._channels, strict=True) if prints.count(each) == 1}
         self._in_flight = Counter[str]()
 
     @read
     async def find_audience(self, notice: Notice) -> Recipients:
         names = [name for name, channel in self._channels.items() if channel.wants(notice.event, notice.owner)]
-        return Recipients(channels=tuple(names), patience=_PATIENCE / self._config.speedup)
+        fingerprints = {name: _fingerprint(self._channels[name]) for name in names}
+        return Recipients(channels=tuple(names), fingerprints=fingerprints, patience=_PATIENCE / self._config.speedup)
 
     @write
     async def deliver_notice(self, parcel: Parcel) -> None:
-        name, info = parcel.channel, activity.info()
+        # An unnamed channel goes by its place in the config, which may have changed since.
+        name, info = self._names.get(parcel.fingerprint, parcel.channel), activity.info()
         if self._in_flight[name] >= MOST_AT_ONCE:
             raise NotYet(f"{name} is busy with earlier notices", after=self._wait(info.attempt))
         link = link_to(parcel.notice.run_id, self._config, info.namespace)
@@ -58,3 +64,12 @@ class NotifyActivities:
         wait = _LONGEST_WAIT if slowly else min(_FIRST_WAIT * (1 << min(attempt - 1, 10)), _LONGEST_WAIT)
         # Spread out, or the notices of a storm would all come back at once.
         return max(wait / self._config.speedup, _SHORTEST_WAIT) * random.uniform(0.5, 1)
+
+
+def _fingerprint(channel: Channel) -> str:
+    """It goes into a history, so it leaves out the parts of a URL where a password that could be guessed stands."""
+    settings = [
+        value.get_secret_value().partition("?")[0].rpartition("@")[2] if isinstance(value, SecretStr) else str(value)
+        for _, value in channel
+    ]
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:8]

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from pydantic import Field
+
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.notices import Notice
 
@@ -10,11 +12,18 @@ class Recipients(Record):
     channels: tuple[str, ...]
     patience: timedelta
     """How long each is tried for."""
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+
+    def parcels(self, notice: Notice) -> list["Parcel"]:
+        return [
+            Parcel(channel=name, notice=notice, fingerprint=self.fingerprints.get(name, "")) for name in self.channels
+        ]
 
 
 class Parcel(Record):
     channel: str
     notice: Notice
+    fingerprint: str = ""
 
 
 class SentNotice(Record):

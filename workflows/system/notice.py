@@ -23,7 +23,7 @@ class Notifier:
         audience = await workflow.execute_activity_method(
             NotifyActivities.find_audience, notice, start_to_close_timeout=_HEARTBEAT
         )
-        parcels = [Parcel(channel=channel, notice=notice) for channel in audience.channels]
+        parcels = audience.parcels(notice)
         return SentNotices(channels=tuple(await asyncio.gather(*(_deliver(p, audience.patience) for p in parcels))))
 
     def require_leave_to_write(self, activity: str) -> None:

@@ -12,6 +12,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
+from temporalio.testing import ActivityEnvironment
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from fleetmend.activities.notify.activities import MOST_AT_ONCE, NotifyActivities
@@ -240,3 +241,13 @@ async def test_cancelling_a_notice_ends_its_retries(office, inbox):
     with pytest.raises(WorkflowFailureError) as ended:
         await office.outcome(notice_id)
     assert isinstance(ended.value.cause, CancelledError)
+
+
+async def test_pending_notice_finds_its_channel_after_the_config_is_reordered(inbox, other):
+    channels = [{"webhook": inbox.url, "events": ["needs_human"]}, {"webhook": other.url, "events": ["repaired"]}]
+    before, after = (NotifyActivities(Config(notify=order)) for order in (channels, channels[::-1]))
+    [parcel] = (await before.find_audience(notice())).parcels(notice())
+
+    await ActivityEnvironment().run(after.deliver_notice, parcel)
+
+    assert (inbox.events(), other.events()) == (["needs_human"], [])

@@ -30,14 +30,15 @@ class NotifyActivities:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._channels = by_name(config.notify)
-        prints = [_fingerprint(channel) for channel in self._channels.values()]
-        self._names = {each: name for each, name in zip(prints, self._channels, strict=True) if prints.count(each) == 1}
+        self._fingerprints = {name: _fingerprint(channel) for name, channel in self._channels.items()}
+        sharing = Counter(self._fingerprints.values())
+        self._names = {each: name for name, each in self._fingerprints.items() if sharing[each] == 1}
         self._in_flight = Counter[str]()
 
     @read
     async def find_audience(self, notice: Notice) -> Recipients:
         names = [name for name, channel in self._channels.items() if channel.wants(notice.event, notice.owner)]
-        fingerprints = {name: _fingerprint(self._channels[name]) for name in names}
+        fingerprints = {name: self._fingerprints[name] for name in names}
         return Recipients(channels=tuple(names), fingerprints=fingerprints, patience=_PATIENCE / self._config.speedup)
 
     @write

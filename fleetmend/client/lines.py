@@ -24,8 +24,11 @@ _ROOM_FOR_DETAILS, _ROOM_FOR_A_REQUEST = 4_000, 32_000
 
 async def key_of(execution: WorkflowExecution) -> str:
     """Empty for a run that concerns a whole site."""
+    key: str = await execution.memo_value(names.MACHINE_MEMO, "")
+    if key:
+        return key
     status = await status_of(execution)
-    return await execution.memo_value(names.MACHINE_MEMO, "") or machine_key(status.target, status.pool)
+    return machine_key(status.target, status.pool)
 
 
 async def line_of(

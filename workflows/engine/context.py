@@ -1,6 +1,6 @@
 """What every step of a run has in common: its policy, its display, and whether it has been called off.
 
-A step is given the machine that it works on, and returns what it learned. Neither is kept here.
+A step is given the machine that it works on, and returns what it learned. Only its name is kept here.
 """
 
 import hashlib

@@ -11,6 +11,7 @@ from fleetmend.activities.records import write_own_line
 from fleetmend.contracts.names import MACHINE_MEMO, RECORD_QUEUE
 from fleetmend.contracts.records import LineOrder
 from fleetmend.contracts.results import Result
+from fleetmend.workflows.engine.tasks import may_fail_unheard
 
 _PATCH = "machine-record"
 
@@ -19,7 +20,7 @@ def open_line(key: str) -> None:
     """In the background, so that no cordon waits for it."""
     if key and workflow.patched(f"{_PATCH}-opened"):
         workflow.upsert_memo({MACHINE_MEMO: key})
-        _write(LineOrder(key=key)).add_done_callback(lambda done: done.cancelled() or done.exception())
+        may_fail_unheard(_write(LineOrder(key=key)))
 
 
 async def close_line(key: str, result: Result) -> None:

@@ -73,9 +73,8 @@ def budget(guard: GuardStatus, stranded: Sequence[Holder]) -> str:
         release = f"`fleetmend release {name}`, but first see `fleetmend status {holder.run_id}`"
         then = "a restore is owed" if lacks else release
         holds = f"no open run ({holder.reason or 'ended'}): {then}" if holder in stranded else holder.run_id
-        rows.append(
-            (name, holder.pool, "disrupting" if holder.disrupting else "out of service", _ago(holder.since), holds)
-        )
+        slot = "disrupting" if holder.disrupting else "out of service"
+        rows.append((name, holder.pool, slot, _ago(holder.out_since or holder.since), holds))
     return "\n".join([*lines, *([columns(rows)] if out else []), *map(_describe_owed, owed)])
 
 

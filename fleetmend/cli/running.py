@@ -9,19 +9,21 @@ from typing import Any
 
 import click
 from temporalio.exceptions import TemporalError
+from temporalio.service import RPCError
 
 from fleetmend.activities.providers.registry import site_from_environment
 from fleetmend.cli.common import say, temporal, warn_of_speedup
 from fleetmend.cli.following import follow_aloud
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.connection import TIMEOUT, Connection, external_server
+from fleetmend.client.executions import Executions
 from fleetmend.client.open_runs import id_to_use
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError, FleetmendError, RunNotFound
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.names import HOST_MEMO, TASK_QUEUE
+from fleetmend.contracts.names import GUARD, HOST_MEMO, TASK_QUEUE
 from fleetmend.contracts.requests import MayReport, Request
-from fleetmend.contracts.results import Hosting, Outcome, RunStatus
+from fleetmend.contracts.results import Hosting, NodeState, Outcome, RunStatus
 from fleetmend.diagnosis.report import report
 from fleetmend.workers.embedded.presence import worker_is_present
 from fleetmend.workers.worker import running_worker
@@ -90,6 +92,10 @@ async def launch(wanted: Launch) -> int:
             with contextlib.suppress(FleetmendError):
                 await client.guard(fresh=True)
             await _see_notice_off(connection, status)
+        if not wanted.as_json and status.node_state is NodeState.UNTOUCHED:
+            # An earlier run may hold it.
+            with contextlib.suppress(RPCError):
+                [status] = await Executions(connection.temporal, GUARD).as_they_stand([status])
     if status.outcome is Outcome.PLANNED and _could_act(wanted, place, status):
         status = status.model_copy(update={"next_step": _how_to_act(wanted, status)})
     click.echo(status.result().model_dump_json() if wanted.as_json else "\n" + report(status))

@@ -269,7 +269,10 @@ class Holder(Record):
     """`waiting`, `active`, `held` after a run that needs a person, or `orphaned` by one that was terminated."""
     disrupting: bool
     since: datetime
+    """When it came to this state."""
     reason: str
+    out_since: datetime | None = None
+    """When the machine was taken out, under whichever run. None while it waits, or from an older guard."""
 
     @property
     def as_machine(self) -> MachineRef:

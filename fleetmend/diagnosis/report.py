@@ -70,6 +70,7 @@ def _facts(status: RunStatus) -> list[Row]:
     details, backup = status.details, status.details.get("backup", {})
     node = "held out of service" if status.node_state == "held" else status.node_state
     then = f" now; it was {status.node_state_at_end} when this run ended" if status.node_state_at_end else ""
+    then = "; this run did not touch it" if status.node_state_at_end == "untouched" else then
     rows: list[Row] = [("Node", node + then)]
     rows += [("" if index else "Evidence", text) for index, text in enumerate(details.get("evidence", ()))]
     rows += [("Approved by" if a["approved"] else "Rejected by", _answer(a)) for a in details.get("approvals", ())]

@@ -139,7 +139,8 @@ class Round:
     def _take_over(self, hold: Hold, rival: Hold) -> None:
         ours = {lock for machine in hold.ask.machines for lock in locks(machine)}
         left = tuple(machine for machine in rival.ask.machines if not ours & locks(machine))
-        rival.ask, hold.took_over = rival.ask.model_copy(update={"machines": left}), True
+        hold.succeed(rival)
+        rival.ask = rival.ask.model_copy(update={"machines": left})
         hold.turn |= rival.turn and hold.ask.follows_call
         if not left:
             del self._ledger.holds[rival.ask.hold_id]

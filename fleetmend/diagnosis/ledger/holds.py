@@ -2,8 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
+from itertools import product
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fleetmend.contracts.guard import Admission, Ask, Holder, MachineRef, Reply
 
@@ -18,6 +19,9 @@ class State(StrEnum):
 class Hold(BaseModel):
     ask: Ask
     since: datetime
+    """When it came to its state."""
+    out_before: dict[str, datetime] = Field(default_factory=dict)
+    """By machine: when it was taken out, if that was before `since`."""
     state: State = State.WAITING
     turn: bool = False
     turn_asked_at: datetime | None = None
@@ -35,6 +39,21 @@ class Hold(BaseModel):
     @property
     def has_run(self) -> bool:
         return self.state in (State.WAITING, State.ACTIVE)
+
+    def out_since(self, machine: MachineRef) -> datetime:
+        return self.out_before.get(machine.key, self.since)
+
+    def leave_behind(self, state: State, reason: str, now: datetime) -> None:
+        """Its run has ended, and its machines stay out."""
+        self.out_before = {machine.key: self.out_since(machine) for machine in self.ask.machines}
+        self.state, self.since, self.reason = state, now, reason
+
+    def succeed(self, earlier: "Hold") -> None:
+        """It takes over those machines of `earlier` that it has asked for."""
+        self.took_over = True
+        for ours, theirs in product(self.ask.machines, earlier.ask.machines):
+            if locks(ours) & locks(theirs):
+                self.out_before[ours.key] = earlier.out_since(theirs)
 
     def intent_is_open(self, now: datetime) -> bool:
         return self.intent_until is not None and now < self.intent_until
@@ -63,6 +82,7 @@ class Hold(BaseModel):
                 disrupting=self.turn,
                 since=self.since,
                 reason=self.reason,
+                out_since=None if self.state is State.WAITING else self.out_since(machine),
             )
             for machine in self.ask.machines
         ]

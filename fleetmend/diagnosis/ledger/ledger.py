@@ -98,7 +98,8 @@ class Ledger(BaseModel):
         if hold.state is State.WAITING:
             del self.holds[hold.ask.hold_id]
             return
-        hold.state, hold.since, hold.turn_asked_at, hold.reason = State.ORPHANED, now, None, "its run was terminated"
+        hold.leave_behind(State.ORPHANED, "its run was terminated", now)
+        hold.turn_asked_at = None
         if hold.intent_until is not None:
             self._note_act(hold, now)
 
@@ -141,7 +142,8 @@ class Ledger(BaseModel):
         if old is not None and same and old.state is not State.WAITING:
             del self.holds[old.ask.hold_id]
             self.finished[old.ask.hold_id] = now
-            successor.state, successor.took_over, successor.counted = State.ACTIVE, True, True
+            successor.succeed(old)
+            successor.state, successor.counted = State.ACTIVE, True
 
     def _give_back(self, event: GiveBackTurn | Finish, now: datetime) -> None:
         if isinstance(event, Finish):
@@ -159,7 +161,7 @@ class Ledger(BaseModel):
         if isinstance(event, Finish):
             self.memory.note_end(hold, event.reason, event.settled_at)
             if (hold.took_over if event.keep is None else event.keep) and hold.state is not State.WAITING:
-                hold.state, hold.since, hold.reason = State.HELD, now, event.reason
+                hold.leave_behind(State.HELD, event.reason, now)
             else:
                 del self.holds[event.hold_id]
 

@@ -5,18 +5,26 @@ from collections.abc import Collection
 
 from temporalio import workflow
 
+from fleetmend.activities.inventory import InventoryActivities
+from fleetmend.activities.other_runs import has_a_record
+from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.activities.schedulers.activities import SchedulerActivities
+from fleetmend.contracts.alerts import Naming
 from fleetmend.contracts.guard import GuardStatus, MachineRef
-from fleetmend.contracts.machines import Machine
+from fleetmend.contracts.intake import Confirmed, Lookup
+from fleetmend.contracts.machines import Machine, VmQuery
 from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.policy import Policy, PolicyQuery
+from fleetmend.contracts.records import machine_key
 from fleetmend.contracts.requests import BY_FORCE
-from fleetmend.contracts.targets import may_mean
+from fleetmend.contracts.targets import VmName, may_mean
 from fleetmend.diagnosis.gce.eligibility import repair_under_way
 from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import CallFailed, NothingToDo, Refused, call, inspect_vm
+
+_WHAT_IS_HELD = "`fleetmend status` lists what it holds."
 
 
 async def find_held(target: str, guard: GuardStatus | None, *, force: bool) -> tuple[MachineRef, Node | None]:
@@ -32,19 +40,55 @@ async def find_held(target: str, guard: GuardStatus | None, *, force: bool) -> t
     # By force, even a machine whose pool has left the config.
     held = [machine for machine in held if machine.pool in policies] or (held if force else [])
     found = [(machine, await _node_of(machine, policies.get(machine.pool), force=force)) for machine in held]
+    is_a_node = False
     for policy in [] if held else policies.values():
         for name in _node_names(target):
             machine = MachineRef(key=target, pool=policy.pool, node=name)
             node = await _node_of(machine, policy, force=False)
-            if node and node.mark and not _is_namesake(node, target):
+            is_a_node |= node is not None and not _is_elsewhere(node, target)
+            if node and node.mark and not (_is_elsewhere(node, target) and workflow.patched("vm-spellings")):
                 found.append((machine.model_copy(update={"key": node.vm or target}), node))
     if not found:
-        raise NothingToDo("not_held", f"fleetmend does not hold {target}.", "`fleetmend status` lists what it holds.")
+        is_known = is_a_node or any(target in (machine.key, machine.node, machine.name) for machine in known)
+        if not is_known and workflow.patched("unknown-target"):
+            await _require_a_machine(target)
+        raise NothingToDo("not_held", f"fleetmend does not hold {target}.", _WHAT_IS_HELD)
     if len(found) > 1:
         options = "; ".join(f"{machine.key} in pool {machine.pool}" for machine, _ in found)
         raise Refused("ambiguous_target", f"{target} could mean: {options}.", "Give the full path, or name the pool.")
     run.settle_on(policies.get(found[0][0].pool, run.policy))
     return found[0]
+
+
+async def _require_a_machine(target: str) -> None:
+    """A typo must not pass for a node that is back in service."""
+    policies, doubt = current_run().candidates, ""
+    keys = [*dict.fromkeys(machine_key(target, policy.pool) for policy in policies)]
+    if await call(has_a_record, keys, "Look for the machine's record"):
+        return
+    for policy in policies:
+        try:
+            if await _provider_has(target, policy):
+                return
+        except CallFailed as failure:
+            doubt = f" Pool {policy.pool} could not be asked: {failure.summary}"
+    summary = f"fleetmend does not hold {target}, and found no machine of that name.{doubt}"
+    raise Refused("unknown_target", summary, f"Check the name. {_WHAT_IS_HELD}")
+
+
+async def _provider_has(target: str, policy: Policy) -> bool:
+    summary = f"Look for {target.rpartition('/')[2]}"
+    if policy.is_nico:
+        lookup = Lookup(pool=policy.pool, namings=(Naming(names={"target": target}),))
+        found = await call(InventoryActivities.confirm_targets, lookup, summary, policy=policy)
+        return any(isinstance(each, Confirmed) for each in found)
+    try:
+        VmName.parse(target)
+        await load_policies(PolicyQuery(pool=policy.pool, vm=target))
+    except (ValueError, CallFailed):
+        return False  # no VM of this pool could have that name
+    query = VmQuery(pool=policy.pool, target=target)
+    return bool(await call(ProviderActivities.inspect_vms, query, summary, policy=policy))
 
 
 async def _in_its_new_pool(machine: MachineRef, *, force: bool) -> MachineRef:
@@ -106,7 +150,6 @@ def _node_names(target: str) -> list[str]:
     return [target, short] if is_dns_name and workflow.patched("vm-spellings") else [target.rpartition("/")[2]]
 
 
-def _is_namesake(node: Node, target: str) -> bool:
+def _is_elsewhere(node: Node, target: str) -> bool:
     """Its VM is in another project or zone than the target says."""
-    elsewhere = node.name != target and node.vm and "/" in node.vm and not may_mean(target, node.vm)
-    return bool(elsewhere) and workflow.patched("vm-spellings")
+    return bool(node.name != target and node.vm and "/" in node.vm and not may_mean(target, node.vm))

@@ -46,7 +46,7 @@ async def test_node_is_released_only_after_its_restore(drill, fleet, vm, node, o
     assert (ending(restored), restored.outcome.exit_code) == (("done", "restored", "held"), 0)
     assert (vm.files(), node.unschedulable, await owed(drill)) == (FILES, True, [])
     for namesake in (vm.path.replace(vm.zone, "asia-east1-a"), "gpu-1.c.other.internal"):
-        assert (await drill.client.run(ReleaseRequest(target=namesake))).reason == "not_held"
+        assert (await drill.client.run(ReleaseRequest(target=namesake))).reason == "unknown_target"
     dns_name = f"gpu-1.{vm.zone}.c.{vm.project}.internal"
     assert (await drill.client.run(ReleaseRequest(target=dns_name))).reason == "released"
     assert (node.unschedulable, written(fleet)) == (False, [REPORT])

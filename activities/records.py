@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from temporalio import activity
+from temporalio.client import WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from fleetmend.activities.errors import Transient
@@ -33,7 +34,7 @@ async def write_before_sending() -> None:
     """So that whoever comes after this execution knows of the call, even if nothing else of it is ever written."""
     client, info = activity.client(), activity.info()
     with reaching_the_record():
-        own = await describe(client, info.workflow_id or "", info.workflow_run_id)
+        own = await _own_run()
         if own is not None and (key := await key_of(own)):
             line = await line_of(client, own)
             sent = line.sent or (SentCall(action=UNNOTED + info.activity_type, at=info.scheduled_time),)
@@ -41,9 +42,13 @@ async def write_before_sending() -> None:
 
 
 async def own_line(entry: LineOrder) -> RunLine | None:
-    client, info = activity.client(), activity.info()
-    own = await describe(client, info.workflow_id or "", info.workflow_run_id)
-    return await line_of(client, own, result=entry.result) if own else None
+    own = await _own_run()
+    return await line_of(activity.client(), own, result=entry.result) if own else None
+
+
+async def _own_run() -> WorkflowExecutionDescription | None:
+    info = activity.info()
+    return await describe(activity.client(), info.workflow_id or "", info.workflow_run_id)
 
 
 # Both are `read`, since they change nothing on the fleet.

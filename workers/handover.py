@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-from temporalio.client import Client, WorkflowHandle, WorkflowHistory
+from temporalio.api.history.v1 import WorkflowExecutionSignaledEventAttributes as Signal
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle, WorkflowHistory
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -14,8 +17,8 @@ from fleetmend.client.guard import describe
 from fleetmend.client.lines import key_of, line_of
 from fleetmend.client.records import read_record
 from fleetmend.client.retrying import start_successor, why_not_retry
-from fleetmend.contracts.names import quoted
-from fleetmend.workers.replay import is_built_in, is_earlier, no_longer_replays, replayer
+from fleetmend.workers.replay import may_be_handed_over, no_longer_replays, replayer
+from fleetmend.workers.survey import Survey
 
 _log = logging.getLogger(__name__)
 
@@ -23,29 +26,31 @@ HANDED_OVER = "It does not replay on the new release of fleetmend, so a successo
 _AT_ONCE = 8
 _PAUSES = (1, 3, 10)
 """In seconds, for when many workers start together and Temporal turns some away."""
-_PASSED_ON = ("join", "alerted", "incident_ruling", "keep_out")
+_PASSED_ON = ("join", "alerted", "incident_ruling")
 
 
-async def hand_over(client: Client, task_queue: str) -> None:
-    # The terminated too: a worker may have died between ending one and starting its successor.
-    query = f"TaskQueue = {quoted(task_queue)} AND ExecutionStatus IN ('Running', 'Terminated')"
+async def hand_over(client: Client, survey: Survey, task_queue: str) -> None:
     places = asyncio.Semaphore(_AT_ONCE)
 
     async def look_at(run_id: str) -> None:
         async with places:
-            for pause in _PAUSES:
-                with contextlib.suppress(RPCError):
-                    return await _hand_over(client, run_id, task_queue)
-                await asyncio.sleep(pause)
-            return await _hand_over(client, run_id, task_queue)
+            try:
+                await _patiently(partial(_hand_over, client, run_id, task_queue))
+            except RPCError as error:
+                _log.warning("%s was not checked (%s). Restart a worker to have that done.", run_id, error.message)
 
-    try:
-        ids = {
-            run.id async for run in client.list_workflows(query, rpc_timeout=TIMEOUT) if is_built_in(run.workflow_type)
-        }
-        await asyncio.gather(*map(look_at, ids))
-    except RPCError as error:
-        _log.warning("The open runs were not all checked (%s). Restart a worker to have that done.", error.message)
+    # The terminated too: a worker may have died between ending one and starting its successor.
+    states = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.TERMINATED)
+    ids = {run.id for run in survey.runs if run.task_queue == task_queue and run.status in states}
+    await asyncio.gather(*map(look_at, ids))
+
+
+async def _patiently(step: Callable[[], Awaitable[None]]) -> None:
+    for pause in _PAUSES:
+        with contextlib.suppress(RPCError):
+            return await step()
+        await asyncio.sleep(pause)
+    return await step()
 
 
 async def _hand_over(client: Client, run_id: str, task_queue: str) -> None:
@@ -60,7 +65,7 @@ async def _hand_over(client: Client, run_id: str, task_queue: str) -> None:
 async def _end_if_stuck(handle: WorkflowHandle[Any, Any]) -> bool:
     events = []
     async for event in handle.fetch_history_events(rpc_timeout=TIMEOUT):
-        if not is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id):
+        if not may_be_handed_over(event):
             return False
         events.append(event)
     if not await _is_stuck(WorkflowHistory(handle.id, events)):
@@ -84,16 +89,28 @@ async def _take_up(client: Client, handle: WorkflowHandle[Any, Any], task_queue:
     # A record keeps no large request, but the history has it.
     given = await client.data_converter.decode(history[0].workflow_execution_started_event_attributes.input.payloads)
     line = line.model_copy(update={"request": line.request or next(iter(given), None)})
+    signals = [event.workflow_execution_signaled_event_attributes for event in history]
+    if any(signal.signal_name == "keep_out" for signal in signals):
+        # In the successor's memo, since a signal could come too late, or be lost with this worker.
+        line = line.model_copy(update={"notes": line.notes | {"keep_out": True}})
     # A cancel stops what has not begun. Such a run stays ended, and its status says how to retry it.
     called_off = latest.raw_description.workflow_extended_info.cancel_requested and not line.sent
-    if called_off or why_not_retry(line, record):
-        return
-    if successor := await start_successor(client, line, task_queue, by="an upgrade", awaits_ruling=True):
+    if why_not := "It had been cancelled." if called_off else why_not_retry(line, record):
+        _log.warning("%s does not replay on this release, and stays ended. %s", handle.id, why_not)
+    elif successor := await start_successor(client, line, task_queue, by="an upgrade", awaits_ruling=True):
         _log.warning("%s does not replay on this release. A successor has taken it up.", handle.id)
-        for signal in (event.workflow_execution_signaled_event_attributes for event in history):
+        for signal in signals:
             if signal.signal_name in _PASSED_ON:
-                arguments = [RawValue(payload) for payload in signal.input.payloads]
-                await successor.signal(signal.signal_name, args=arguments, rpc_timeout=TIMEOUT)
+                # Each by itself: another look at the run would find the successor, and pass nothing on.
+                await _patiently(partial(_pass_on, successor, signal))
+
+
+async def _pass_on(successor: WorkflowHandle[Any, Any], signal: Signal) -> None:
+    try:
+        await successor.signal(signal.signal_name, args=[*map(RawValue, signal.input.payloads)], rpc_timeout=TIMEOUT)
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:  # it has ended already
+            raise
 
 
 async def _is_stuck(history: WorkflowHistory) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from temporalio.client import Client, WorkflowExecution
 from temporalio.common import WorkflowIDConflictPolicy
@@ -15,21 +15,21 @@ from temporalio.worker import PollerBehaviorAutoscaling, Worker
 from fleetmend.activities.records import read_open_lines, write_own_line
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import describe
-from fleetmend.client.lines import key_of, line_of
+from fleetmend.client.lines import line_of
 from fleetmend.client.reading import status_of
 from fleetmend.client.records import record_at, stored_record, write_lines
 from fleetmend.contracts import names
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.records import MachineRecord, RunLine
+from fleetmend.contracts.records import MachineRecord, RunLine, machine_key
 from fleetmend.contracts.requests import ReleaseRequest
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.records import bounded
 from fleetmend.workers.sandbox import workflow_runner
+from fleetmend.workers.survey import UNTIL_MEMO, Survey
 from fleetmend.workflows.system.record import RecordKeeper
 
 _log = logging.getLogger(__name__)
 
-_UNTIL_MEMO = "imported_until"
 _LONGEST_LAG = timedelta(minutes=10)
 """Of Temporal's list, and of this machine's clock."""
 _AT_ONCE = 10
@@ -72,11 +72,10 @@ def _worker(client: Client) -> Worker:
     )
 
 
-async def import_runs(client: Client, queues: str) -> None:
-    """Those of an earlier release, on the task queues that begin with `queues`, since the last import."""
-    bookmark, now = f"import.{names.RECORD}.{queues}", datetime.now(UTC)
-    last = await describe(client, bookmark)
-    until = await last.memo_value(_UNTIL_MEMO, None, type_hint=datetime) if last else None
+async def import_runs(client: Client, survey: Survey) -> None:
+    """Those of an earlier release, since the last import."""
+    if survey.listed_at is None:
+        return
     places = asyncio.Semaphore(_AT_ONCE)
 
     async def fill(key: str, executions: list[WorkflowExecution]) -> None:
@@ -84,15 +83,15 @@ async def import_runs(client: Client, queues: str) -> None:
             await _fill(client, key, executions)
 
     try:
-        await asyncio.gather(*(fill(*each) for each in (await _unrecorded(client, queues, until)).items()))
+        await asyncio.gather(*(fill(*each) for each in (await _unrecorded(survey)).items()))
     except RPCError as error:
-        if until is None:
+        if survey.imported_until is None:
             raise
         _log.warning("Not all runs were imported into the records (%s). The next start does that.", error.message)
         return
     # Temporal replaces it at most once a second, and then another worker has just done so.
     with contextlib.suppress(RPCError):
-        await _set_bookmark(client, bookmark, now)
+        await _set_bookmark(client, survey.bookmark, survey.listed_at)
 
 
 async def _set_bookmark(client: Client, bookmark: str, now: datetime) -> None:
@@ -103,26 +102,28 @@ async def _set_bookmark(client: Client, bookmark: str, now: datetime) -> None:
         id=bookmark,
         task_queue=names.RECORD_QUEUE,
         id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
-        memo={_UNTIL_MEMO: now - _LONGEST_LAG},
+        memo={UNTIL_MEMO: now - _LONGEST_LAG},
         static_summary="Marks how far earlier runs have been imported into the machines' records.",
         rpc_timeout=TIMEOUT,
     )
 
 
-async def _unrecorded(client: Client, queues: str, since: datetime | None) -> dict[str, list[WorkflowExecution]]:
-    query = f"TaskQueue STARTS_WITH {names.quoted(queues)} AND WorkflowType NOT IN {names.NOT_RUNBOOKS}"
-    query += f" AND (ExecutionStatus = 'Running' OR CloseTime >= '{since.isoformat()}')" if since else ""
-    found, releases = defaultdict[str, list[WorkflowExecution]](list), list[WorkflowExecution]()
-    async for run in client.list_workflows(query, rpc_timeout=TIMEOUT):
-        if run.id.endswith(".plan") or await run.memo_value(names.MACHINE_MEMO, None):
+async def _unrecorded(survey: Survey) -> dict[str, list[WorkflowExecution]]:
+    found, releases = defaultdict[str, list[WorkflowExecution]](list), list[tuple[WorkflowExecution, str, str]]()
+    for run in survey.runs:
+        is_imported = run.close_time and survey.imported_until and run.close_time < survey.imported_until
+        if is_imported or run.id.endswith(".plan") or await run.memo_value(names.MACHINE_MEMO, None):
             continue
+        status = await status_of(run)
         # Until then its target is only what somebody typed.
-        has_settled = (await status_of(run)).phase not in (Phase.QUEUED, Phase.ASSESSING)
-        if has_settled and (key := await key_of(run)):
-            (releases if run.workflow_type == ReleaseRequest.runbook else found[key]).append(run)
-    for run in releases:
+        if status.phase in (Phase.QUEUED, Phase.ASSESSING) or not (key := machine_key(status.target, status.pool)):
+            continue
+        if run.workflow_type == ReleaseRequest.runbook:
+            releases.append((run, key, status.target))
+        else:
+            found[key].append(run)
+    for run, key, name in releases:
         # A release by force kept the name that was typed.
-        key, name = await key_of(run), (await status_of(run)).target
         meant = [known for known in found if known.rpartition("/")[2] == name]
         found[meant[0] if len(meant) == 1 else key].append(run)
     return found
@@ -139,11 +140,10 @@ async def _fill(client: Client, key: str, executions: list[WorkflowExecution]) -
         await write_lines(client, key, bounded(MachineRecord(key=key, lines=tuple(lines))).lines)
 
 
-async def revive_records(client: Client) -> None:
+async def revive_records(client: Client, survey: Survey) -> None:
     """A terminated record gets a successor with its next line, which might come only after retention has taken it."""
-    query = f"WorkflowId STARTS_WITH '{names.RECORD}.' AND ExecutionStatus IN ('Terminated', 'Canceled')"
     with contextlib.suppress(RPCError):
-        for ended in {run.id async for run in client.list_workflows(query, rpc_timeout=TIMEOUT)}:
+        for ended in survey.ended_records:
             latest = await describe(client, ended)
             if latest and latest.close_time and (record := await record_at(client, ended)):
                 await write_lines(client, record.key, [])

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowHistory
 from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
@@ -49,18 +50,17 @@ async def replay_open_runs(client: Client) -> AsyncIterator[Replayed]:
 
 
 def _gets_a_successor(history: WorkflowHistory) -> bool:
-    started = history.events[0].workflow_execution_started_event_attributes
-    builds = (event.workflow_task_completed_event_attributes.worker_version.build_id for event in history.events)
-    return (
-        started.task_queue.name == TASK_QUEUE
-        and is_built_in(started.workflow_type.name)
-        and all(map(is_earlier, builds))
-    )
+    """From the first new worker. One on a command's own queue would wait for that command."""
+    queue = history.events[0].workflow_execution_started_event_attributes.task_queue.name
+    return queue == TASK_QUEUE and all(map(may_be_handed_over, history.events))
 
 
-def is_built_in(runbook: str) -> bool:
-    """A site's runbook that does not replay has more likely been changed by the site."""
-    return runbook in runbooks() and runbooks()[runbook].__module__.startswith("fleetmend.")
+def may_be_handed_over(event: HistoryEvent) -> bool:
+    """Must hold for a run's every event: it is of a built-in runbook, and only earlier releases have worked on it."""
+    if runbook := event.workflow_execution_started_event_attributes.workflow_type.name:
+        # A site's runbook that does not replay has more likely been changed by the site.
+        return runbook in runbooks() and runbooks()[runbook].__module__.startswith("fleetmend.")
+    return _is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id)
 
 
 def no_longer_replays(failure: Exception | None) -> bool:
@@ -68,7 +68,7 @@ def no_longer_replays(failure: Exception | None) -> bool:
     return isinstance(failure, NondeterminismError) or "Failed decoding arguments" in str(failure)
 
 
-def is_earlier(build: str) -> bool:
+def _is_earlier(build: str) -> bool:
     def numbers(text: str) -> list[int]:
         return [int(number) for number in re.findall(r"\d+", text)[:3]]
 

@@ -46,6 +46,7 @@ from fleetmend.workers.replay import BUILD
 from fleetmend.workers.revival import reviving_intakes
 from fleetmend.workers.sandbox import workflow_runner
 from fleetmend.workers.search_attributes import register_search_attributes
+from fleetmend.workers.survey import take_survey
 from fleetmend.workflows.system.guard import Guard
 from fleetmend.workflows.system.intake import Intake
 from fleetmend.workflows.system.notice import Notifier
@@ -72,7 +73,9 @@ async def running_worker(
             raise ConfigError(f"No pool has site {site} ({suggest(site, known)}).")
     await register_search_attributes(client)
     # A command's own queue shares the fleet's guard, and so the fleet's past.
-    await asyncio.gather(import_runs(client, TASK_QUEUE if guard == GUARD else task_queue), revive_records(client))
+    shares_the_past = guard == GUARD and task_queue.startswith(TASK_QUEUE)
+    survey = await take_survey(client, TASK_QUEUE if shares_the_past else task_queue)
+    await asyncio.gather(import_runs(client, survey), revive_records(client, survey))
     # Google's, Kubernetes' and Apprise's libraries share what this loads, and each is first imported in a thread of
     # its own. If two race to it, Python can leave one with half a module, for good.
     importlib.import_module("google.auth.transport.requests")
@@ -94,7 +97,7 @@ async def running_worker(
         raise ConfigError(f"Two activities are named {twice[0]}. Rename the one in the site's own runbook.")
     # Long enough for a send in flight to bring its answer home.
     grace = 1.25 * config.deadlines.request
-    await hand_over(client, task_queue)
+    await hand_over(client, survey, task_queue)
     workers = [
         *(
             Worker(

@@ -17,7 +17,7 @@ from fleetmend.client.connection import Connection, external_server
 from fleetmend.client.executions import Executions, split_name
 from fleetmend.client.guard import describe
 from fleetmend.client.lines import line_of
-from fleetmend.client.retrying import line_to_take_up
+from fleetmend.client.retrying import backup_waiver, line_to_take_up
 from fleetmend.contracts.errors import NotAccepted
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.names import GUARD, HOST_MEMO, RETRY_MEMO, TASK_QUEUE
@@ -26,6 +26,7 @@ from fleetmend.contracts.results import Hosting, RunStatus
 from fleetmend.workers.embedded.presence import worker_is_present
 from fleetmend.workers.records import import_runs
 from fleetmend.workers.registry import runbooks
+from fleetmend.workers.survey import take_survey
 
 
 @click.command()
@@ -44,16 +45,15 @@ async def _retry(name: str, no_backup: bool, as_json: bool) -> int:
         served = external_server(config) is not None or worker_is_present(config.state_dir)
         with connection.explaining_errors():
             if not served:
-                await import_runs(connection.temporal, TASK_QUEUE)
+                await import_runs(connection.temporal, await take_survey(connection.temporal, TASK_QUEUE))
             left = await _left_standing(connection, name, served=served)
             line = left or await line_to_take_up(Executions(connection.temporal, GUARD), name)
         wanted = _as_it_was_run(line, no_backup=no_backup, as_json=as_json)
 
         async def start(client: Client) -> RunStatus:
             if left is None:
-                # A runbook with no such input has it as a flag of its worker.
-                waived = no_backup and "no_backup" in type(wanted.request).model_fields
-                status = await client.retry(line.status.name, no_backup=waived)
+                # It reads the record again: while this command's worker started, another run may have had the machine.
+                status = await client.retry(line.status.name, no_backup=no_backup)
             else:
                 status = await client.status(left.status.run_id)
             return status.model_copy(update={"details": status.details | {"joined_open_run": left is not None}})
@@ -87,8 +87,8 @@ def _as_it_was_run(line: RunLine, *, no_backup: bool, as_json: bool) -> Launch:
                 raise NotAccepted(f"The run's request is not valid: {explain(error, model)}.") from None
             given |= dict.fromkeys(given) | dict(request)
             given["target"] = [request.target] if model.several_targets else request.target
-        if no_backup and "no_backup" not in given:
-            raise click.UsageError(f"A run of {runbook} takes no --no-backup. Retry it without.")
-        given |= {"no_backup": True, "backup_to": None} if no_backup else {}
+        if no_backup:
+            backup_waiver(runbook, has_own_worker=True)  # refused before a worker is started for it
+            given |= {"no_backup": True, "backup_to": None}
         given |= {"as_json": as_json, "config_file": config_file or given["config_file"]}
         return what_to_launch(model, given)

@@ -142,11 +142,15 @@ async def _listed_before(
     """For one that an earlier release started, or a Reset of one that was long over."""
     try:
         listed = temporal.list_workflows(f"WorkflowId = {quoted(workflow_id)}", limit=_FEW, rpc_timeout=TIMEOUT)
-        ids = {execution.run_id async for execution in listed} - {own, *(each.run_id for each in known)}
+        ids = {execution.run_id async for execution in listed}
+        if own not in ids and len(ids) < _FEW and not known:
+            # Then it may lack the one before too, and a guard would begin with an empty ledger.
+            raise RPCError(f"Temporal does not list {workflow_id} yet", RPCStatusCode.UNAVAILABLE, b"")
     except RPCError:
         if known:  # the latest is what counts
             return []
         raise
+    ids -= {own, *(each.run_id for each in known)}
     found = await asyncio.gather(*(describe(temporal, workflow_id, execution) for execution in ids))
     ended = [(each.close_time, each.run_id, each) for each in found if each and each.close_time]
     return [each for _, _, each in sorted(ended, reverse=True)]

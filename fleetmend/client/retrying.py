@@ -16,9 +16,8 @@ from fleetmend.contracts.errors import NotAccepted, RunNotFound
 from fleetmend.contracts.intake import Alerted
 from fleetmend.contracts.records import MachineRecord, RunLine
 from fleetmend.contracts.requests import Request
-from fleetmend.contracts.results import CUT_SHORT, Hosting, NodeState, Outcome, Retry, RunStatus
+from fleetmend.contracts.results import BY_A_LATER_FAULT, CUT_SHORT, Hosting, NodeState, Outcome, Retry, RunStatus
 
-_ENDED_BY_A_NEW_FAULT = ("graver_fault", "fault_after_repair", "fault_unanswered")
 _CARRIED_OVER = (names.HOST_MEMO, names.EPISODE_MEMO)
 
 
@@ -54,9 +53,8 @@ async def take_up(
             f"Run {run_id} was served by its own command, with flags that shared workers lack. "
             f"Run `fleetmend retry {run_id}` where that command ran."
         )
-    if no_backup:
-        _require_a_backup_to_waive(line.status.runbook)
-    inputs, memo = {"no_backup": True} if no_backup else {}, {names.HOST_MEMO: hosting} if hosting else {}
+    inputs = backup_waiver(line.status.runbook, has_own_worker=hosting is not None) if no_backup else {}
+    memo = {names.HOST_MEMO: hosting} if hosting else {}
     if await start_successor(executions.temporal, line, task_queue, by=by, inputs=inputs, memo=memo) is None:
         raise _still_open(run_id)
     return run_id
@@ -77,7 +75,7 @@ def why_not_retry(line: RunLine, record: MachineRecord) -> str | None:
             f"Run {status.name} ended {status.outcome} ({status.reason}). "
             f"Only one that ended needs_human, or was terminated, can be retried. {anew}"
         )
-    if status.reason in _ENDED_BY_A_NEW_FAULT:
+    if status.reason in BY_A_LATER_FAULT:
         return f"Run {status.name} ended because of a later fault ({status.reason}), which needs a run of its own."
     newest = record.newest_first
     for later in newest[: [each.execution for each in newest].index(line.execution)]:
@@ -86,23 +84,27 @@ def why_not_retry(line: RunLine, record: MachineRecord) -> str | None:
             return f"Run {other.run_id} has {status.target} now. See `fleetmend status {other.run_id}`."
         if later.touched:
             did = "gave it back" if other.node_state is NodeState.RETURNED else f"ended {other.outcome}"
-            then = f"`fleetmend retry {other.name}` takes that one up." if _was_left_unfinished(other) else anew
+            then = anew if why_not_retry(later, record) else f"`fleetmend retry {other.name}` takes that one up."
             return (
                 f"Run {status.name} has been overtaken: {other.name} has had {status.target} since, and {did}. {then}"
             )
     return f"The request of run {status.name} is no longer kept. {anew}" if line.request is None else None
 
 
-def _require_a_backup_to_waive(runbook: str) -> None:
-    """A site's runbook that this program has not imported says so itself."""
+def backup_waiver(runbook: str, *, has_own_worker: bool) -> dict[str, Any]:
+    """What `--no-backup` adds to the request: nothing, if it is a flag of the run's own worker. May refuse it."""
 
     def models(base: type[Request]) -> Iterator[type[Request]]:
         for model in base.__subclasses__():
             yield from (model, *models(model))
 
     known = [model for model in models(Request) if getattr(model, "runbook", None) == runbook]
-    if known and not any("no_backup" in model.model_fields for model in known):
-        raise NotAccepted(f"A run of {runbook} takes no --no-backup. Retry it without.")
+    # A site's runbook that this program has not imported says so itself.
+    if not known or any("no_backup" in model.model_fields for model in known):
+        return {"no_backup": True}
+    if has_own_worker and any("no_backup" in model.worker_flags for model in known):
+        return {}
+    raise NotAccepted(f"A run of {runbook} takes no --no-backup. Retry it without.")
 
 
 async def start_successor(

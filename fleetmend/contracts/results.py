@@ -11,6 +11,8 @@ from fleetmend.contracts.base import Record
 
 RESTARTED = "restarted"
 """The reason of a run that repaired a machine without touching its host."""
+BY_A_LATER_FAULT = ("graver_fault", "fault_after_repair", "fault_unanswered")
+"""The reasons of runs that cannot be retried, since a retry would drop that fault."""
 CUT_SHORT = ("terminated", "timed_out", "forgotten")
 """The reasons of a run that was ended from outside, so that none of its own tidying up was done."""
 

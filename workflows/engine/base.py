@@ -19,7 +19,7 @@ from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.policy import PolicyQuery
 from fleetmend.contracts.requests import Request, VmRequest
-from fleetmend.contracts.results import Answer, NodeState, Outcome, Phase, Result, RunStatus
+from fleetmend.contracts.results import BY_A_LATER_FAULT, Answer, NodeState, Outcome, Phase, Result, RunStatus
 from fleetmend.diagnosis.runs.alerts import with_latest
 from fleetmend.diagnosis.runs.next_steps import how_to_act, offering_retry
 from fleetmend.workflows.engine.alerts import end_for, tell_intake
@@ -185,7 +185,7 @@ class Runbook(ABC, Generic[R, P]):
         if run.gates.answers:
             display.details["approvals"] = run.gates.answers
         next_step = f"{result.next_step} {display.afterwards}".strip()
-        if result.outcome is Outcome.NEEDS_HUMAN:
+        if result.outcome is Outcome.NEEDS_HUMAN and result.reason not in BY_A_LATER_FAULT:
             next_step = offering_retry(next_step, display.fields.phase, retry_command())
         display.set(outcome=result.outcome, reason=result.reason, gate=None)
         display.show(Phase.DONE, " ".join([result.summary, *dict.fromkeys(display.notes)]), next_step)

@@ -21,7 +21,7 @@ class Hold(BaseModel):
     since: datetime
     """When it came to its state."""
     out_before: dict[str, datetime] = Field(default_factory=dict)
-    """By machine: when it was taken out, if that was before `since`."""
+    """When each machine was taken out, if before `since`. By name, since paths would take the ledger over 1 MB."""
     state: State = State.WAITING
     turn: bool = False
     turn_asked_at: datetime | None = None
@@ -41,11 +41,11 @@ class Hold(BaseModel):
         return self.state in (State.WAITING, State.ACTIVE)
 
     def out_since(self, machine: MachineRef) -> datetime:
-        return self.out_before.get(machine.key, self.since)
+        return self.out_before.get(machine.name, self.since)
 
     def leave_behind(self, state: State, reason: str, now: datetime) -> None:
         """Its run has ended, and its machines stay out."""
-        self.out_before = {machine.key: self.out_since(machine) for machine in self.ask.machines}
+        self.out_before = {machine.name: self.out_since(machine) for machine in self.ask.machines}
         self.state, self.since, self.reason = state, now, reason
 
     def succeed(self, earlier: "Hold") -> None:
@@ -53,7 +53,7 @@ class Hold(BaseModel):
         self.took_over = True
         for ours, theirs in product(self.ask.machines, earlier.ask.machines):
             if locks(ours) & locks(theirs):
-                self.out_before[ours.key] = earlier.out_since(theirs)
+                self.out_before[ours.name] = earlier.out_since(theirs)
 
     def intent_is_open(self, now: datetime) -> bool:
         return self.intent_until is not None and now < self.intent_until

@@ -227,7 +227,8 @@ async def test_new_fault_under_another_run_id_fails_validation(drill, vm, node):
     assert (await drill.temporal.get_workflow_handle(second).result())["reason"] == "already_running"
     node.set_gpus(8)
 
-    assert (await drill.result(run_id)).reason == "fault_after_repair"
+    result = await drill.result(run_id)
+    assert (result.reason, "fleetmend retry" in result.next_step) == ("fault_after_repair", False)
 
 
 async def test_release_expects_accelerators_of_a_node_that_shows_none(drill, cluster, vm, node, serve):

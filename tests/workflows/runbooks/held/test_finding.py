@@ -4,6 +4,8 @@ import pytest
 
 from fleetmend import ReleaseRequest
 from tests.drill import ending
+from tests.workflows.runbooks.nico.conftest import serve_site as serve_site
+from tests.workflows.runbooks.nico.conftest import site as site
 
 pytestmark = pytest.mark.slow
 NOT_HELD, UNKNOWN = ("nothing_to_do", "not_held", "untouched"), ("refused", "unknown_target", "untouched")
@@ -32,3 +34,10 @@ async def test_only_its_record_vouches_for_a_machine_that_cannot_be_looked_up(dr
     assert ending(await release(drill, vm.path)) == NOT_HELD
     result = await release(drill, other.path)
     assert (ending(result), "Pool sim could not be asked" in result.summary) == (UNKNOWN, True)
+
+
+async def test_nico_is_asked_for_its_hosts(site, serve_site):
+    host, drill = site.add_host(), await serve_site(site)
+
+    assert ending(await release(drill, host.id)) == NOT_HELD
+    assert ending(await release(drill, host.id[:-1])) == UNKNOWN

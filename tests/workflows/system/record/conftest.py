@@ -2,6 +2,9 @@ import pytest
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
+from fleetmend.workers import handover, records
+from fleetmend.workers.survey import take_survey
+
 
 @pytest.fixture
 async def no_listing(drill, monkeypatch):
@@ -12,6 +15,18 @@ async def no_listing(drill, monkeypatch):
         raise RPCError("namespace rate limit exceeded", RPCStatusCode.RESOURCE_EXHAUSTED, b"")
 
     monkeypatch.setattr(drill.temporal.workflow_service, "list_workflow_executions", refuse)
+
+
+async def hand_over(temporal, queue):
+    await handover.hand_over(temporal, await take_survey(temporal, queue), queue)
+
+
+async def import_runs(temporal, queue):
+    await records.import_runs(temporal, await take_survey(temporal, queue))
+
+
+async def revive_records(temporal):
+    await records.revive_records(temporal, await take_survey(temporal, "no such queue"))
 
 
 async def terminate(drill, run_id, **why):

@@ -9,11 +9,11 @@ from fleetmend.client.guard import describe
 from fleetmend.client.records import read_record, stored_record, write_lines
 from fleetmend.contracts.records import record_id
 from fleetmend.simulator import Repair
-from fleetmend.workers.records import revive_records, serving_records
+from fleetmend.workers.records import serving_records
 from fleetmend.workers.replay import replayer
 from fleetmend.workflows.system import record as keeper
 from tests.drill import FILES, REPORT, ending, eventually, written
-from tests.workflows.system.record.conftest import terminate
+from tests.workflows.system.record.conftest import revive_records, terminate
 from tests.workflows.system.record.test_bounds import line
 
 pytestmark = pytest.mark.slow

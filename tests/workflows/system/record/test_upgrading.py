@@ -10,12 +10,11 @@ from fleetmend.client.records import stored_record
 from fleetmend.contracts.records import record_id
 from fleetmend.simulator import Repair
 from fleetmend.workers import interceptors, worker
-from fleetmend.workers.handover import HANDED_OVER, hand_over
-from fleetmend.workers.records import import_runs
+from fleetmend.workers.handover import HANDED_OVER
 from fleetmend.workflows.engine import base
 from fleetmend.workflows.runbooks.host.report_faulty_host import ReportFaultyHost
 from tests.drill import FILES, REPORT, ending, eventually, written
-from tests.workflows.system.record.conftest import terminate
+from tests.workflows.system.record.conftest import hand_over, import_runs, terminate
 
 pytestmark = pytest.mark.slow
 

@@ -1,14 +1,19 @@
 """How values become Temporal payloads: pydantic's JSON, except that unreadable input reaches the runbook.
 
 The SDK would fail the workflow task on it for ever, where a runbook can refuse it with a message.
+Errors become failures as in the SDK, but small enough for Temporal to keep.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
 from temporalio.contrib.pydantic import PydanticPayloadConverter
-from temporalio.converter import DataConverter
+from temporalio.converter import DataConverter, DefaultFailureConverter, PayloadConverter
+
+# Of an attempt that will be retried Temporal keeps 4 KiB. Past that, it says only "Failure exceeds size limit."
+_LARGEST_FAILURE = 4000
 
 
 class Unreadable:
@@ -25,4 +30,18 @@ class _Converter(PydanticPayloadConverter):
             return [Unreadable() for _ in payloads]
 
 
-data_converter = DataConverter(payload_converter_class=_Converter)
+class _SmallFailures(DefaultFailureConverter):
+    def to_failure(self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure) -> None:
+        super().to_failure(exception, payload_converter, failure)
+        will_be_retried = (
+            failure.HasField("application_failure_info") and not failure.application_failure_info.non_retryable
+        )
+        if will_be_retried and failure.ByteSize() > _LARGEST_FAILURE:
+            # The worker's log has these.
+            failure.ClearField("stack_trace")
+            failure.ClearField("cause")
+            if (excess := failure.ByteSize() - _LARGEST_FAILURE) > 0:
+                failure.message = failure.message.encode()[:-excess].decode(errors="ignore") + "…"
+
+
+data_converter = DataConverter(payload_converter_class=_Converter, failure_converter_class=_SmallFailures)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from fleetmend import NotAccepted
+from fleetmend.activities.errors import Transient
+from fleetmend.activities.providers.gce.client import Compute
 from fleetmend.cli.rendering import table
 from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.diagnosis.report import report
@@ -34,6 +36,39 @@ async def test_step_that_google_throttles_shows_the_error_and_since_when(drill, 
     assert datetime.fromisoformat(since) >= began
     assert "429" in seen[0].details["error"]
     assert ("Failing" in report(seen[0]), "FAILING since" in table(seen[:1])) == (True, True)
+
+
+def fail_at(depth, error):
+    if depth:
+        return fail_further_down(depth - 1, error)
+    raise error from OSError("the library's own error")
+
+
+def fail_further_down(depth, error):
+    return fail_at(depth, error)
+
+
+@pytest.mark.parametrize(
+    ("depth", "message"),
+    [(60, "Too many requests"), (0, "Too many requests " + "\N{EM DASH}" * 3000)],
+    ids=["deep", "long"],
+)
+async def test_error_too_large_for_temporal_to_keep_still_shows(drill, fleet, monkeypatch, depth, message):
+    async def look(*_):
+        fail_at(depth, Transient("api_quota", message))
+
+    vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(paused=True))
+    await drill.serve(deadlines={"outage": "4d"})
+    await drill.reaches(run_id := await drill.start(vm), "repairing")
+    monkeypatch.setattr(Compute, "refresh", look)
+
+    async def failing():
+        details = (await drill.client.status(run_id)).details
+        return "error" in details and details
+
+    details = await eventually(failing)
+    assert details["error"].startswith("Too many requests")
+    assert "error_since" in details
 
 
 async def test_server_that_cannot_write_is_not_ready_and_says_why(connection):

@@ -1,0 +1,48 @@
+"""An observe run's plan is what a real run then does, in that order."""
+
+import pytest
+
+from fleetmend import FaultReport, GpuFault
+from tests.drill import FILES
+
+pytestmark = pytest.mark.slow
+
+# How a step begins, and the activity that does it.
+DONE_BY = {
+    "Ask the guard": "tell_guard",
+    "Cordon": "cordon_node",
+    "Find the data": "survey",
+    "Evict": "drain_node",
+    "Back up": "back_up",
+    "Report the host": "send_act",
+    "Restart": "send_act",
+    "Wait for Google": "watch_repair",
+    "Start the VM": "start_vm",
+    "Check that the VM": None,  # a judgement of what the wait saw
+    "Restore": "restore",
+    "Return it": "await_readiness",
+}
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "traits"),
+    [
+        (FaultReport, {}, {"files": FILES}),
+        (FaultReport, {}, {"local_ssds": 0, "automatic_restart": False}),
+        (GpuFault, {"xid": 48}, {"files": FILES}),
+    ],
+    ids=["report", "report with a start", "restart"],
+)
+async def test_real_run_takes_the_steps_of_its_plan_and_no_others(drill, fleet, cluster, model, inputs, traits):
+    vm = fleet.add_vm("gpu-1", **traits)
+    cluster.add_node(vm=vm).add_pod("trainer-0")
+    await drill.serve(pool={"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}})
+
+    plan = await drill.client.run(model(target=vm.path, mode="observe", **inputs))
+    result = await drill.client.run(model(target=vm.path, **inputs))
+
+    planned = [[by for words, by in DONE_BY.items() if step.startswith(words)] for step in plan.details["plan"]]
+    assert all(planned), plan.details["plan"]
+    events = (await drill.history(result.run_id)).events
+    called = dict.fromkeys(event.activity_task_scheduled_event_attributes.activity_type.name for event in events)
+    assert [name for name in called if name in DONE_BY.values()] == [by for (by,) in planned if by]

@@ -17,8 +17,8 @@ from fleetmend.client.guard import describe
 from fleetmend.client.lines import key_of, line_of
 from fleetmend.client.records import read_record
 from fleetmend.client.retrying import start_successor, why_not_retry
+from fleetmend.workers.listing import StartListing
 from fleetmend.workers.replay import may_be_handed_over, no_longer_replays, replayer
-from fleetmend.workers.survey import Survey
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _PAUSES = (1, 3, 10)
 _PASSED_ON = ("join", "alerted", "incident_ruling")
 
 
-async def hand_over(client: Client, survey: Survey, task_queue: str) -> None:
+async def hand_over(client: Client, listing: StartListing, task_queue: str) -> None:
     places = asyncio.Semaphore(_AT_ONCE)
 
     async def look_at(run_id: str) -> None:
@@ -41,7 +41,7 @@ async def hand_over(client: Client, survey: Survey, task_queue: str) -> None:
 
     # The terminated too: a worker may have died between ending one and starting its successor.
     states = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.TERMINATED)
-    ids = {run.id for run in survey.runs if run.task_queue == task_queue and run.status in states}
+    ids = {run.id for run in listing.runs if run.task_queue == task_queue and run.status in states}
     await asyncio.gather(*map(look_at, ids))
 
 

@@ -24,8 +24,8 @@ from fleetmend.contracts.records import MachineRecord, RunLine, machine_key
 from fleetmend.contracts.requests import ReleaseRequest
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.records import bounded
+from fleetmend.workers.listing import UNTIL_MEMO, StartListing
 from fleetmend.workers.sandbox import workflow_runner
-from fleetmend.workers.survey import UNTIL_MEMO, Survey
 from fleetmend.workflows.system.record import RecordKeeper
 
 _log = logging.getLogger(__name__)
@@ -72,9 +72,9 @@ def _worker(client: Client) -> Worker:
     )
 
 
-async def import_runs(client: Client, survey: Survey) -> None:
+async def import_runs(client: Client, listing: StartListing) -> None:
     """Those of an earlier release, since the last import."""
-    if survey.listed_at is None:
+    if listing.listed_at is None:
         return
     places = asyncio.Semaphore(_AT_ONCE)
 
@@ -83,15 +83,15 @@ async def import_runs(client: Client, survey: Survey) -> None:
             await _fill(client, key, executions)
 
     try:
-        await asyncio.gather(*(fill(*each) for each in (await _unrecorded(survey)).items()))
+        await asyncio.gather(*(fill(*each) for each in (await _unrecorded(listing)).items()))
     except RPCError as error:
-        if survey.imported_until is None:
+        if listing.imported_until is None:
             raise
         _log.warning("Not all runs were imported into the records (%s). The next start does that.", error.message)
         return
     # Temporal replaces it at most once a second, and then another worker has just done so.
     with contextlib.suppress(RPCError):
-        await _set_bookmark(client, survey.bookmark, survey.listed_at)
+        await _set_bookmark(client, listing.bookmark, listing.listed_at)
 
 
 async def _set_bookmark(client: Client, bookmark: str, now: datetime) -> None:
@@ -108,10 +108,10 @@ async def _set_bookmark(client: Client, bookmark: str, now: datetime) -> None:
     )
 
 
-async def _unrecorded(survey: Survey) -> dict[str, list[WorkflowExecution]]:
+async def _unrecorded(listing: StartListing) -> dict[str, list[WorkflowExecution]]:
     found, releases = defaultdict[str, list[WorkflowExecution]](list), list[tuple[WorkflowExecution, str, str]]()
-    for run in survey.runs:
-        is_imported = run.close_time and survey.imported_until and run.close_time < survey.imported_until
+    for run in listing.runs:
+        is_imported = run.close_time and listing.imported_until and run.close_time < listing.imported_until
         if is_imported or run.id.endswith(".plan") or await run.memo_value(names.MACHINE_MEMO, None):
             continue
         status = await status_of(run)
@@ -140,10 +140,10 @@ async def _fill(client: Client, key: str, executions: list[WorkflowExecution]) -
         await write_lines(client, key, bounded(MachineRecord(key=key, lines=tuple(lines))).lines)
 
 
-async def revive_records(client: Client, survey: Survey) -> None:
+async def revive_records(client: Client, listing: StartListing) -> None:
     """A terminated record gets a successor with its next line, which might come only after retention has taken it."""
     with contextlib.suppress(RPCError):
-        for ended in survey.ended_records:
+        for ended in listing.ended_records:
             latest = await describe(client, ended)
             if latest and latest.close_time and (record := await record_at(client, ended)):
                 await write_lines(client, record.key, [])

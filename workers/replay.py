@@ -60,7 +60,7 @@ def may_be_handed_over(event: HistoryEvent) -> bool:
     if runbook := event.workflow_execution_started_event_attributes.workflow_type.name:
         # A site's runbook that does not replay has more likely been changed by the site.
         return runbook in runbooks() and runbooks()[runbook].__module__.startswith("fleetmend.")
-    return _is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id)
+    return is_earlier(event.workflow_task_completed_event_attributes.worker_version.build_id)
 
 
 def no_longer_replays(failure: Exception | None) -> bool:
@@ -68,7 +68,7 @@ def no_longer_replays(failure: Exception | None) -> bool:
     return isinstance(failure, NondeterminismError) or "Failed decoding arguments" in str(failure)
 
 
-def _is_earlier(build: str) -> bool:
+def is_earlier(build: str) -> bool:
     def numbers(text: str) -> list[int]:
         return [int(number) for number in re.findall(r"\d+", text)[:3]]
 

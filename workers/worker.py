@@ -40,13 +40,13 @@ from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.names import GUARD, TASK_QUEUE, site_queue
 from fleetmend.workers.handover import hand_over
 from fleetmend.workers.interceptors import FleetmendInterceptor
+from fleetmend.workers.listing import list_at_start
 from fleetmend.workers.records import import_runs, revive_records, serving_records
 from fleetmend.workers.registry import runbooks
 from fleetmend.workers.replay import BUILD
 from fleetmend.workers.revival import reviving_intakes
 from fleetmend.workers.sandbox import workflow_runner
 from fleetmend.workers.search_attributes import register_search_attributes
-from fleetmend.workers.survey import take_survey
 from fleetmend.workflows.system.guard import Guard
 from fleetmend.workflows.system.intake import Intake
 from fleetmend.workflows.system.notice import Notifier
@@ -74,8 +74,8 @@ async def running_worker(
     await register_search_attributes(client)
     # A command's own queue shares the fleet's guard, and so the fleet's past.
     shares_the_past = guard == GUARD and task_queue.startswith(TASK_QUEUE)
-    survey = await take_survey(client, TASK_QUEUE if shares_the_past else task_queue)
-    await asyncio.gather(import_runs(client, survey), revive_records(client, survey))
+    listing = await list_at_start(client, TASK_QUEUE if shares_the_past else task_queue)
+    await asyncio.gather(import_runs(client, listing), revive_records(client, listing))
     # Google's, Kubernetes' and Apprise's libraries share what this loads, and each is first imported in a thread of
     # its own. If two race to it, Python can leave one with half a module, for good.
     importlib.import_module("google.auth.transport.requests")
@@ -97,7 +97,7 @@ async def running_worker(
         raise ConfigError(f"Two activities are named {twice[0]}. Rename the one in the site's own runbook.")
     # Long enough for a send in flight to bring its answer home.
     grace = 1.25 * config.deadlines.request
-    await hand_over(client, survey, task_queue)
+    await hand_over(client, listing, task_queue)
     workers = [
         *(
             Worker(

@@ -24,9 +24,9 @@ from fleetmend.contracts.names import GUARD, HOST_MEMO, RETRY_MEMO, TASK_QUEUE
 from fleetmend.contracts.records import RunLine
 from fleetmend.contracts.results import Hosting, RunStatus
 from fleetmend.workers.embedded.presence import worker_is_present
+from fleetmend.workers.listing import list_at_start
 from fleetmend.workers.records import import_runs
 from fleetmend.workers.registry import runbooks
-from fleetmend.workers.survey import take_survey
 
 
 @click.command()
@@ -45,7 +45,7 @@ async def _retry(name: str, no_backup: bool, as_json: bool) -> int:
         served = external_server(config) is not None or worker_is_present(config.state_dir)
         with connection.explaining_errors():
             if not served:
-                await import_runs(connection.temporal, await take_survey(connection.temporal, TASK_QUEUE))
+                await import_runs(connection.temporal, await list_at_start(connection.temporal, TASK_QUEUE))
             left = await _left_standing(connection, name, served=served)
             line = left or await line_to_take_up(Executions(connection.temporal, GUARD), name)
         wanted = _as_it_was_run(line, no_backup=no_backup, as_json=as_json)

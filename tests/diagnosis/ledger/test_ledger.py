@@ -198,6 +198,7 @@ def test_ledger_stays_under_a_megabyte():
     replies = world.post(*(asking(n) for n in range(5000, 7000)))
 
     assert list(replies.values()).count("queue_full") == 2000 - MOST_MACHINES
+    world.post(*(Finish(hold_id=h, at=world.now, reason="not_ready", keep=True) for h in world.ledger.holds))
     saved = world.ledger.model_dump_json(exclude_defaults=True)
     assert len(saved) < 1_000_000
     assert Ledger.model_validate_json(saved) == world.ledger

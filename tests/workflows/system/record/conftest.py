@@ -3,7 +3,7 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from fleetmend.workers import handover, records
-from fleetmend.workers.survey import take_survey
+from fleetmend.workers.listing import list_at_start
 
 
 @pytest.fixture
@@ -18,15 +18,15 @@ async def no_listing(drill, monkeypatch):
 
 
 async def hand_over(temporal, queue):
-    await handover.hand_over(temporal, await take_survey(temporal, queue), queue)
+    await handover.hand_over(temporal, await list_at_start(temporal, queue), queue)
 
 
 async def import_runs(temporal, queue):
-    await records.import_runs(temporal, await take_survey(temporal, queue))
+    await records.import_runs(temporal, await list_at_start(temporal, queue))
 
 
 async def revive_records(temporal):
-    await records.revive_records(temporal, await take_survey(temporal, "no such queue"))
+    await records.revive_records(temporal, await list_at_start(temporal, "no such queue"))
 
 
 async def terminate(drill, run_id, **why):

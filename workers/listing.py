@@ -17,7 +17,7 @@ UNTIL_MEMO = "imported_until"
 
 
 @dataclass(frozen=True)
-class Survey:
+class StartListing:
     bookmark: str
     """The id of the workflow that marks how far runs have been imported into the records."""
     imported_until: datetime | None
@@ -28,15 +28,14 @@ class Survey:
     ended_records: set[str] = field(default_factory=set)
 
 
-async def take_survey(client: Client, queues: str) -> Survey:
+async def list_at_start(client: Client, queues: str) -> StartListing:
     """Of the task queues that begin with `queues`. The first raises if it fails, since the records would lack runs."""
     bookmark, now = f"import.{RECORD}.{queues}", datetime.now(UTC)
     last = await describe(client, bookmark)
     until: datetime | None = await last.memo_value(UNTIL_MEMO, None, type_hint=datetime) if last else None
     runs = f"TaskQueue STARTS_WITH {quoted(queues)} AND WorkflowType NOT IN {NOT_RUNBOOKS}"
-    runs += (
-        f" AND (ExecutionStatus IN ('Running', 'Terminated') OR CloseTime >= '{until.isoformat()}')" if until else ""
-    )
+    if until is not None:
+        runs += f" AND (ExecutionStatus IN ('Running', 'Terminated') OR CloseTime >= '{until.isoformat()}')"
     records = f"WorkflowId STARTS_WITH '{RECORD}.' AND ExecutionStatus IN ('Terminated', 'Canceled')"
     try:
         listed = [each async for each in client.list_workflows(f"({runs}) OR ({records})", rpc_timeout=TIMEOUT)]
@@ -44,6 +43,6 @@ async def take_survey(client: Client, queues: str) -> Survey:
         if until is None:
             raise
         _log.warning("The open runs were not checked (%s). Restart a worker to have that done.", error.message)
-        return Survey(bookmark, until)
+        return StartListing(bookmark, until)
     ended_records = {each.id for each in listed if each.workflow_type == RECORD}
-    return Survey(bookmark, until, now, [each for each in listed if each.workflow_type != RECORD], ended_records)
+    return StartListing(bookmark, until, now, [each for each in listed if each.workflow_type != RECORD], ended_records)

@@ -7,7 +7,7 @@ from fleetmend.activities.errors import NotYet, OutcomeUnknown
 from fleetmend.activities.schedulers.arrivals import Arrivals
 from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
 from fleetmend.simulator import Repair
-from tests.drill import FILES, REPORT, ending, eventually, written
+from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 from tests.workflows.maintenance.nodes.conftest import our_marks
 
 pytestmark = pytest.mark.slow
@@ -17,12 +17,24 @@ async def release(drill, target, **request):
     return await drill.client.run(ReleaseRequest(target=target, **request))
 
 
+async def validated_in_vain(drill, node, serve):
+    """Holds the restore until the node is back and marked, so that a short validation finds only the planted flaw."""
+    drill.fleet.on_request(REPORT, lambda: setattr(node.vm, "ssh_up", False))
+    await serve(deadlines={"validation": SOON, "guest": "1d"})
+    await drill.reaches(run_id := await drill.start(node.vm), "restoring")
+    await eventually(lambda: node.unschedulable and "fleetmend/phase" in node.labels)
+    node.vm.ssh_up = True
+    return await drill.result(run_id)
+
+
 @pytest.mark.parametrize(
     ("switch", "value", "cause"), [("gpus_after_boot", 7, "7 of 8 accelerators"), ("stays_ready", True, "new boot")]
 )
 async def test_node_that_does_not_prove_itself_stays_out(drill, cluster, vm, serve, switch, value, cause):
     node = cluster.add_node(vm=vm)
     setattr(node, switch, value)
+    # The kubelet's own thread may be late.
+    drill.fleet.on_request("instances.get", node.follow_vm, times=None)
     await serve(deadlines={"validation": "5h"})
 
     result = await drill.run(vm)
@@ -235,7 +247,7 @@ async def test_release_expects_accelerators_of_a_node_that_shows_none(drill, clu
     await drill.run(vm)
     gone = {"status": {"allocatable": {"nvidia.com/gpu": None}, "capacity": {"nvidia.com/gpu": None}}}
     cluster.api("PATCH", "/api/v1/nodes/gpu-1/status", gone, "application/merge-patch+json")
-    await serve(deadlines={"validation": "2h"})
+    await serve(deadlines={"validation": SOON})
 
     assert "0 of 8 accelerators" in (await release(drill, "gpu-1")).summary
     assert node.unschedulable is True
@@ -294,9 +306,8 @@ async def test_shared_gpus_are_expected_back_by_the_run_and_by_a_release(drill, 
     node = cluster.add_node(vm=vm, gpus=64)
     # Seven GPUs shared eight ways look like eight shared seven ways. Only the count from before tells.
     node.gpus_after_boot, node.reregisters = 56, True
-    await serve(deadlines={"validation": "2h"})
 
-    for result in (await drill.run(vm), await release(drill, "gpu-1")):
+    for result in (await validated_in_vain(drill, node, serve), await release(drill, "gpu-1")):
         assert ending(result) == ("needs_human", "not_ready", "held")
         assert "56 of 64 accelerators" in result.summary
 
@@ -306,9 +317,8 @@ async def test_mig_node_is_held_for_a_new_taint_alone_and_then_released(drill, f
     cluster.api("PATCH", f"{node.path}/status", {"status": {"allocatable": slices, "capacity": slices}})
     failed = {"spec": {"taints": [{"key": "example.com/check-failed", "effect": "NoSchedule"}]}}
     fleet.on_request(REPORT, lambda: cluster.api("PATCH", node.path, failed))
-    await serve(deadlines={"validation": "2h"})
 
-    result = await drill.run(vm)
+    result = await validated_in_vain(drill, node, serve)
 
     assert (result.node_state, "has the taint example.com/check-failed" in result.summary) == ("held", True)
     cluster.api("PATCH", node.path, {"spec": {"taints": None}})

@@ -37,9 +37,10 @@ PATIENT = dict.fromkeys(
         "jobs",
         "validation",
         "queue",
+        "held",
     ],
     "4d",
-) | {"request": "3s"}
+) | {"request": "3s", "api": "12h"}  # 14 s: a call outlasts a stall, and one that is meant to fail is only slow
 # 1.2 s. Only for a deadline that is meant to pass, with nothing that the test must do or see before it does.
 SOON = "1h"
 

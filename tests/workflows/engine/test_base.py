@@ -5,7 +5,7 @@ from temporalio.common import RawValue
 
 from fleetmend.contracts.names import SEARCH_ATTRIBUTES
 from fleetmend.simulator import Repair
-from tests.drill import FILES, ending, eventually
+from tests.drill import FILES, SOON, ending, eventually
 
 
 async def start_raw(drill, *arguments):
@@ -91,6 +91,7 @@ async def test_site_that_nobody_serves_ends_the_run(drill, fleet):
         pool={"site": "far"},
         pools={"near": {"gce": {"project": "other", "credentials": "anonymous"}}},
         sites=["default"],
+        deadlines={"api": SOON},
     )
 
     result = await drill.run(vm)

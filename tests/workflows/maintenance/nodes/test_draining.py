@@ -5,7 +5,7 @@ from temporalio import activity
 
 from fleetmend.activities.schedulers.kubernetes.client import KubeApi
 from fleetmend.simulator.cluster.workloads import set_phase
-from tests.drill import FILES, REPORT, ending, eventually, stall_backups, written
+from tests.drill import FILES, REPORT, SOON, ending, eventually, stall_backups, written
 from tests.workflows.maintenance.nodes.conftest import evictions, our_marks
 
 pytestmark = pytest.mark.slow
@@ -247,7 +247,7 @@ async def test_unreachable_scheduler_or_missing_node_means_no_report(drill, flee
     assert ending(await drill.run(vm)) == ("refused", "node_not_found", "untouched")
 
     (tmp_path / "kubeconfig").write_text(re.sub(r"127\.0\.0\.1:\d+", "127.0.0.1:9", cluster.kubeconfig.read_text()))
-    await serve(pool={"kubernetes": {"kubeconfig": str(tmp_path / "kubeconfig")}})
+    await serve(pool={"kubernetes": {"kubeconfig": str(tmp_path / "kubeconfig")}}, deadlines={"api": SOON})
 
     assert ending(await drill.run(vm)) == ("refused", "scheduler_unreachable", "untouched")
     assert fleet.writes() == []

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.activities.schedulers.slurm.toolkit import toolkit
-from tests.drill import FILES, REPORT, ending, eventually, written
+from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
 pytestmark = pytest.mark.slow
 
@@ -85,6 +85,7 @@ async def test_observe_lists_the_jobs_and_drains_nothing(drill, slurm, vm, serve
 
 
 async def test_unreachable_controller_means_no_report(drill, fleet, slurm, vm, serve):
+    await serve(deadlines={"api": SOON})
     slurm.stop()
 
     assert ending(await drill.run(vm)) == ("refused", "scheduler_unreachable", "untouched")

@@ -8,7 +8,7 @@ import pytest
 from fleetmend import GpuFault
 from fleetmend.cli.rendering import backlogs
 from fleetmend.simulator import Repair
-from tests.drill import REPORT, ending, eventually, written
+from tests.drill import REPORT, SOON, ending, eventually, written
 from tests.workflows.system.intake.conftest import ROUTES, alert
 
 pytestmark = pytest.mark.slow
@@ -59,7 +59,7 @@ async def test_one_machine_named_in_four_ways_gets_one_run(site, drill, fleet, c
     )
 
     await eventually(lambda: site.records("joined") or site.records("stale"))
-    assert ([run.target for run in await drill.client.list()], written(fleet)) == ([vm.path], [REPORT])
+    assert ([run.target for run in await eventually(drill.client.list)], written(fleet)) == ([vm.path], [REPORT])
 
 
 async def test_alerts_that_start_nothing_are_listed_with_the_labels_tried(site, drill, fleet):
@@ -132,7 +132,7 @@ async def test_refusal_is_told_once_and_a_later_repeat_tries_again(site, drill, 
 
 async def test_alerts_wait_for_an_inventory_that_is_down_and_a_person_is_told_once(site, drill, fleet):
     fleet.add_vm("gpu-1", local_ssds=0)
-    await site.serve(pool={"gce": {"endpoint": "http://127.0.0.1:9"}})
+    await site.serve(pool={"gce": {"endpoint": "http://127.0.0.1:9"}}, deadlines={"api": SOON})
 
     await site.send(alert("gpu-1"))
     await site.heard("needs_human")

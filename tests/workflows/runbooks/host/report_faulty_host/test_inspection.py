@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fleetmend.simulator import Repair
-from tests.drill import FILES, REPORT, ending, eventually, written
+from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
 pytestmark = pytest.mark.slow
 
@@ -170,6 +170,7 @@ async def test_evidence_older_than_the_last_move_reports_nothing(drill, fleet, p
 async def test_api_that_will_not_answer_refuses_the_run(drill, fleet, error, reason):
     vm = fleet.add_vm("gpu-1")
     fleet.fail("instances.get", error, times=None)
+    await drill.serve(deadlines={"api": SOON})
 
     assert ending(await drill.run(vm)) == ("refused", reason, "untouched")
     assert fleet.writes() == []

@@ -145,7 +145,7 @@ async def test_with_no_worker_one_run_waits_and_the_rest_are_skipped(clock, dril
         return (await clock.handle("sweep").describe()).info.num_actions_skipped_overlap
 
     await eventually(skipped)
-    (run,) = await drill.client.list()
+    (run,) = await eventually(drill.client.list)
     assert (run.runbook, run.phase, run.outcome) == ("check-nvlink-partitions", "queued", None)
 
 

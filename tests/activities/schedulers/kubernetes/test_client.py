@@ -110,8 +110,9 @@ async def test_a_report_without_a_clear_answer_is_unknown_and_sent_once(cluster,
     async with opened(KubernetesSettings(kubeconfig=cluster.kubeconfig)) as api:
         await KubernetesScheduler(api, api.settings).cordon(claim_on(node), NodePhase.REPAIRING)
     answers = {"GET": (200, json.dumps(node.get())), "PATCH": reply}
+    timeout = 1 if reply == "say nothing" else 30
 
-    async with serving(answers.get) as (server, methods), api_for(server, timeout=1) as api:
+    async with serving(answers.get) as (server, methods), api_for(server, timeout=timeout) as api:
         with pytest.raises(OutcomeUnknown):
             await KubernetesScheduler(api, api.settings).report_host(claim_on(node), [FaultReason()], "id-1")
     assert methods == ["GET", "PATCH"]

@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -31,14 +32,20 @@ async def test_user_who_may_only_look_is_denied(slurm):
     assert slurm.state("gpu-1") == {"IDLE"}
 
 
-async def test_command_that_hangs_is_ended(tmp_path):
-    settings = SlurmSettings(prefix=("sh", "-c", f"echo $$ >{tmp_path}/pid; exec sleep 60"))
+async def test_command_that_hangs_is_ended(monkeypatch):
+    settings, started, start = SlurmSettings(prefix=("sh", "-c", "exec sleep 60")), [], asyncio.create_subprocess_exec
+
+    async def noted(*command, **options):
+        started.append(await start(*command, **options))
+        return started[-1]
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", noted)
 
     with pytest.raises(Transient, match="no answer within"):
         await SlurmScheduler(settings, 0.5).get_node("gpu-1")
 
     with pytest.raises(ProcessLookupError):
-        os.kill(int((tmp_path / "pid").read_text()), 0)
+        os.kill(started[-1].pid, 0)
 
 
 @pytest.mark.parametrize(

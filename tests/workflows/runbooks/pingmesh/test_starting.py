@@ -65,7 +65,7 @@ async def test_schedule_finds_what_nothing_reports_in_a_ring(ward, drill):
         await eventually(lambda: ward.ours() == {node.name: {5}})
     finally:
         await drill.temporal.get_schedule_handle(f"{drill.queue}-schedule.sweep").delete()
-    assert len(await ward.executions(ward.request(node).run_id)) == 1
+    assert len(await ward.executions(await ward.started_for(node))) == 1
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The branches that change nothing."""
 
+import asyncio
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -61,15 +62,26 @@ async def test_silent_log_gives_the_text_for_customer_care(training, fleet):
 
 
 @pytest.mark.slow
-async def test_new_vms_are_given_their_ten_minutes(training, drill):
+async def test_new_vms_are_given_their_ten_minutes(training, drill, fleet):
     for vm in training.members:
         vm.last_start = time.time()
     await training.serve(speedup=200)
-    await drill.reaches(run_id := await training.start(), "assessing", "The VMs are new")
+    loop, started = asyncio.get_running_loop(), asyncio.Future()
 
-    training.suspect()
+    async def has_said_so():
+        return any(b"The VMs are new" in e.SerializeToString() for e in (await drill.history(await started)).events)
+
+    def detection_begins_during_the_wait():
+        if asyncio.run_coroutine_threadsafe(has_said_so(), loop).result():
+            training.suspect(ago=timedelta(minutes=1))
+
+    # The wait is 3 s, too short to be caught as it goes.
+    fleet.on_request("entries.list", detection_begins_during_the_wait, after_effect=False, times=None)
+    started.set_result(run_id := await training.start())
 
     assert (await drill.result(run_id)).reason == "no_stragglers"
+    first, *_, last = fleet.requests("entries.list")
+    assert last.time - first.time > 2.5
 
 
 @pytest.mark.slow

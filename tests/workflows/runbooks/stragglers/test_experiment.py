@@ -75,12 +75,18 @@ async def test_second_straggler_is_found_in_the_next_round(training, cluster):
 async def test_wrong_first_suspect_is_given_back_when_the_second_proves_guilty(training, drill, cluster):
     job = training.begin({6: 0.5}, cluster=cluster, detect=False)
     training.suspect(1)
+    leave = job.leave
+
+    def detect_from_the_first_move_on(vm):
+        leave(vm)
+        job.detect = True
+
+    job.leave = detect_from_the_first_move_on
     await training.serve()
-    await drill.reaches(run_id := await training.start(), "measuring")
 
-    job.detect = True
+    result = await training.triage()
 
-    result = await drill.result(run_id)
+    assert (await drill.client.status(result.run_id)).phase_seconds["measuring"] > 0
     assert (ending(result), training.reported, result.details["suspects"]) == (REPORTED, ["gpu-6"], ["gpu-1", "gpu-6"])
     assert await training.is_all_given_back()
 

@@ -160,7 +160,7 @@ async def test_shared_fault_just_after_another_incident_in_the_rack_is_paged_too
 
 async def test_bystander_that_a_person_asks_for_is_repaired(site, drill, fleet):
     vms = rack(fleet, 3)
-    await site.serve(speedup=100, alerts={"correlation": {"window": "10m"}})
+    await site.serve(**OPEN_WINDOW)
     await site.send(alert("gpu-0", 145))
     await drill.reaches(await site.run_of("gpu-0"), "correlating")
 

@@ -105,7 +105,11 @@ async def test_config_that_loses_a_site_or_a_pool_with_stopped_faults_is_found_o
     assert await eventually(lambda: lacking({"sim": keys["pools"]["sim"] | {"site": "west"}})) == {
         run_id: "site default"
     }
-    renamed = await lacking({"train": keys["pools"]["sim"]})
+
+    async def both_listed():
+        return len(found := await lacking({"train": keys["pools"]["sim"]})) > 1 and found
+
+    renamed = await eventually(both_listed)
     assert renamed == dict.fromkeys([run_id, f"{intake_of(drill).id}, with stopped faults"], "pool sim")
 
 

@@ -1,8 +1,11 @@
 """What people are told, and when."""
 
+import json
+
 import pytest
 
 from fleetmend.contracts.durations import moment
+from fleetmend.contracts.names import NOTICE
 from fleetmend.simulator import Repair
 from tests.drill import FILES, eventually
 from tests.workflows.system.intake.conftest import alert
@@ -10,6 +13,14 @@ from tests.workflows.system.intake.conftest import alert
 pytestmark = pytest.mark.slow
 
 HOSTILE = '<!channel> @everyone [fix](https://evil.example) `rm -rf /` \x1b[2J" OR 1=1 $(reboot)'
+
+
+async def announced_by(drill, *workflow_ids):
+    """In order. Each notice is delivered by a workflow of its own, so one can overtake another on the way."""
+    events = [event for each in workflow_ids for event in (await drill.history(each)).events]
+    events.sort(key=lambda event: event.event_time.ToNanoseconds())
+    starts = (event.start_child_workflow_execution_initiated_event_attributes for event in events)
+    return [json.loads(s.input.payloads[0].data)["event"] for s in starts if s.workflow_type.name == NOTICE]
 
 
 async def test_approval_message_is_enough_at_night(site, drill, fleet, cluster):
@@ -35,11 +46,13 @@ async def test_silence_brings_a_reminder_then_a_page_then_reminders_of_the_held_
     vm = fleet.add_vm("gpu-1", local_ssds=0)
     await site.serve(mode="approve", deadlines={"approval": "6h", "held": "2h"})
 
-    await drill.run(vm)
+    run_id = (await drill.run(vm)).run_id
 
-    await eventually(lambda: inbox.events().count("nodes_held") >= 2)
-    assert inbox.events()[:4] == ["approval_needed", "approval_reminder", "needs_human", "nodes_held"]
-    assert "`fleetmend release gpu-1`" in inbox.messages[3]["next_step"]
+    told = ["approval_needed", "approval_reminder", "needs_human", "nodes_held"]
+    await eventually(lambda: inbox.events().count("nodes_held") >= 2 and set(inbox.events()) >= set(told))
+    assert (await announced_by(drill, run_id, drill.guard))[:4] == told
+    assert sorted(event for event in inbox.events() if event != "nodes_held") == told[:3]
+    assert "`fleetmend release gpu-1`" in inbox.messages[inbox.events().index("nodes_held")]["next_step"]
     meter = (await drill.client.guard()).meters["sim"]
     assert meter.out == 8
 

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from fleetmend.activities.providers.gce import activities
@@ -5,6 +7,18 @@ from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
 pytestmark = pytest.mark.slow
+
+
+def answer_the_first_start_once_it_has_failed(fleet):
+    """So that a stockout is on record at the deadline, however late that start is sent."""
+
+    def failed():
+        for _ in range(3000):
+            if "error" in fleet.operations("start")[0]:
+                return
+            time.sleep(0.01)
+
+    fleet.on_request("start", failed)
 
 
 async def test_vm_without_automatic_restart_is_started(drill, fleet):
@@ -34,6 +48,7 @@ async def test_stockouts_are_retried_each_with_a_new_request_id(drill, fleet):
 
 async def test_stockout_until_the_deadline_goes_to_a_person(drill, fleet):
     vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(stockouts=1000))
+    answer_the_first_start_once_it_has_failed(fleet)
     await drill.serve(deadlines={"start": "3h"})
 
     result = await drill.run(vm)
@@ -46,6 +61,7 @@ async def test_stockout_until_the_deadline_goes_to_a_person(drill, fleet):
 async def test_stockout_is_named_when_the_deadline_falls_as_a_start_is_sent(drill, fleet, monkeypatch):
     monkeypatch.setattr(activities, "_wait_out", lambda failures, start: None)  # so every look sends one
     vm = fleet.add_vm("gpu-1", local_ssds=0, automatic_restart=False, repair=Repair(stockouts=1000))
+    answer_the_first_start_once_it_has_failed(fleet)
     await drill.serve(deadlines={"start": "3h"})
 
     assert ending(await drill.run(vm)) == ("needs_human", "no_capacity", "held")

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -172,10 +173,12 @@ async def test_cancel_before_any_worker_saw_the_run(drill, fleet, vm):
 
 
 async def test_cancel_while_inspecting(drill, fleet, vm):
-    fleet.delay_reply_to("instances.get", 2, times=None)
+    cancelled = threading.Event()
+    fleet.on_request("instances.get", lambda: cancelled.wait(60), times=None)
     run_id = await drill.start(vm)
     await eventually(lambda: fleet.requests("instances.get"))
     await drill.client.cancel(run_id)
+    cancelled.set()
 
     assert ending(await drill.result(run_id)) == ("stopped", "cancelled", "untouched")
     assert fleet.writes() == []

@@ -192,12 +192,15 @@ async def test_reset_of_a_finished_run_never_reports_the_replacement_host(drill,
 
 
 async def test_run_after_a_terminated_one_waits_for_its_report_to_show(drill, fleet, vm):
-    vm.repair = Repair(report_takes=timedelta(hours=8))
+    vm.repair = Repair(report_takes=timedelta(days=365))  # so the VM itself shows nothing of it
     fleet.ignore_request_id, fleet.operation_list_lag = True, 4
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing")
     await drill.temporal.get_workflow_handle(run_id).terminate()
     assert ending(await drill.result(run_id)) == ("needs_human", "terminated", "held")
 
-    assert (await drill.run(vm)).outcome == "repaired"
+    await drill.reaches(run_id := await drill.start(vm), "repairing")
+    vm.repair.report_takes = timedelta(0)
+
+    assert (await drill.result(run_id)).outcome == "repaired"
     assert written(fleet) == [REPORT]

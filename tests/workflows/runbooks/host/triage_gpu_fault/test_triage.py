@@ -17,6 +17,14 @@ def vm(fleet):
     return fleet.add_vm("gpu-1", local_ssds=0)
 
 
+@pytest.fixture
+async def end_validation(drill, tmp_path):
+    """The site's check lasts until this is called."""
+    command = f"timeout 120 sh -c 'until [ -e {tmp_path}/checked ]; do sleep 0.1; done'"
+    await drill.serve(pool={"validation": {"command": command}})
+    return (tmp_path / "checked").touch
+
+
 async def start(drill, vm, xid, **request):
     return (await drill.client.start(GpuFault(target=vm.path, xid=xid, **request))).run_id
 
@@ -136,22 +144,22 @@ async def test_lost_reply_does_not_restart_twice(drill, fleet, vm):
 
 
 @pytest.mark.parametrize("before", ["inspect_vms", "send_act"])
-async def test_reset_of_the_workflow_does_not_restart_twice(drill, fleet, vm, before):
+async def test_reset_of_the_workflow_does_not_restart_twice(drill, fleet, vm, end_validation, before):
     fleet.ignore_request_id = True
-    await drill.serve(pool={"validation": {"settle": "3h"}})
     await drill.reaches(run_id := await start(drill, vm, 48), "validating")
 
     await drill.reset(run_id, before=before)
+    end_validation()
 
     assert (ending(await drill.result(run_id)), written(fleet)) == (RESTARTED, ["reset"])
     assert (await drill.client.guard(fresh=True)).holders == ()
 
 
-async def test_graver_code_that_comes_after_the_reset_keeps_the_node_out(drill, fleet, vm):
+async def test_graver_code_that_comes_after_the_reset_keeps_the_node_out(drill, fleet, vm, end_validation):
     seen_at = datetime.now(UTC)
-    await drill.serve(pool={"validation": {"settle": "3h"}})
     await drill.reaches(run_id := await start(drill, vm, 48), "validating")
 
     await start(drill, vm, 79, evidence_at=seen_at)
+    end_validation()
 
     assert (ending(await drill.result(run_id)), written(fleet)) == (("needs_human", "graver_fault", "held"), ["reset"])

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowFailureError
@@ -5,6 +7,7 @@ from temporalio.common import RawValue
 
 from fleetmend.contracts.names import SEARCH_ATTRIBUTES
 from fleetmend.simulator import Repair
+from fleetmend.workflows.engine import calls
 from tests.drill import FILES, SOON, ending, eventually
 
 
@@ -85,7 +88,8 @@ async def test_ui_shows_what_to_paste_and_a_summary_for_every_step(drill, fleet)
 
 
 @pytest.mark.slow
-async def test_site_that_nobody_serves_ends_the_run(drill, fleet):
+async def test_site_that_nobody_serves_ends_the_run(drill, fleet, monkeypatch):
+    monkeypatch.setattr(calls, "_HEARTBEAT", timedelta(seconds=1))  # or each of its last chances takes 10 s
     vm = fleet.add_vm("gpu-1")
     await drill.serve(
         pool={"site": "far"},

@@ -225,7 +225,7 @@ async def test_alert_for_a_pool_that_the_worker_lacks_waits_in_plain_sight(site,
     await site.serve(
         pools={"new": {"gce": {"project": "p", "credentials": "anonymous"}}}, routes=[ROUTES[0] | {"pool": "new"}]
     )
-    await drill.serve(notify=[{"webhook": inbox.url}])
+    await drill.serve(notify=[{"webhook": inbox.url}], deadlines={"api": SOON})
 
     await site.send(alert("gpu-1"))
 

@@ -69,6 +69,7 @@ async def test_report_of_unknown_outcome_is_not_sent_again(drill, fleet):
     vm = fleet.add_vm("gpu-1", files=FILES, repair=Repair(paused=True))
     fleet.drop_reply_to(REPORT)
     fleet.on_request(REPORT, lambda: fleet.fail("operations.list", 503, times=None), after_effect=False)
+    await drill.serve(deadlines={"api": SOON})
     first = await drill.run(vm)
     assert ending(first) == ("needs_human", "outcome_unknown", "held")
     fleet.clear_faults()

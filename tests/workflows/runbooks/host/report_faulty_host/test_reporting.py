@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from fleetmend.simulator import Repair
-from tests.drill import FILES, REPORT, ending, eventually, written
+from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
 pytestmark = pytest.mark.slow
 
@@ -127,6 +127,7 @@ async def test_report_that_never_arrived_is_sent_again_only_after_the_watch(dril
 async def test_report_of_unknown_outcome_goes_to_a_person_when_nobody_can_look(drill, fleet, vm):
     fleet.drop_request_to(REPORT)
     fleet.on_request(REPORT, lambda: fleet.fail("operations.list", 503, times=None), after_effect=False)
+    await drill.serve(deadlines={"api": SOON})
 
     assert ending(await drill.run(vm)) == ("needs_human", "outcome_unknown", "held")
     assert written(fleet) == [REPORT]

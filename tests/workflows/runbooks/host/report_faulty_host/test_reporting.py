@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from fleetmend.simulator import Repair
-from tests.drill import FILES, REPORT, ending, eventually, written
+from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
 pytestmark = pytest.mark.slow
 
@@ -127,6 +127,7 @@ async def test_report_that_never_arrived_is_sent_again_only_after_the_watch(dril
 async def test_report_of_unknown_outcome_goes_to_a_person_when_nobody_can_look(drill, fleet, vm):
     fleet.drop_request_to(REPORT)
     fleet.on_request(REPORT, lambda: fleet.fail("operations.list", 503, times=None), after_effect=False)
+    await drill.serve(deadlines={"api": SOON})
 
     assert ending(await drill.run(vm)) == ("needs_human", "outcome_unknown", "held")
     assert written(fleet) == [REPORT]
@@ -192,12 +193,15 @@ async def test_reset_of_a_finished_run_never_reports_the_replacement_host(drill,
 
 
 async def test_run_after_a_terminated_one_waits_for_its_report_to_show(drill, fleet, vm):
-    vm.repair = Repair(report_takes=timedelta(hours=8))
+    vm.repair = Repair(report_takes=timedelta(days=365))  # so the VM itself shows nothing of it
     fleet.ignore_request_id, fleet.operation_list_lag = True, 4
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing")
     await drill.temporal.get_workflow_handle(run_id).terminate()
     assert ending(await drill.result(run_id)) == ("needs_human", "terminated", "held")
 
-    assert (await drill.run(vm)).outcome == "repaired"
+    await drill.reaches(run_id := await drill.start(vm), "repairing")
+    vm.repair.report_takes = timedelta(0)
+
+    assert (await drill.result(run_id)).outcome == "repaired"
     assert written(fleet) == [REPORT]

@@ -18,7 +18,6 @@ from fleetmend.contracts import names
 from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Holder, Owed
 from fleetmend.contracts.machines import AnyMachine
-from fleetmend.contracts.records import record_id
 from fleetmend.contracts.results import Result
 
 T = TypeVar("T")
@@ -74,12 +73,6 @@ async def find_last_repair(run_id: str) -> Result | None:
                 return line.status.result()
             return await stored_result(client, run_id, line.execution)
     return None
-
-
-@read
-async def has_a_record(keys: list[str]) -> bool:
-    with reaching_the_record():
-        return any([await describe(activity.client(), record_id(key)) for key in keys])
 
 
 @read

@@ -24,7 +24,6 @@ from fleetmend.activities.other_runs import (
     find_earlier_backup,
     find_last_repair,
     find_unrestored,
-    has_a_record,
 )
 from fleetmend.activities.policy import PolicyActivities
 from fleetmend.activities.providers.nico.partitions_runs import await_nvlink_runs, find_nvlink_episode
@@ -90,7 +89,7 @@ async def running_worker(
             SchedulerActivities(schedulers, providers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),
-        *(has_a_record, await_nvlink_runs, find_nvlink_episode),
+        *(await_nvlink_runs, find_nvlink_episode),
         *dict.fromkeys(own for runbook in runbooks().values() for own in runbook.activities),
     ]
     if twice := [name for name, count in Counter(each.__name__ for each in activities).items() if count > 1]:

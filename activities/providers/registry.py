@@ -25,8 +25,11 @@ from fleetmend.activities.providers.protocol import Provider
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.config.nico import NicoSettings
+from fleetmend.config.policy import pools_for
 from fleetmend.config.pools import PoolSettings
 from fleetmend.config.settings import Config
+from fleetmend.contracts.alerts import Naming
+from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.intake import Confirmed, Lookup, Unconfirmed
 from fleetmend.contracts.requests import PoolKind
 from fleetmend.diagnosis.alerts.inventory import confirm_in_super_pods
@@ -61,12 +64,22 @@ class ProviderRegistry:
                 members = await super_pods(self._schedulers.kube_api(name))
                 return [confirm_in_super_pods(name, naming, members) for naming in lookup.namings]
 
+    async def has(self, pool: str, target: str) -> bool:
+        if settings_of(self._config, pool).kind is PoolKind.NICO:
+            (found,) = await self.confirm(Lookup(pool=pool, namings=(Naming(names={"target": target}),)))
+            return isinstance(found, Confirmed)
+        try:
+            pools_for(self._config, pool, target)
+        except (ValueError, ConfigError):
+            return False  # no VM of this pool could have that name
+        return bool(await self[pool].find(target))
+
     def activities(self) -> list[object]:
         """Those that every provider shares, and those that only its own runbooks call."""
         of_nico: list[Callable[..., Any]] = [NicoActivities, PartitionActivities, SurveyActivities, ReleaseActivities]
         return [
             ProviderActivities(self),
-            InventoryActivities(self.confirm),
+            InventoryActivities(self),
             GceActivities(self.compute, self._schedulers),
             WorkloadActivities(self._config, self.compute, self._schedulers),
             *(each(self.nico) for each in of_nico),

@@ -12,9 +12,12 @@ from fleetmend.contracts import memos
 from fleetmend.contracts.backups import Backup
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.machines import Machine
+from fleetmend.contracts.nodes import Node
 
 BREAKER = "breaker"
 """Who a pause is by, if it is the breaker's."""
+_MOST_NOTED = 30
+_MOST_NOTED_OWED = 20
 
 
 class MachineRef(Record):
@@ -25,6 +28,17 @@ class MachineRef(Record):
     domain: str | None = None
     host: str | None = None
     accelerators: int = 0
+
+    @classmethod
+    def of(cls, vm: Machine, node: Node | None, pool: str) -> Self:
+        return cls(
+            key=vm.path,
+            pool=pool,
+            node=node.name if node else None,
+            domain=(node.domain if node else None) or vm.domain,
+            host=vm.host,
+            accelerators=vm.accelerators or (node.accelerators if node else None) or 0,
+        )
 
     @property
     def name(self) -> str:
@@ -303,6 +317,12 @@ class GuardStatus(Record):
     """How many holders were left out for want of room."""
     meters: dict[str, Meter] = Field(default_factory=dict)
     owed: tuple[Owed, ...] = ()
+
+    def abridged(self) -> Self:
+        """Long lists are left out, since the memo is written again at every change."""
+        if len(self.holders) <= _MOST_NOTED and len(self.owed) <= _MOST_NOTED_OWED:
+            return self
+        return self.model_copy(update={"holders": (), "owed": (), "unlisted": max(len(self.holders), len(self.owed))})
 
     def for_a_memo(self) -> Self:
         if memos.fits(self, memos.GUARD_STATUS):

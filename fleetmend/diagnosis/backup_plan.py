@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleetmend.contracts.backups import Survey
+from fleetmend.contracts.backups import Backup, Survey
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.policy import BackupNeed, BackupPolicy, RestoreRule
 from fleetmend.contracts.requests import Behavior, FaultReason, MayReport, Request
@@ -94,6 +94,16 @@ class BackupPlan:
 
     def _filled(self, templates: Sequence[str]) -> tuple[str, ...]:
         return tuple(template.replace("{name}", self._vm.name) for template in templates)
+
+
+def backup_details(backup: Backup, found: Survey | None) -> dict[str, object]:
+    return {
+        "location": backup.spec.location,
+        "paths": backup.spec.paths,
+        **backup.model_dump(exclude={"spec"}),
+        **({"left_out": (*found.left_out, *found.excluded)} if found else {}),
+        "warnings": (*dict.fromkeys((*(found.warnings if found else ()), *backup.warnings)),),
+    }
 
 
 def _leaving_out(built_in: Sequence[str], excluded: Sequence[str]) -> str:

@@ -49,6 +49,13 @@ def _describe_removal(node: str, work: Workloads, policy: DrainPolicy, most_name
     return text + (f" At present {'; '.join(held[:most_named])}." if held else "")
 
 
+def what_is_evicted(work: Workloads, policy: DrainPolicy) -> dict[str, list[str]]:
+    """For a result's details."""
+    deletes = policy.empty_dirs is EmptyDirs.DELETE
+    lost = [w.name for w in work.listed if w.gives_up_scratch or (deletes and w.scratch)]
+    return {"evicted": [w.name for w in work.listed]} | ({"empty_dirs_given_up": lost} if lost or deletes else {})
+
+
 def would_stop(work: Workloads, policy: DrainPolicy) -> bool:
     refused = (
         (w.bare and not policy.bare) or (bool(w.scratch) and policy.empty_dirs is EmptyDirs.BLOCK) for w in work.listed

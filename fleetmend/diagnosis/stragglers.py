@@ -166,3 +166,12 @@ def question_about(vms: Sequence[Machine], why: str, jobs: Sequence[str] | None)
             f"{action} {why}", identity, "If that restores its speed, their hosts are reported.", always=True
         )
     return Question(f"Drain {names}, to see whether the workload is faster without. {why}", identity, " ".join(jobs))
+
+
+def describe_experiment(names: str, *, by_query: bool) -> list[str]:
+    """For a plan: what follows the drain."""
+    return [
+        "Let it settle, and measure again." if by_query else "Ask a person whether its speed is back.",
+        f"If it is faster, run report-faulty-host on {names}, with the reason STRAGGLER.",
+        "If not, look for more suspects; then check the nodes and give them back.",
+    ]

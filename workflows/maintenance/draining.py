@@ -14,7 +14,7 @@ from fleetmend.contracts.nodes import DrainHow, DrainOrder, NodePhase, Workloads
 from fleetmend.contracts.policy import EmptyDirs
 from fleetmend.contracts.results import Phase
 from fleetmend.contracts.text import some
-from fleetmend.diagnosis.drain_plan import describe_drain
+from fleetmend.diagnosis.drain_plan import describe_drain, what_is_evicted
 from fleetmend.workflows.engine.calls import PollRate, call, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman, Overdue
@@ -52,11 +52,7 @@ class Drain:
 
     async def evict(self) -> None:
         if self._policy.how is DrainHow.EVICT:
-            listed = self._work.listed
-            record = {"evicted": [workload.name for workload in listed]}
-            deletes = self._policy.empty_dirs is EmptyDirs.DELETE
-            if (lost := [w.name for w in listed if w.gives_up_scratch or (deletes and w.scratch)]) or deletes:
-                record["empty_dirs_given_up"] = lost
+            record = what_is_evicted(self._work, self._policy)
             with self._explaining():
                 await self._empty_dirs.through(partial(self._empty, f"Draining {self._marks.claim.node}", evict=True))
             if self._marks.suspended:

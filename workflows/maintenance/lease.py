@@ -11,7 +11,7 @@ from temporalio.exceptions import FailureError
 from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
 from fleetmend.activities.intake import IntakeActivities
 from fleetmend.activities.other_runs import find_last_repair
-from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.durations import moment
 from fleetmend.contracts.guard import (
     Admission,
     Ask,
@@ -27,11 +27,12 @@ from fleetmend.contracts.guard import (
     Reply,
 )
 from fleetmend.contracts.names import HOLD_MEMO
-from fleetmend.contracts.results import NodeState, Outcome, Phase, Result
+from fleetmend.contracts.results import NodeState, Phase, Result
+from fleetmend.diagnosis.runs.guard_replies import turned_away
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run, run_key
-from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, NothingToDo, Refused
+from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
 from fleetmend.workflows.engine.tasks import left_running_if_cancelled
 from fleetmend.workflows.maintenance.next_steps import how_to_settle
 from fleetmend.workflows.maintenance.steering import Steering
@@ -222,20 +223,8 @@ class GuardHold:
 
     def _end(self, reply: Reply, previous: Result | None) -> End:
         self._run.display.details |= reply.details
-        if reply.ruling is Admission.WAIT:
-            summary = (
-                f"Gave up after waiting {spoken(self._run.policy.waits.queue)} to act on {self._names}. {reply.summary}"
-            )
-            return Refused(reply.reason, summary, f"{reply.next_step} Then run this again.")
-        summary, next_step = (
-            reply.summary + (f" That run said: {previous.summary}" if previous else ""),
-            reply.next_step,
-        )
-        if previous is not None and previous.outcome is Outcome.NEEDS_HUMAN:
-            next_step = f"`fleetmend retry {previous.run_id}` takes that run up where it stopped. {next_step}"
-        if reply.owed and reply.reason != "already_running":
-            summary, next_step = f"{summary} A restore is still owed to it.", how_to_settle(reply.owed[-1])
-        return (NothingToDo if reply.ruling is Admission.NEEDLESS else Refused)(reply.reason, summary, next_step)
+        to_settle = how_to_settle(reply.owed[-1]) if reply.owed else None
+        return End.of(*turned_away(reply, self._names, self._run.policy.waits.queue, previous, to_settle))
 
     def _asking(self, *, turn: bool) -> Ask:
         return Ask(

@@ -17,7 +17,7 @@ from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.policy import BackupNeed, RestoreRule
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.contracts.results import Phase, Question
-from fleetmend.diagnosis.backup_plan import BackupPlan
+from fleetmend.diagnosis.backup_plan import BackupPlan, backup_details
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.calls import PollRate, call, poll
 from fleetmend.workflows.engine.children import has_own_worker
@@ -335,11 +335,7 @@ class LocalSsd:
     def _keep(self, backup: Backup) -> None:
         self._backup = backup
         self._checkpoints.note(backup=backup.model_copy(update={"warnings": ()}), wants_restore=self._wants_restore)
-        where = {"location": backup.spec.location, "paths": backup.spec.paths}
-        found = self._survey
-        left_out = {"left_out": (*found.left_out, *found.excluded)} if found else {}
-        warnings = {"warnings": (*dict.fromkeys((*(found.warnings if found else ()), *backup.warnings)),)}
-        self._run.display.details["backup"] = where | backup.model_dump(exclude={"spec"}) | left_out | warnings
+        self._run.display.details["backup"] = backup_details(backup, self._survey)
 
     async def skip_restore(self, why: str) -> None:
         self._restore_began = True

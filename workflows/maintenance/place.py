@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.guard import Admission, MachineRef
+from fleetmend.contracts.guard import MachineRef
 from fleetmend.contracts.machines import OPT_OUT_LABEL, Machine
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.node_work import Located, NodeQuery
 from fleetmend.contracts.nodes import Node
 from fleetmend.diagnosis.drain_plan import describe_drain, why_not_drainable
+from fleetmend.diagnosis.runs.guard_replies import objection_in
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.children import has_own_worker
 from fleetmend.workflows.engine.context import current_run
@@ -29,18 +30,7 @@ class Place:
 
     @property
     def machine(self) -> MachineRef:
-        node = self.node
-        domain = (node.domain if node else None) or self.vm.domain
-        pool = current_run().policy.pool
-        accelerators = self.vm.accelerators or (node.accelerators if node else None) or 0
-        return MachineRef(
-            key=self.vm.path,
-            pool=pool,
-            node=node.name if node else None,
-            domain=domain,
-            host=self.vm.host,
-            accelerators=accelerators,
-        )
+        return MachineRef.of(self.vm, self.node, current_run().policy.pool)
 
     def blockers(self) -> tuple[Refused, ...]:
         why_not = why_not_drainable(
@@ -81,9 +71,4 @@ async def locate(vm: Machine, *, needs_node: bool = True) -> Place:
 async def guards_objection(hold: GuardHold, *, of_repeats: bool = True) -> str | None:
     """Only an observe run asks beforehand; any other simply finds out."""
     reply = await hold.preview() if current_run().mode is Mode.OBSERVE else None
-    if reply is not None and reply.ruling is not Admission.GRANTED:
-        would = "make it wait" if reply.ruling is Admission.WAIT else "end the run"
-        return f"The guard would now {would}: {reply.summary}"
-    if reply is not None and reply.repeat_offence and of_repeats:
-        return f"The guard would leave the decision to a person: {reply.repeat_offence}"
-    return None
+    return objection_in(reply, of_repeats=of_repeats) if reply else None

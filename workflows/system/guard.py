@@ -25,8 +25,6 @@ LOST_LEDGER = "the guard was restarted and could not read its old ledger"
 
 # Short, because a worker that takes the guard over replays all of it.
 _LONGEST_HISTORY = 1000
-_MOST_NOTED = 30
-_MOST_NOTED_OWED = 20
 _CHECK_PER_HOLD = timedelta(milliseconds=100)
 _SWEEP_EVERY = timedelta(minutes=10)
 _BRIEF: dict[str, Any] = {"start_to_close_timeout": timedelta(seconds=30), "heartbeat_timeout": timedelta(seconds=10)}
@@ -51,9 +49,7 @@ class Guard:
         while True:
             ledger, around = await self._take_stock()
             messages, self._inbox = self._inbox, []
-            for message in messages:
-                if message.event is not None:
-                    ledger.apply(message.event, workflow.now())
+            ledger.read(messages, workflow.now())
             decided = Round(ledger, around.limits, workflow.now()).decide()
             self._write_down()
             sending = [_answer(reply) for reply in decided.replies]
@@ -100,19 +96,13 @@ class Guard:
 
     def _write_down(self) -> None:
         """In the same workflow task as the replies, so that no run hears of a grant before it can confirm it."""
-        status = self.status()
-        if len(status.holders) > _MOST_NOTED or len(status.owed) > _MOST_NOTED_OWED:
-            unlisted = max(len(status.holders), len(status.owed))
-            status = status.model_copy(update={"holders": (), "owed": (), "unlisted": unlisted})
-        memo: dict[str, GuardStatus | Leases] = {STATUS_MEMO: status, LEASES_MEMO: self.leases()}
+        memo: dict[str, GuardStatus | Leases] = {STATUS_MEMO: self.status().abridged(), LEASES_MEMO: self.leases()}
         if changed := {key: value.for_a_memo() for key, value in memo.items() if value != self._noted.get(key)}:
             self._noted = memo
             workflow.upsert_memo(changed)
 
     def _hand_over(self, ledger: Ledger) -> None:
-        for message in self._inbox:
-            if message.event is not None:
-                ledger.apply(message.event, workflow.now())
+        ledger.read(self._inbox, workflow.now())
         workflow.continue_as_new(args=[ledger.model_dump(mode="json", exclude_defaults=True), self._swept_at])
 
     def _start_tasks(self, ledger: Ledger, around: Surroundings, in_the_way: set[str]) -> None:
@@ -183,14 +173,7 @@ class Guard:
     @workflow.query
     def status(self) -> GuardStatus:
         ledger, around = self._ready()
-        holders = tuple(holder for hold in ledger.holds.values() for holder in hold.holders())
-        return GuardStatus(
-            caps=around.limits.fleet,
-            holders=holders,
-            pauses=tuple(ledger.pauses),
-            meters=dict(ledger.meters),
-            owed=tuple(ledger.owed),
-        )
+        return ledger.status(around.limits)
 
     @workflow.query
     def leases(self) -> Leases:
@@ -207,9 +190,7 @@ class Guard:
         if self._ledger is None:
             raise ApplicationError("The guard has not got its ledger yet.")
         unread = self._ledger.model_copy(deep=True)
-        for message in self._inbox:
-            if message.event is not None:
-                unread.apply(message.event, workflow.now())
+        unread.read(self._inbox, workflow.now())
         return unread
 
 

@@ -145,6 +145,17 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
     return None
 
 
+def why_not_checkable(seen: Inspection, evidence_at: datetime) -> Objection | None:
+    vm, under_way = seen.vm, repair_under_way(seen, evidence_at)
+    if vm.stopped and not under_way:
+        summary = f"{vm.name} is {vm.status}, so it cannot be checked."
+        return Objection("not_running", summary, "Start it, then run this again.")
+    if under_way or not vm.running:
+        summary = f"{vm.name} is {vm.status}, and Google has not finished with it."
+        return Objection("under_repair", summary, "Run report-faulty-host on it, which follows the repair.")
+    return None
+
+
 def abandoned_repair(seen: Inspection, under_way: UnderWay | None) -> Checkpoint | None:
     """Another run's checkpoint of the repair that has this VM down, which may now not show the host that it left."""
     if under_way is None or under_way.operation is None or seen.vm.running:

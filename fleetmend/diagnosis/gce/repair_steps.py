@@ -7,6 +7,7 @@ from fleetmend.contracts.machines import Action
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.contracts.text import inert
+from fleetmend.diagnosis.actions import Objection
 from fleetmend.diagnosis.gce.eligibility import describe_pending
 
 
@@ -48,3 +49,13 @@ def sum_up_repair(name: str, action: Action, *, under_way: bool) -> str:
     if action is Action.START_REPAIR:
         return f"Google has a repair pending for {name}, which would be started instead of a report."
     return f"The host of {name} would be reported as faulty."
+
+
+def unreportable(name: str, reasons: Sequence[FaultReason], why: Objection) -> Objection:
+    fault = "; ".join(inert(reason.description or str(reason), 200) for reason in reasons)
+    return Objection(
+        why.reason,
+        f"{name} has a fault that calls for a new host ({fault}), but nothing was drained or reported. {why.summary}",
+        f"Move its work off. {why.next_step} Or save its Local SSD and replace the VM yourself, "
+        "if you can get the capacity again.",
+    )

@@ -8,7 +8,7 @@ from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action
 from fleetmend.contracts.repairs import Repair
 from fleetmend.diagnosis.actions import Objection
-from fleetmend.diagnosis.gce.google_errors import meaning_of
+from fleetmend.diagnosis.gce.google_errors import STOCKOUT, meaning_of
 from fleetmend.diagnosis.gce.repair_progress import has_moved, may_be_wiped
 
 # Google's guides have said both "a replacement host" and "the same host, repaired" for these.
@@ -97,6 +97,23 @@ def overdue(repair: Repair, limit: timedelta) -> Objection:
     summary = f"{repair.before.name} is still {(repair.vm or repair.before).status} after {spoken(limit)} of repair."
     failure = failure_of(repair)
     return Objection("repair_overdue", f"{summary} {failure.summary if failure else ''}".strip(), BY_HAND)
+
+
+def depleted(vm: Vm, waited: timedelta) -> Objection:
+    summary = (
+        f"No healthy host was free for {vm.name} after {spoken(waited)}, so it was told to stop, "
+        f"as repair.when_depleted asks. It is {vm.status}."
+    )
+    return Objection("block_depleted", summary, STOCKOUT.fix)
+
+
+def stockout_in(repair: Repair, limit: timedelta) -> Objection | None:
+    """By Google's own record: a deadline can fall while a start is under way, which then says nothing."""
+    failed = [op for op in repair.operations if op.type == "start" and op.failed]
+    if not failed or meaning_of(failed[-1].error) is not STOCKOUT:
+        return None
+    summary = f"{repair.before.name} could not be started within {spoken(limit)} ({failed[-1].error_code})."
+    return Objection(STOCKOUT.reason, summary, STOCKOUT.fix)
 
 
 def deleted(repair: Repair) -> Objection:

@@ -1,6 +1,7 @@
 """The guard's state, and how each event changes it. `admission` decides who goes next."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel, Field
@@ -11,8 +12,11 @@ from fleetmend.contracts.guard import (
     Event,
     Finish,
     GiveBackTurn,
+    GuardMessage,
+    GuardStatus,
     Intend,
     Leases,
+    Limits,
     MarksSeen,
     Meter,
     Owe,
@@ -75,6 +79,20 @@ class Ledger(BaseModel):
                 self._run_seen(event, now)
             case MarksSeen():
                 self._marks_seen(event, now)
+
+    def read(self, messages: Iterable[GuardMessage], now: datetime) -> None:
+        for message in messages:
+            if message.event is not None:
+                self.apply(message.event, now)
+
+    def status(self, limits: Limits) -> GuardStatus:
+        return GuardStatus(
+            caps=limits.fleet,
+            holders=tuple(holder for hold in self.holds.values() for holder in hold.holders()),
+            pauses=tuple(self.pauses),
+            meters=dict(self.meters),
+            owed=tuple(self.owed),
+        )
 
     def leases(self, execution: str = "") -> Leases:
         active = {hold_id: hold for hold_id, hold in self.holds.items() if hold.state is State.ACTIVE}

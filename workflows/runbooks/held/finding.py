@@ -6,20 +6,15 @@ from collections.abc import Collection
 from temporalio import workflow
 
 from fleetmend.activities.inventory import InventoryActivities
-from fleetmend.activities.other_runs import has_a_record
-from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.alerts import Naming
 from fleetmend.contracts.guard import GuardStatus, MachineRef
-from fleetmend.contracts.intake import Confirmed, Lookup
 from fleetmend.contracts.machines import Machine, VmQuery
 from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.policy import Policy, PolicyQuery
-from fleetmend.contracts.records import machine_key
 from fleetmend.contracts.requests import BY_FORCE
-from fleetmend.contracts.targets import VmName, may_mean
-from fleetmend.diagnosis.gce.eligibility import repair_under_way
+from fleetmend.contracts.targets import may_mean
+from fleetmend.diagnosis.gce.eligibility import why_not_checkable
 from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import CallFailed, NothingToDo, Refused, call, inspect_vm
@@ -62,33 +57,16 @@ async def find_held(target: str, guard: GuardStatus | None, *, force: bool) -> t
 
 async def _require_a_machine(target: str) -> None:
     """A typo must not pass for a node that is back in service."""
-    policies, doubt = current_run().candidates, ""
-    keys = [*dict.fromkeys(machine_key(target, policy.pool) for policy in policies)]
-    if await call(has_a_record, keys, "Look for the machine's record"):
-        return
-    for policy in policies:
+    doubt = ""
+    for policy in current_run().candidates:
+        query = VmQuery(pool=policy.pool, target=target)
         try:
-            if await _provider_has(target, policy):
+            if await call(InventoryActivities.knows_machine, query, "Look for the machine", policy=policy):
                 return
         except CallFailed as failure:
             doubt = f" Pool {policy.pool} could not be asked: {failure.summary}"
     summary = f"fleetmend does not hold {target}, and found no machine of that name.{doubt}"
     raise Refused("unknown_target", summary, f"Check the name. {_WHAT_IS_HELD}")
-
-
-async def _provider_has(target: str, policy: Policy) -> bool:
-    summary = f"Look for {target.rpartition('/')[2]}"
-    if policy.is_nico:
-        lookup = Lookup(pool=policy.pool, namings=(Naming(names={"target": target}),))
-        found = await call(InventoryActivities.confirm_targets, lookup, summary, policy=policy)
-        return any(isinstance(each, Confirmed) for each in found)
-    try:
-        VmName.parse(target)
-        await load_policies(PolicyQuery(pool=policy.pool, vm=target))
-    except (ValueError, CallFailed):
-        return False  # no VM of this pool could have that name
-    query = VmQuery(pool=policy.pool, target=target)
-    return bool(await call(ProviderActivities.inspect_vms, query, summary, policy=policy))
 
 
 async def _in_its_new_pool(machine: MachineRef, *, force: bool) -> MachineRef:
@@ -124,13 +102,8 @@ async def checkable_vm(machine: MachineRef, node: Node | None) -> Machine:
         seen = await inspect_vm(node.vm if node and node.vm and "/" in node.vm else machine.key)
     except Refused as refusal:
         raise Refused(refusal.reason, refusal.summary, BY_FORCE) from None
-    under_way = repair_under_way(seen, current_run().evidence_at)
-    if seen.vm.stopped and not under_way:
-        summary = f"{machine.name} is {seen.vm.status}, so it cannot be checked."
-        raise Refused("not_running", summary, f"Start it, then run this again. {BY_FORCE}")
-    if under_way or not seen.vm.running:
-        summary = f"{machine.name} is {seen.vm.status}, and Google has not finished with it."
-        raise Refused("under_repair", summary, f"Run report-faulty-host on it, which follows the repair. {BY_FORCE}")
+    if why_not := why_not_checkable(seen, current_run().evidence_at):
+        raise Refused(why_not.reason, why_not.summary, f"{why_not.next_step} {BY_FORCE}")
     if node is None and machine.node is not None:
         raise Refused("node_not_found", f"Node {machine.node} is gone, so it cannot be validated.", BY_FORCE)
     return seen.vm

@@ -19,7 +19,6 @@ from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.policy import WhenDepleted
 from fleetmend.contracts.repairs import SOON, Repair, Stage, Start
 from fleetmend.diagnosis.gce.eligibility import may_be_started
-from fleetmend.diagnosis.gce.google_errors import STOCKOUT, meaning_of
 from fleetmend.diagnosis.gce.repair_progress import (
     awaits_a_host,
     logging_query,
@@ -30,10 +29,12 @@ from fleetmend.diagnosis.gce.repair_progress import (
 from fleetmend.diagnosis.gce.repair_verdict import (
     BY_HAND,
     deleted,
+    depleted,
     failure_of,
     how_to_start_by_hand,
     nothing_happened,
     overdue,
+    stockout_in,
     stuck,
 )
 from fleetmend.workflows.engine.approval import asking, refusal, require_config_still_allows
@@ -287,11 +288,7 @@ class _Follower:
         self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the stopped VM"))
         while not self._vm.stopped and await self._moves_on(f"Stopping {self._name}", self._waits.automatic_restart):
             pass
-        summary = (
-            f"No healthy host was free for {self._name} after {spoken(self._waits.replacement_host)}, so it was "
-            f"told to stop, as repair.when_depleted asks. It is {self._vm.status}."
-        )
-        raise NeedsHuman("block_depleted", summary, STOCKOUT.fix)
+        raise NeedsHuman(*depleted(self._vm, self._waits.replacement_host))
 
     async def _act(self, action: Action, summary: str) -> Trace | str:
         """Or the reason why it could not be done. The repair goes on regardless, so the run must too."""
@@ -341,11 +338,8 @@ class _Follower:
         self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the VM after the start"))
         if failure is None or self._repair.stage is not Stage.STOPPED:
             return
-        # By Google's own record: the deadline can fall while a start is under way, which then says nothing.
-        failed_starts = [op for op in self._repair.operations if op.type == "start" and op.failed]
-        if late and failed_starts and meaning_of(failed_starts[-1].error) is STOCKOUT:
-            summary = f"{self._name} could not be started within {spoken(limit)} ({failed_starts[-1].error_code})."
-            raise NeedsHuman(STOCKOUT.reason, summary, STOCKOUT.fix)
+        if late and (stockout := stockout_in(self._repair, limit)):
+            raise NeedsHuman(*stockout)
         raise failure
 
     async def _wait_out(self, waiting: str) -> None:

@@ -14,10 +14,9 @@ from fleetmend.contracts.machines import Action, Operation
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.requests import FaultReason
-from fleetmend.contracts.text import inert
 from fleetmend.diagnosis.actions import Objection, forerunner
 from fleetmend.diagnosis.gce.eligibility import UnderWay, describe_pending
-from fleetmend.diagnosis.gce.repair_steps import describe_action
+from fleetmend.diagnosis.gce.repair_steps import describe_action, unreportable
 from fleetmend.workflows.engine.approval import approved_if_needed, await_correlation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import LocalSsd, NeedsHuman, OutOfServiceNode, Question, Stopped
@@ -113,14 +112,7 @@ async def hold_for_a_person(plan: RepairPlan, objection: Objection, node: OutOfS
     await node.cordon(NodePhase.DRAINING)
     await await_correlation()
     current_run().stop_if_cancelled()
-    fault = "; ".join(inert(reason.description or str(reason), 200) for reason in plan.reasons)
-    raise NeedsHuman(
-        objection.reason,
-        f"{plan.vm.name} has a fault that calls for a new host ({fault}), but nothing was drained or reported. "
-        f"{objection.summary}",
-        f"Move its work off. {objection.next_step} Or save its Local SSD and replace the VM yourself, "
-        "if you can get the capacity again.",
-    )
+    raise NeedsHuman(*unreportable(plan.vm.name, plan.reasons, objection))
 
 
 async def adopt_repair(

@@ -66,7 +66,6 @@ async def inspect_suspects(
 async def plan_experiment(request: SlowWorkload, search: Search, suspects: tuple[Suspect, ...]) -> ExperimentPlan:
     run = current_run()
     places, names = [suspect.place for suspect in suspects], stragglers.named(search.suspects)
-    by_query = run.policy.stragglers.has_speed_query
     summary = f"Google suspects {names}, of {len(search.workload.members)} VMs."
     throughput = Throughput(request)
     blockers = [blocker for place in places for blocker in (*backup_blockers(place.vm), *place.blockers())]
@@ -79,9 +78,7 @@ async def plan_experiment(request: SlowWorkload, search: Search, suspects: tuple
     steps = [
         *(place.describe_cordon() for place in places),
         *(place.describe_drain() or f"Ask a person to move the work off {place.vm.name}." for place in places),
-        "Let it settle, and measure again." if by_query else "Ask a person whether its speed is back.",
-        f"If it is faster, run report-faulty-host on {names}, with the reason STRAGGLER.",
-        "If not, look for more suspects; then check the nodes and give them back.",
+        *stragglers.describe_experiment(names, by_query=run.policy.stragglers.has_speed_query),
     ]
     return ExperimentPlan(
         summary=f"{summary} The workload would be moved off, to see whether that helps.",

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from fleetmend.activities.errors import Permanent
+from fleetmend.activities.schedulers.slurm.client import SlurmClient
 from fleetmend.contracts.nodes import NodePhase
 from tests.activities.schedulers.slurm.support import claim_on
 
@@ -54,7 +55,7 @@ async def test_sweep_steers_again_after_a_reconfigure_and_the_cordon_ends_it(slu
     await scheduler.steer_away(CLAIM)
     steered = traces(slurm)
     slurm.run("scontrol", "reconfigure")
-    await scheduler.renew()
+    await scheduler.sweep()
     assert traces(slurm) == steered
 
     await scheduler.cordon(CLAIM, NodePhase.DRAINING)
@@ -64,3 +65,16 @@ async def test_sweep_steers_again_after_a_reconfigure_and_the_cordon_ends_it(slu
     slurm.update("gpu-1", f"Comment={steered[1]}", f"Weight={steered[0]}")  # a steering write that came late
     await scheduler.stop_steering(CLAIM)
     assert traces(slurm) == held
+
+
+async def test_sweep_lists_the_nodes_once(scheduler, monkeypatch):
+    commands, run = [], SlurmClient.run
+
+    def noted(client, *command):
+        commands.append(command)
+        return run(client, *command)
+
+    monkeypatch.setattr(SlurmClient, "run", noted)
+    await scheduler.sweep()
+
+    assert commands == [("scontrol", "--all", "show", "nodes")]

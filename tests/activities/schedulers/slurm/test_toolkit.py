@@ -56,11 +56,11 @@ async def test_static_node_stays_in_the_list_and_two_holds_undo_only_their_own(t
         await scheduler.uncordon(claim)
 
     assert toolkit.traces("gpu-1") == (None, "a health check wrote this", ["gpu-2", "gpu-4"])
-    await scheduler.clear_leftovers()
+    await scheduler.sweep()
     assert [node.name for node in await scheduler.marked_nodes()] == ["gpu-2"]
 
     toolkit.resume("gpu-2")
-    await scheduler.clear_leftovers()
+    await scheduler.sweep()
     assert toolkit.traces("gpu-2") == (None, None, ["gpu-4"])
     toolkit.drain("gpu-2", "Kill task failed")
     assert await scheduler.marked_nodes() == []
@@ -188,7 +188,7 @@ async def test_reconfigure_cannot_cost_a_node_its_vm_before_the_backup(toolkit, 
     toolkit.wait_until(toolkit.deleted, "a power-down")
     assert (toolkit.deleted(), toolkit.spared(), toolkit.job_state(job)) == (["gpu-2"], ["gpu-4"], "SUSPENDED")
 
-    await scheduler.renew()
+    await scheduler.sweep()
     assert toolkit.spared() == ["gpu-1", "gpu-4"]
 
 

@@ -63,7 +63,7 @@ class SlurmScheduler:
         nodes = await self._slurm.read_all()
         for node in nodes:
             await clear_leftovers(self._slurm, node)
-        # What a reconfigure resets, also for a node that stays held after its run. Each reads the node again if it writes.
+        # What a reconfigure resets, also for a node that stays held after its run.
         for node in nodes:
             await keep_spared(self._slurm, node)
             await steer_again(self._slurm, node)

@@ -119,13 +119,14 @@ async def test_toolkit_node_returns_after_an_epilog_error_and_slurmsyncs_reason(
     job = toolkit.submit("gpu-1")
     toolkit.fail_an_epilog("gpu-1")
     await drill.serve(pool={"slurm": toolkit.settings})
-    meanwhile = []
+    meanwhile, vm.repair.depleted = [], True  # the restart can outlast the report's timeout
 
     def restart():
         meanwhile.append(toolkit.requeued(job))
         toolkit.vm_stops("gpu-1")
         meanwhile.append((toolkit.reason("gpu-1"), toolkit.spared()))
         toolkit.reboot("gpu-1")
+        vm.repair.depleted = False
 
     async def is_spared():
         return "gpu-1" in toolkit.spared()
@@ -148,6 +149,7 @@ async def test_toolkit_node_returns_after_an_epilog_error_and_slurmsyncs_reason(
 
 async def test_host_under_an_exclusive_job_is_reported_before_slurm_deletes_the_vm(drill, fleet, toolkit, vm):
     job, at_report = toolkit.submit_exclusive("gpu-1"), []
+    vm.repair.depleted = True  # so that it is not back before a slow power-down deletes it
     await drill.serve(pool={"slurm": toolkit.settings})
 
     def stop():

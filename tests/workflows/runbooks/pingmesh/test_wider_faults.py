@@ -140,6 +140,7 @@ async def test_node_that_keeps_failing_goes_to_a_person(ward, drill, site):
     node = ward.build()[0]
     await ward.serve(budget={"repeats": {"repairs": 1}})
     node.break_fabric()
+    site.play(4)
     run_id = await ward.watching(node)
     node.mend()
     await drill.result(run_id)

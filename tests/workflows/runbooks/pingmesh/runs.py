@@ -13,6 +13,8 @@ from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import config_keys, eventually
 
 CONFIG_MAPS = "/api/v1/namespaces/cluster-system/configmaps"
+# A log that is not read in time is not read again: its node is judged silent. clusterd would follow request up.
+DEADLINES = {"request": "10s", "clusterd": "9s"}
 
 
 class Ward:
@@ -32,7 +34,7 @@ class Ward:
     async def serve(self, *, pool=None, ascend=None, watch=False, **keys):
         settings = merged(self.site.pool_config(), {"ascend": ascend or {}} | (pool or {}))
         notify = [{"webhook": self.inbox.url}] if self.inbox else []
-        keys = merged({"pools": {self.pool: settings}, "notify": notify}, keys)
+        keys = merged({"pools": {self.pool: settings}, "notify": notify, "deadlines": DEADLINES}, keys)
         await self.stack.aclose()
         await self.drill.serve(**keys)
         self.config = Config.model_validate(config_keys(self.drill.fleet, **keys))

@@ -7,7 +7,6 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 
 from fleetmend.contracts.guard import BREAKER
 from fleetmend.workers.gateway.board import outcomes, overview
-from fleetmend.workflows.system import guard
 from tests.drill import eventually
 from tests.workers.gateway.board.support import HTML, board_with
 
@@ -81,7 +80,7 @@ async def test_frequent_sweep_buries_neither_other_runs_nor_a_rare_sweep(drill, 
 async def test_held_node_and_breaker_show_with_no_worker_even_if_the_guard_has_too_many_to_note(
     drill, open_gateway, ask, monkeypatch
 ):
-    monkeypatch.setattr(guard, "_MOST_NOTED", 0)
+    monkeypatch.setattr("fleetmend.contracts.guard._MOST_NOTED", 0)
     run_id, http = await ask("gpu-1"), await open_gateway()
     await drill.client.reject(run_id, by="on-call", keep_out=True)
     await drill.client.pause("20 machines asked in 10 min", by=BREAKER)

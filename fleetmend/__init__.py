@@ -23,6 +23,7 @@ from fleetmend.contracts.requests import (
     RestoreBackup,
 )
 from fleetmend.contracts.results import Answer, Gate, NodeState, Outcome, Phase, Result, RunStatus
+from fleetmend.contracts.routine_requests import GpuTestRequest, HoldRequest, InspectRequest, RebootRequest
 from fleetmend.contracts.workload_requests import SlowWorkload
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ __all__ = [
     "FleetmendError",
     "Gate",
     "GpuFault",
+    "GpuTestRequest",
+    "HoldRequest",
+    "InspectRequest",
     "Mode",
     "NicoDiagnosis",
     "NicoRelease",
@@ -57,6 +61,7 @@ __all__ = [
     "Outcome",
     "Phase",
     "PingmeshFault",
+    "RebootRequest",
     "ReleaseRequest",
     "Request",
     "RestoreBackup",

@@ -16,6 +16,8 @@ from temporalio.worker import Worker
 from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
 from fleetmend.activities.guard.surroundings import GuardActivities
 from fleetmend.activities.guest.activities import GuestActivities
+from fleetmend.activities.guest.gpus import GpuActivities
+from fleetmend.activities.guest.polling import PinnedGuests
 from fleetmend.activities.intake import IntakeActivities
 from fleetmend.activities.intake_succession import take_up_intake
 from fleetmend.activities.notify.activities import NotifyActivities
@@ -80,12 +82,12 @@ async def running_worker(
     importlib.import_module("google.auth.transport.requests")
     schedulers = Schedulers(config)
     providers = ProviderRegistry(config, schedulers)
+    guests = PinnedGuests(config, providers, schedulers)
     activities: list[Callable[..., Any]] = [
         *_methods(
             *providers.activities(),
-            GuestActivities(
-                config, providers, schedulers, {name: each.guest_commands for name, each in runbooks().items()}
-            ),
+            GuestActivities(config, guests, {name: each.guest_commands for name, each in runbooks().items()}),
+            GpuActivities(config, guests, schedulers),
             SchedulerActivities(schedulers, providers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),

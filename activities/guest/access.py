@@ -26,7 +26,8 @@ class Guests:
 
     def reach(self, pool: str, provider: PublishesKeys, vm: Machine, node: str | None) -> Guest:
         if node is not None and settings_of(self._config, pool).uses_jobs:
-            return JobGuest(self._schedulers.kube_api(pool), self._schedulers.kube_settings(pool).job, node)
+            api, settings = self._schedulers.kube_api(pool), self._schedulers.kube_settings(pool).job
+            return JobGuest(api, settings, node, observing=not self._schedulers.may_act(pool))
         return self.over_ssh(pool, provider, vm)
 
     def over_ssh(self, pool: str, provider: PublishesKeys, vm: Machine) -> SshGuest:

@@ -1,18 +1,24 @@
 """The part of a `Guest` that is the same however the agent gets there: its requests, and what its replies mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from fleetmend.activities.guest.agent.catalog import BACKUP
+from fleetmend.activities.guest.agent.gpu_work import unpacked
 from fleetmend.contracts.backups import Backup, BackupSpec, Progress, Restored, SourceCheck, Stored, Survey
+from fleetmend.contracts.probes import EvidenceOrder, GpuResetOrder, GpuResetReport, GpuTest, GpuTestOutput, Probe
 
 Move = Literal["set_aside", "put_back", "clear"]
 
 
 def request_for(operation: str, spec: BackupSpec, **more: object) -> dict[str, Any]:
     return {"operation": operation, "spec": spec.model_dump(), **more}
+
+
+def order_for(operation: str, check_id: str, **order: object) -> dict[str, Any]:
+    return {"operation": operation, "check_id": check_id, "order": order}
 
 
 class AgentGuest(ABC):
@@ -59,6 +65,26 @@ class AgentGuest(ABC):
     async def delete(self, spec: BackupSpec) -> Progress | None:
         reply = await self._ask(request_for("delete", spec))
         return reply if isinstance(reply, Progress) else None
+
+    async def probe(self, check_id: str, seconds: float) -> Probe | Progress:
+        reply = await self._ask(order_for("probe", check_id, seconds=seconds))
+        return reply if isinstance(reply, Progress) else Probe(**unpacked(reply))
+
+    async def save_evidence(self, order: EvidenceOrder) -> list[str] | Progress:
+        given = order.model_dump(include={"case", "hangs", "seconds"})
+        reply = await self._ask(request_for("evidence", order.spec, order=given))
+        return reply if isinstance(reply, Progress) else list(reply["missing"])
+
+    async def reset_gpus(self, order: GpuResetOrder, services: Sequence[str]) -> GpuResetReport | Progress:
+        given = order.model_dump(include={"boot_id", "gpus", "persistent"})
+        seconds = order.timeout.total_seconds()
+        reply = await self._ask(order_for("reset_gpus", order.check_id, services=services, seconds=seconds, **given))
+        return reply if isinstance(reply, Progress) else GpuResetReport(**unpacked(reply))
+
+    async def test_gpus(self, test: GpuTest, nccl_program: str) -> GpuTestOutput | Progress:
+        given = {"level": test.level, "gpus": test.gpus, "seconds": test.timeout.total_seconds()}
+        reply = await self._ask(order_for("test_gpus", test.check_id, program=nccl_program, **given))
+        return reply if isinstance(reply, Progress) else GpuTestOutput(**unpacked(reply))
 
     @abstractmethod
     async def _ask(self, request: dict[str, Any]) -> dict[str, Any] | Progress:

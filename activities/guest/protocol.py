@@ -1,11 +1,11 @@
 """What runbooks need done inside a VM, whichever way the VM is reached.
 
-Every method looks once and returns within seconds. The first call starts a job in the guest that outlives
+Every method but `probe` looks once and returns within seconds. The first call starts a job in the guest that outlives
 the worker; later calls report on it, and resume it if it has died. All are safe to repeat, and each new
 `check_id` has the work done afresh.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from fleetmend.activities.guest.base import Move
@@ -19,6 +19,7 @@ from fleetmend.contracts.backups import (
     Stored,
     Survey,
 )
+from fleetmend.contracts.probes import EvidenceOrder, GpuResetOrder, GpuResetReport, GpuTest, GpuTestOutput, Probe
 
 
 class Guest(Protocol):
@@ -52,6 +53,17 @@ class Guest(Protocol):
 
     async def validate(self, command: str, check_id: str, timeout: float) -> CheckResult | Progress:
         """Run the site's check, a shell command from the config, once for each `check_id`."""
+
+    async def probe(self, check_id: str, seconds: float) -> Probe | Progress:
+        """Read the GPUs, ports and disks. An nvidia-smi that takes longer than `seconds` has hung."""
+
+    async def save_evidence(self, order: EvidenceOrder) -> list[str] | Progress:
+        """Returns what could not be collected."""
+
+    async def reset_gpus(self, order: GpuResetOrder, services: Sequence[str]) -> GpuResetReport | Progress:
+        """Stop those of the services that run, reset once for each `check_id`, and start them again."""
+
+    async def test_gpus(self, test: GpuTest, nccl_program: str) -> GpuTestOutput | Progress: ...
 
     async def stop(self, spec: BackupSpec) -> None:
         """End this backup's copy if it is running. What has been copied stays."""

@@ -73,11 +73,12 @@ class SshGuest(AgentGuest):
         command = shlex.join(("sudo", "-n", *wire.COMMAND) if sudo else wire.COMMAND)
         hop = hops.Hop.of(self._settings, host, user, self._published)
         parcel = wire.pack(request)
+        limit = self._timeout + (request["order"]["seconds"] if request["operation"] == "probe" else 0)
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(limit):
                 output = await connection.run(hop, command, parcel)
         except TimeoutError:
-            raise connection.unreachable(host, f"no answer in {self._timeout:g} s") from None
+            raise connection.unreachable(host, f"no answer in {limit:g} s") from None
         if reply := wire.unpack(output.stdout):
             return Progress(**reply["progress"]) if "progress" in reply else dict(reply["result"])
         if output.status in _INTERRUPTED:

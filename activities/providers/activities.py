@@ -1,12 +1,12 @@
 """Looking at any provider's machine, and acting on it once."""
 
-from fleetmend.activities.errors import NotYet
+from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.guard.leases import confirm
 from fleetmend.activities.kinds import once, read
 from fleetmend.activities.other_runs import earlier_checkpoints
 from fleetmend.activities.providers.protocol import Providers
 from fleetmend.contracts.acts import Act, Inspection, Observation, Send, Trace
-from fleetmend.contracts.machines import Operation, OperationQuery, VmQuery
+from fleetmend.contracts.machines import MOST_IN_A_POOL, Operation, OperationQuery, PoolMachines, VmQuery
 
 _MOST_CHECKPOINTS = 5
 
@@ -22,6 +22,14 @@ class ProviderActivities:
             seen.model_copy(update={"trails": tuple(await earlier_checkpoints(seen.vm.path))[:_MOST_CHECKPOINTS]})
             for seen in await self._providers[query.pool].find(query.target)
         ]
+
+    @read
+    async def list_machines(self, pool: str) -> PoolMachines:
+        machines = await self._providers[pool].all_machines()
+        if len(machines) > MOST_IN_A_POOL:
+            message = f"Pool {pool} has {len(machines):,} machines, and one run takes {MOST_IN_A_POOL} at most."
+            raise Permanent("pool_too_large", message, fix="Name one machine, or split the pool by gce.names.")
+        return PoolMachines(machines=tuple(machines))
 
     @read
     async def look_for_act(self, act: Act) -> Observation:

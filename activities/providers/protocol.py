@@ -16,6 +16,8 @@ class Provider(PublishesKeys, Protocol):
     async def find(self, target: str) -> list[Inspection]:
         """Every machine of the pool that the target could mean, with the operations that are under way or recent."""
 
+    async def all_machines(self) -> Sequence[Machine]: ...
+
     async def refresh(self, machine: Machine) -> Machine | None:
         """Whatever has this machine's name now."""
 

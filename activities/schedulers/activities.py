@@ -19,6 +19,7 @@ from fleetmend.contracts.guard import MachineRef, Marked, MarksSeen
 from fleetmend.contracts.names import QUIET
 from fleetmend.contracts.node_work import (
     Draining,
+    GpuAgents,
     Located,
     Marking,
     NodeQuery,
@@ -174,6 +175,18 @@ class SchedulerActivities:
         """Returns once no other node that we hold would lose its VM too early with this node's suspended jobs."""
         if (shared := await self._schedulers[claim.pool].shared_jobs(claim)).behind:
             raise NotYet(f"{some(shared.behind)} of job {some(each.job for each in shared.suspended)} is not ready")
+
+    @write
+    async def pause_gpu_agents(self, marking: Marking) -> GpuAgents:
+        """Returns once they have gone."""
+        await confirm(marking.lease)
+        if (agents := await self._schedulers[marking.claim.pool].pause_gpu_agents(marking.claim)).left:
+            raise NotYet(f"{some(agents.left)} has not left")
+        return agents
+
+    @write
+    async def resume_gpu_agents(self, claim: Claim) -> None:
+        await self._schedulers[claim.pool].resume_gpu_agents(claim)
 
     @write
     async def tell_owners(self, saved: SavedVolumes) -> bool:

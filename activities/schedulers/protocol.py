@@ -8,7 +8,7 @@ from typing import Protocol
 
 from fleetmend.activities.errors import Permanent
 from fleetmend.contracts.machines import Machine
-from fleetmend.contracts.node_work import SharedJobs
+from fleetmend.contracts.node_work import GpuAgents, SharedJobs
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.diagnosis.ownership import why_not_ours
@@ -63,6 +63,14 @@ class Scheduler(Protocol):
 
     async def sweep(self) -> None:
         """The same for nodes whose runs have ended, and clears up after those that a person has put back."""
+        return
+
+    async def pause_gpu_agents(self, claim: Claim) -> GpuAgents:
+        """Tells the scheduler's own agents that hold the GPUs open to leave a node that passes `require_ours`."""
+        return GpuAgents()
+
+    async def resume_gpu_agents(self, claim: Claim) -> None:
+        """Whoever has the node now."""
         return
 
     async def declare_ready(self, claim: Claim) -> SharedJobs:

@@ -3,7 +3,7 @@ route:
   receiver: nobody
   routes:
     - receiver: fleetmend
-      matchers: ['alertname="GpuXidError"']
+      matchers: ['alertname=~"Gpu(XidError|RowRemap(Failed|Pending)|EccErrors|Slowdown|Missing|Node(Link(Down|Flapping)|DiskFailed|Silent))"']
       # By machine, or a second machine would wait out the first one's group_interval.
       group_by: [node, exported_node, hostname, Hostname]
       group_wait: 10s

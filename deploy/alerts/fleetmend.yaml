@@ -22,6 +22,15 @@ gateway:
 routes:
   # rules.yml, or a Grafana rule or Cloud Monitoring policy of that name
   - {match: {alertname: GpuXidError}, runbook: triage-gpu-fault, pool: train}
+  - {match: {alertname: GpuRowRemapFailed}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: remap_failed}}
+  - {match: {alertname: GpuRowRemapPending}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: remap_pending}}
+  - {match: {alertname: GpuEccErrors}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: ecc}}
+  - {match: {alertname: GpuSlowdown}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: slowdown}}
+  - {match: {alertname: GpuMissing}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: gpu_missing}}
+  - {match: {alertname: GpuNodeLinkDown}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: link_down}}
+  - {match: {alertname: GpuNodeLinkFlapping}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: link_flapping}}
+  - {match: {alertname: GpuNodeDiskFailed}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: bad_disk}}
+  - {match: {alertname: GpuNodeSilent}, runbook: triage-gpu-fault, pool: train, inputs: {symptom: no_answer}}
   # The log sink
   - {match: {alertname: GpuXidLogged}, runbook: triage-gpu-fault, pool: train}
   # NVSentinel, with its own remediation turned off

@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: Xid {{ $labels.xid }} on {{ or $labels.UUID $labels.hostname $labels.Hostname $labels.node }}
 
-      # The next two are for people. docs/setup/monitoring.md says what to do.
+      # Symptoms, which triage confirms with a probe. docs/setup/monitoring.md says what each needs.
       - alert: GpuRowRemapFailed
         # Unlike the Xid that came with it, this flag outlasts a restart. Newer exporters have the second name.
         expr: |
@@ -47,6 +47,35 @@ groups:
         annotations:
           summary: "{{ $labels.UUID }} could not remap a bad row of memory"
 
+      - alert: GpuRowRemapPending
+        expr: max by (node, exported_node, hostname, Hostname, UUID) (DCGM_FI_DEV_ROW_REMAP_PENDING == 1)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.UUID }} needs a reset to remap a bad row of memory"
+
+      - alert: GpuEccErrors
+        expr: max by (node, exported_node, hostname, Hostname, UUID) (DCGM_FI_DEV_ECC_DBE_VOL_TOTAL > 0)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.UUID }} has had uncorrectable memory errors"
+
+      - alert: GpuSlowdown
+        # 64 is the bit for heat, and 128 that for the power brake.
+        expr: |
+          max by (node, exported_node, hostname, Hostname, UUID) (
+            floor((DCGM_FI_DEV_CLOCKS_EVENT_REASONS or DCGM_FI_DEV_CLOCK_THROTTLE_REASONS) / 64) % 4 > 0
+          )
+        for: 6m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.UUID }} is slowed down by heat or by its power brake"
+
+      # This one is for people.
       - alert: GpuMetricsAbsent
         # For the whole fleet, since one machine's metrics stop at every repair.
         # By temperature, since a healthy GPU may have no Xid series.
@@ -56,3 +85,63 @@ groups:
           severity: warning
         annotations:
           summary: No GPU metrics are scraped, so no GPU fault can raise an alert
+
+  - name: gpu-machines
+    interval: 1m
+    rules:
+      - alert: GpuMissing
+        # Each GPU counts once, however many series it has. A machine with no series at all is away, or its exporter is.
+        expr: |
+          count by (node, exported_node, hostname, Hostname) (
+            group by (node, exported_node, hostname, Hostname, UUID) ({__name__=~"DCGM_FI_DEV_GPU_TEMP(_CELSIUS)?"})
+          )
+          <
+          quantile_over_time(0.9,
+            count by (node, exported_node, hostname, Hostname) (
+              group by (node, exported_node, hostname, Hostname, UUID) ({__name__=~"DCGM_FI_DEV_GPU_TEMP(_CELSIUS)?"})
+            )[6h:5m]
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A machine shows fewer GPUs than it had
+
+      # The next three read node_exporter, whose targets need a `node` label.
+      - alert: GpuNodeLinkDown
+        # A port that has never been up may have no cable.
+        expr: |
+          max by (node, device, port) (node_infiniband_state_id{node!=""} != 4)
+          and on (node, device, port) node_infiniband_link_downed_total > 0
+        for: 4m
+        labels:
+          severity: warning
+        annotations:
+          summary: Port {{ $labels.device }} of {{ $labels.node }} went down
+
+      - alert: GpuNodeLinkFlapping
+        expr: max by (node, device, port) (increase(node_infiniband_link_downed_total{node!=""}[1d])) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: Port {{ $labels.device }} of {{ $labels.node }} keeps going down
+
+      - alert: GpuNodeDiskFailed
+        expr: max by (node, device) (node_nvme_info{node!="", model=~"nvme_card[0-9]*", state!="live"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Local SSD {{ $labels.device }} of {{ $labels.node }} has failed
+
+      - alert: GpuNodeSilent
+        # From kube-state-metrics. A cordoned node is in someone's hands, and is silent at every restart.
+        expr: |
+          max by (node) (kube_node_status_condition{condition="Ready", status="unknown"} == 1)
+          and on (node) kube_node_status_capacity{resource="nvidia_com_gpu"} > 0
+          unless on (node) kube_node_spec_unschedulable == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The kubelet of {{ $labels.node }} has stopped reporting

@@ -22,13 +22,13 @@ async def unrestored(temporal: Client, holder: Holder) -> Owed | None:
     line = await last_that_acted(temporal, machine_key(holder.machine, holder.pool), holder.run_id)
     if line is None or (checkpoint := line.checkpoint) is None:
         return None
-    operation = checkpoint.intents[0].operation
+    operation = checkpoint.request.operation
     if not (checkpoint.backup and checkpoint.wants_restore) or checkpoint.finished or (operation and operation.failed):
         return None
     # One that ended as another reason belongs to an earlier hold, which was dealt with when it was given back.
     if line.status.reason != holder.reason and (line.status.reason not in CUT_SHORT or holder.state == "held"):
         return None
-    return Owed.of(checkpoint.backup, holder.as_machine, checkpoint.vm, holder.run_id, checkpoint.intents[0].at)
+    return Owed.of(checkpoint.backup, holder.as_machine, checkpoint.vm, holder.run_id, checkpoint.request.at)
 
 
 async def note_unrestored(temporal: Client, guard_id: str, guard: GuardStatus) -> None:

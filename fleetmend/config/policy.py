@@ -66,9 +66,9 @@ def policy_for(config: Config, name: str, workflow_queue: str, guard: str = GUAR
         readings=(pool.nico or NicoSettings()).readings,
         has_scheduler=pool.has_scheduler,
         drain=DrainPolicy(**pool.drain.model_dump()),
-        validation=ValidationPolicy(
-            accelerators=pool.validation.accelerators, has_command=bool(pool.validation.command)
-        ),
+        validation=ValidationPolicy(**pool.validation.model_dump(), has_command=bool(pool.validation.command)),
+        probes=pool.probe,
+        reaches_guests=pool.reaches_guests,
         waits=_waits(config, pool.validation.settle),
         xids=pool.xids,
         stragglers=_straggler_policy(pool.stragglers, config.speedup),
@@ -138,6 +138,7 @@ def _waits(config: Config, settle: timedelta) -> Waits:
     request = config.deadlines.request
     floors = dict.fromkeys(("api", "guest", "drain", "jobs", "validation"), request / 2)
     floors |= {"outage": 3 * request, "queue": 6 * request, "clusterd": 3 * request}
+    floors |= {"probe": 2 * request, "evidence": 6 * request, "gpu_reset": 6 * request}
     deadlines = {
         name: wait if name in _NEVER_DIVIDED else divided(wait, floors.get(name, _SHORTEST_DEADLINE))
         for name, wait in config.deadlines

@@ -140,6 +140,16 @@ class RepairSettings(Input):
     """Shell patterns."""
     require_reservation: bool = True
     when_depleted: WhenDepleted = WhenDepleted.WAIT
+    gpu_reset: bool = True
+    """Try a GPU reset before a restart."""
+    gpu_services: Annotated[tuple[Annotated[str, Field(pattern=r"^\w[\w@:.-]*$")], ...], Several] = (
+        "dcgm-exporter",
+        "nvidia-dcgm-exporter",
+        "google-cloud-ops-agent",
+        "nvidia-dcgm",
+        "nvidia-persistenced",
+    )
+    """The systemd units that hold a GPU open. Those that run are stopped in this order for a GPU reset."""
 
 
 class DrainSettings(Input):
@@ -155,6 +165,13 @@ class ValidationSettings(Input):
     settle: Duration = timedelta(minutes=5)
     accelerators: Count | None = None
     """Absent: what the machine type has."""
+    ports: Count | None = None
+    """How many InfiniBand and RoCE ports should be up. Absent: as many as before the repair."""
+    dcgm_level: Annotated[int, Field(ge=1, le=4)] | None = None
+    """Run `dcgmi diag` at this level."""
+    nccl_bandwidth: Annotated[float, Field(gt=0)] | None = None
+    """Run NCCL's all-reduce over the machine's GPUs, which must reach this bus bandwidth, in GB/s."""
+    nccl_program: Annotated[str, Field(pattern=r"^[\w/][^\x00]*$")] = "all_reduce_perf"
     command: str = ""
     timeout: Duration = timedelta(minutes=30)
 
@@ -187,6 +204,8 @@ class PoolSettings(Input):
     """In place of the rows of triage-gpu-fault's table."""
     guest: GuestAccess | None = None
     """Absent: Jobs in a Kubernetes pool that has no `backup.ssh`, and otherwise SSH."""
+    probe: bool = True
+    """Look at a machine's GPUs before a repair and after it."""
 
     @property
     def kind(self) -> PoolKind | None:
@@ -209,6 +228,12 @@ class PoolSettings(Input):
     def uses_jobs(self) -> bool:
         unreachable_otherwise = self.kubernetes is not None and "ssh" not in self.backup.model_fields_set
         return self.guest is GuestAccess.JOB or (self.guest is None and unreachable_otherwise)
+
+    @property
+    def reaches_guests(self) -> bool:
+        """A backup or a site's check shows that SSH works with its defaults."""
+        by_ssh = "ssh" in self.backup.model_fields_set or self.backup.destination or self.validation.command
+        return self.kind is None and bool(self.uses_jobs or self.guest or by_ssh)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -67,6 +67,14 @@ class Checkpoint(Record):
     """The Xids that a restart was meant to clear."""
     finished: bool = False
     """Whether the repair was followed until the VM was back and its files dealt with."""
+    gpus_reset_at: datetime | None = None
+    cured_lines: tuple[str, ...] = ()
+    """The digests of the kernel's lines about the faults that the GPU reset cured."""
+
+    @property
+    def request(self) -> Intent:
+        """The highest rung that it set out on. A restart that did not cure comes before a report."""
+        return next((i for i in self.intents if i.action in (Action.REPORT, Action.START_REPAIR)), self.intents[0])
 
 
 class Inspection(Record):

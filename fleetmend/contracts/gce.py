@@ -47,6 +47,10 @@ class Vm(Machine):
         return self.status in ("TERMINATED", "STOPPED")
 
     @property
+    def can_reset_gpus(self) -> bool:
+        return not self.machine_type.startswith(("n1-", "g2-", "a2-"))
+
+    @property
     def may_be_recreated(self) -> bool:
         return self.instance_group is not None
 

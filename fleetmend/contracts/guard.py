@@ -105,6 +105,8 @@ class Ask(Record):
     by_hand: bool = False
     """Whether it has no evidence time of its own, and did not say `again`."""
     by_alert: bool = False
+    routine: bool = False
+    """It is for no fault, so it is no repeat of one, and leaves room for them."""
     vouched_for: bool = False
     """A person has started its fault after it was stopped, so the breaker does not count it."""
     inherits: str | None = None

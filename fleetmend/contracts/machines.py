@@ -13,6 +13,8 @@ from pydantic import BeforeValidator, SerializeAsAny
 from fleetmend.contracts.base import Record
 
 OPT_OUT_LABEL = "fleetmend-opt-out"
+MOST_IN_A_POOL = 500
+"""For a run that looks at each, whose history grows by a probe for every one."""
 
 KINDS = {"gce": "fleetmend.contracts.gce:Vm"}
 """Each provider's subclass of Machine."""
@@ -101,6 +103,10 @@ class Machine(Record):
         return None
 
     @property
+    def can_reset_gpus(self) -> bool:
+        return True
+
+    @property
     def may_be_recreated(self) -> bool:
         return False
 
@@ -165,3 +171,7 @@ class OperationQuery(Record):
 class VmQuery(Record):
     pool: str
     target: str
+
+
+class PoolMachines(Record):
+    machines: tuple[AnyMachine, ...]

@@ -52,6 +52,15 @@ class SharedJobs(Record):
     """Their other nodes that we hold, whose VMs would go with the jobs before their runs are ready."""
 
 
+class GpuAgents(Record):
+    """What a cluster runs on a node to offer and watch its GPUs."""
+
+    left: tuple[str, ...] = ()
+    """Those that have been told to go, and are still there."""
+    keeps_persistent: bool = False
+    """Whether a daemon that cannot be stopped holds each GPU for as long as its persistence mode is on."""
+
+
 class SavedVolumes(Record):
     pool: str
     pods: tuple[Workload, ...]

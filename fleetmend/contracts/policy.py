@@ -48,6 +48,9 @@ class DrainPolicy(Record):
 class ValidationPolicy(Record):
     accelerators: int | None
     has_command: bool
+    ports: int | None = None
+    dcgm_level: int | None = None
+    nccl_bandwidth: float | None = None
 
 
 class BackupPolicy(Record):
@@ -76,6 +79,7 @@ class RepairPolicy(Record):
     machine_types: tuple[str, ...]
     require_reservation: bool
     when_depleted: WhenDepleted
+    gpu_reset: bool = False
 
 
 class Waits(Record):
@@ -101,6 +105,9 @@ class Waits(Record):
     release: timedelta
     partition: timedelta
     clusterd: timedelta = timedelta(minutes=5)
+    probe: timedelta = timedelta(seconds=40)
+    evidence: timedelta = timedelta(minutes=5)
+    gpu_reset: timedelta = timedelta(minutes=5)
     settle: timedelta
 
     request: timedelta
@@ -145,6 +152,9 @@ class Policy(Record):
     recurs_within: timedelta
     cooldown: timedelta
     notifies: bool
+    probes: bool = False
+    """The default is for a run that began before there was a probe, and goes on without."""
+    reaches_guests: bool = False
 
 
 class PolicyQuery(Record):

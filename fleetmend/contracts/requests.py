@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field_validator, model_validator
 
 from fleetmend.contracts.base import Input
 from fleetmend.contracts.modes import Mode, Word
+from fleetmend.contracts.symptoms import Symptom
 from fleetmend.contracts.targets import node_target, one_spelling, vm_target
 from fleetmend.contracts.text import LONGEST_LINE, Line, Moment
 from fleetmend.contracts.xids import Recovery, code_name
@@ -203,16 +204,28 @@ def xid_from(value: Any) -> int:
     return int(found[1] or found[2])
 
 
+def _a_symptom(kind: Symptom) -> Symptom:
+    if kind is Symptom.XID:
+        raise ValueError("give an Xid by its number, with --xid")
+    return kind
+
+
 class GpuFault(MayReport, VmRequest):
-    """Judge a GPU's Xid by its code and history: ignore it, restart the VM, or have its host repaired."""
+    """Probe a VM, and do the least that cures it: reset a GPU, restart the VM, or have its host repaired."""
 
     runbook: ClassVar[str] = "triage-gpu-fault"
 
     xid: Annotated[
         tuple[Annotated[int, BeforeValidator(xid_from)], ...],
         Field(max_length=MOST_REASONS, json_schema_extra={"metavar": "N"}),
-    ]
+    ] = ()
     """The code, or a switch's fatal SXid. Repeatable: the gravest decides."""
+    symptom: Annotated[
+        tuple[Annotated[Symptom, AfterValidator(_a_symptom)], ...],
+        Field(max_length=MOST_REASONS, json_schema_extra={"metavar": "KIND"}),
+    ] = ()
+    """Repeatable: ecc, remap_failed, gpu_missing, slowdown, link_down, link_flapping, bad_disk, no_answer, or another
+    kind that inspect-node finds. With neither this nor --xid, the probe says what is wrong."""
     recovery: Annotated[Recovery | None, Field(json_schema_extra={"metavar": "ACTION"})] = None
     """For Xids 144 to 150 and 154: what the kernel's line asks for, such as reset or none. Fatal means reset."""
     again: bool = False
@@ -224,7 +237,8 @@ class GpuFault(MayReport, VmRequest):
             self,
             *,
             target: str,
-            xid: int | Sequence[int],
+            xid: int | Sequence[int] = (),
+            symptom: Symptom | str | Sequence[Symptom | str] = (),
             recovery: Recovery | str | None = None,
             pool: str | None = None,
             mode: Mode | str | None = None,
@@ -237,12 +251,16 @@ class GpuFault(MayReport, VmRequest):
     def inputs_for_alert(cls, name: str, xid: int | None) -> dict[str, Any]:
         return {} if xid is None else {"xid": [xid]}
 
-    @field_validator("xid", mode="before")
+    @field_validator("xid", "symptom", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
-        if value in ([], ()):
-            raise ValueError("give at least one code")
-        return value if isinstance(value, list | tuple) else [value]
+        return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+    @model_validator(mode="after")
+    def _recovery_has_its_code(self) -> Self:
+        if self.recovery is not None and not self.xid:
+            raise ValueError("recovery is what an Xid's line asks for, so give the xid too")
+        return self
 
 
 class RestoreBackup(VmRequest):

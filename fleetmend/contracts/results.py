@@ -9,8 +9,8 @@ from pydantic import Field
 
 from fleetmend.contracts.base import Record
 
-RESTARTED = "restarted"
-"""The reason of a run that repaired a machine without touching its host."""
+GPU_RESET, RESTARTED = "gpu_reset", "restarted"
+"""The reasons of runs that repaired a machine without touching its host."""
 BY_A_LATER_FAULT = ("graver_fault", "fault_after_repair", "fault_unanswered")
 """The reasons of runs that cannot be retried, since a retry would drop that fault."""
 CUT_SHORT = ("terminated", "timed_out", "forgotten")

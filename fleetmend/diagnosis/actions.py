@@ -45,7 +45,7 @@ def difference(assessed: Machine, now: Machine | None) -> str | None:
 
 def accepted_request(checkpoint: Checkpoint) -> Operation | None:
     """The request that an execution saw the provider accept, unless it also saw the repair end."""
-    operation = checkpoint.intents[0].operation if checkpoint.intents and not checkpoint.finished else None
+    operation = checkpoint.request.operation if checkpoint.intents and not checkpoint.finished else None
     return None if operation is None or operation.failed else operation
 
 
@@ -62,9 +62,9 @@ def repair_to_retry(seen: Inspection, first_started_at: datetime) -> Checkpoint 
     A machine that has not is looked at afresh, which finds a repair that is still to come.
     """
     sent = next((each for each in seen.trails if each.intents and each.run_started_at >= first_started_at), None)
-    if sent is None or ((operation := sent.intents[0].operation) and operation.failed):
+    if sent is None or ((operation := sent.request.operation) and operation.failed):
         return None
-    was_reset = sent.intents[0].action is Action.RESET and operation is not None
+    was_reset = sent.request.action is Action.RESET and operation is not None
     return sent if was_reset or difference(sent.vm, seen.vm) else None
 
 

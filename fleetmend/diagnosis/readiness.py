@@ -70,7 +70,11 @@ def _why_tainted(node: Node, before: tuple[str, ...] | None) -> str | None:
     )
 
 
-def describe_validation(node: Node | None, count: int | None, policy: Policy) -> str:
+def describe_validation(node: Node | None, count: int | None, policy: Policy, *, dcgm_level: int | None = None) -> str:
     checks = ["the node is Ready" + (f" with {count} accelerators" if count else "") if node else "the VM runs"]
+    level, least = dcgm_level or policy.validation.dcgm_level, policy.validation.nccl_bandwidth
+    checks += ["a probe finds nothing wrong"] if policy.probes and policy.reaches_guests else []
+    checks += [f"DCGM's level {level} test passes"] if level else []
+    checks += [f"NCCL's all-reduce reaches {least:g} GB/s"] if least else []
     checks += ["the site's check passes"] if policy.validation.has_command else []
     return f"Return it to service once {' and '.join(checks)}, after settling for {spoken(policy.waits.settle)}."

@@ -1,5 +1,6 @@
 """One run as text, for the terminal and for whoever follows a notification's link."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.results import Gate, Outcome, RunStatus
 from fleetmend.contracts.text import Row, aligned, one_line, printable, shortened
+from fleetmend.diagnosis.gpus.display import probe_lines
 from fleetmend.diagnosis.nico.display import diagnosis_lines
 
 _COLOURS = {
@@ -35,7 +37,7 @@ def report(status: RunStatus, link: str | None = None) -> str:
     colour = _COLOURS.get(status.outcome) if status.outcome else "cyan"
     lines = [f"{click.style(heading, bold=True, fg=colour)}: {one_line(status.summary)}"]
     lines += [f"  {number}. {one_line(step)}" for number, step in enumerate(details.get("plan", ()), 1)]
-    lines += diagnosis_lines(details)
+    lines += finding_lines(details)
     if status.gate:
         lines.append(question(status.gate))
     rows = [
@@ -57,6 +59,10 @@ def report(status: RunStatus, link: str | None = None) -> str:
     return "\n".join(lines)
 
 
+def finding_lines(details: Mapping[str, Any]) -> list[str]:
+    return probe_lines(details) or diagnosis_lines(details)
+
+
 def failing(status: RunStatus) -> str | None:
     """The error that the step in hand is being tried again for."""
     if status.outcome:
@@ -75,6 +81,7 @@ def _facts(status: RunStatus) -> list[Row]:
     rows += [("" if index else "Evidence", text) for index, text in enumerate(details.get("evidence", ()))]
     rows += [("Approved by" if a["approved"] else "Rejected by", _answer(a)) for a in details.get("approvals", ())]
     rows += [("Backup", backup.get("location")), *(("Warning", text) for text in backup.get("warnings", ()))]
+    rows += [("Logs saved", details.get("evidence_location"))]
     rows += [("Left out", "; ".join(backup.get("left_out", ()))), ("Restore owed", details.get("restore_owed"))]
     rows += [("" if index else "Operations", _operation(op)) for index, op in enumerate(details.get("operations", ()))]
     speedup = details.get("speedup")

@@ -8,7 +8,9 @@ from fleetmend.contracts.acts import Inspection
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.machines import Action
 from fleetmend.contracts.requests import GpuFault
+from fleetmend.contracts.symptoms import Symptom
 from fleetmend.contracts.xids import NVLINK5, RECOVERY_CHANGED, SXIDS, Recovery, Remedy, XidRule, code_name
+from fleetmend.diagnosis.gpus.ladder import RUNGS
 
 _IGNORE, _PERSON, _RESTART, _ASK, _REPORT = Remedy
 
@@ -88,11 +90,22 @@ class XidFinding:
     recurred: bool
     summary: str
     """Like `Xid 79 (the GPU fell off the bus)`."""
+    kind: Symptom | None = None
+    """Set for a symptom, and for what a probe found. `xid` is then 0, unless that is an Xid."""
 
     @property
     def gravity(self) -> float:
         # Where a restart has been tried, another code is no reason to try one more.
         return Remedy.RESTART.rank + 0.5 if self.recurred and self.remedy is Remedy.PERSON else self.remedy.rank
+
+
+NO_FAULT = XidFinding(0, Remedy.IGNORE, known=True, recurred=False, summary="no fault")
+
+
+def of_kind(kind: Symptom, evidence: str = "", *, recurred: bool = False) -> XidFinding:
+    rungs = RUNGS[kind]
+    summary = rungs.meaning + (f" ({evidence})" if evidence else "") + ", even after a restart" * recurred
+    return XidFinding(0, rungs.after_a_restart if recurred else rungs.first, True, recurred, summary, kind)
 
 
 def takes_a_recovery(xid: int) -> bool:
@@ -144,9 +157,13 @@ def judge(
     restarts: Mapping[int, datetime],
     *,
     reported: bool = False,
+    found: Sequence[XidFinding] = (),
     table: Mapping[int, XidRule] = XIDS,
 ) -> XidFinding:
-    """The gravest of the codes. `reported` says that someone has asked for the host to be reported as well."""
+    """The gravest of the codes, the symptoms and what a probe has `found`.
+
+    `reported` says that someone has asked for the host to be reported as well.
+    """
     findings, causes = list[XidFinding](), list[XidFinding]()
     for fault in faults:
         for xid in fault.xid:
@@ -157,7 +174,8 @@ def judge(
     # Many faults raise a 154, so it says nothing of what has come back where the fault itself is known.
     if any(cause.gravity >= Remedy.RESTART.rank for cause in causes):
         findings = causes
-    gravest = max(findings, key=lambda finding: finding.gravity)
+    told = [of_kind(kind) for fault in faults for kind in fault.symptom]
+    gravest = max([*findings, *found, *told] or [NO_FAULT], key=lambda finding: finding.gravity)
     return replace(gravest, remedy=Remedy.REPORT) if reported else gravest
 
 

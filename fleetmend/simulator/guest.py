@@ -16,10 +16,17 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from fleetmend.simulator import kernel
+from fleetmend.simulator.gpus import Gpus
 from fleetmend.simulator.layouts import LAYOUTS, LayoutName
 
 MARKER = "SIMULATED_GUEST"
 """Inherited by everything that a guest starts, however it detaches."""
+_HIDING = "hiding"
+# Programs that are hidden from guests wherever they would act on something real.
+_REAL = {
+    ("nvidia-smi", "nvidia-bug-report.sh", "dcgmi", "all_reduce_perf"): ("/dev/nvidiactl", "/dev/dxg"),
+    ("systemctl",): ("/run/systemd/system",),
+}
 
 
 def install_python(directory: Path) -> None:
@@ -37,7 +44,11 @@ exec {shlex.quote(sys.executable)} "$@"
 """,
         # So that no guest reaches this machine's own.
         "sudo": '[ "$1" = -n ] && shift\nexec "$@"\n',
+        "nsenter": 'while [ "$1" != -- ]; do shift; done\nshift\nexec "$@"\n',
     }
+    (directory / _HIDING).mkdir(exist_ok=True)
+    for names, signs in _REAL.items():
+        programs |= {f"{_HIDING}/{name}": "exit 127\n" for name in names if any(map(os.path.exists, signs))}
     for name, script in programs.items():
         (directory / name).write_text(f"#!/bin/sh\n{script}")
         (directory / name).chmod(0o755)
@@ -58,6 +69,7 @@ class Guest:
         layout: LayoutName = "single",
         local_ssds: int | None = None,
         shared: Path | None = None,
+        gpus: int = 0,
     ) -> None:
         """With no count of `local_ssds`, it has this machine's own kernel."""
         self._layout, self._local_ssds, self._shared = LAYOUTS[layout], local_ssds, shared
@@ -67,6 +79,8 @@ class Guest:
         self.home = directory / "home"
         self.tmp = directory / "tmp"
         self.boots = 0
+        self._boot_shown: int | None = None
+        self.gpus = Gpus(directory / "gpus", gpus) if gpus else None
         self.hang_ups: set[Callable[[], object]] = set()
         """One for each open SSH connection."""
         self._programs = programs
@@ -92,10 +106,16 @@ class Guest:
             shutil.rmtree(self._kernel, ignore_errors=True)
             kernel.write_kernel(self._kernel, self._local_ssds, self.disks, self._layout.binds, self._shared)
             self._has_kernel = True
+        if self._has_kernel and self._boot_shown != self.boots:
+            kernel.write_new_boot(self._kernel)
+            self._boot_shown = self.boots
+        if self._has_kernel and self.gpus:
+            self.gpus.write_ports(self._kernel)
+        path = [self._programs, *([self.gpus.programs] if self.gpus else []), self._programs / _HIDING]
         return {
             MARKER: self._marker,
             kernel.VARIABLE: str(self._kernel) if self._has_kernel else "",
-            "PATH": f"{self._programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "PATH": os.pathsep.join([*map(str, path), os.environ.get("PATH", os.defpath)]),
             "HOME": str(self.home),
             "TMPDIR": str(self.tmp),
             "XDG_STATE_HOME": str(self.home / ".local/state"),
@@ -114,6 +134,8 @@ class Guest:
         if self._has_run:
             _kill_marked(f"{MARKER}={self._marker}".encode())
             self._has_run = False
+        if self.gpus:
+            self.gpus.boot()
 
     def wipe_ssd(self) -> None:
         for disk in self.disks:

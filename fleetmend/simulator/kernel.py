@@ -1,6 +1,7 @@
-"""What a guest's kernel says of its disks. Its `python3` is shown these files in place of this machine's own."""
+"""What a guest's kernel says of its disks and its boot. Its `python3` is shown these, not this machine's own."""
 
 import re
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ VARIABLE = "SIMULATED_KERNEL"
 PRELUDE = f"""
 import builtins, io, os
 shown = ("/sys/", "/dev/disk/", "/dev/nvme", "/dev/md", "/proc/self/mountinfo/", "/proc/1/mountinfo/", "/proc/swaps/")
+shown += ("/proc/sys/kernel/random/boot_id/",)
 def redirected(call, root=os.environ["{VARIABLE}"]):
     def redirect(path=".", *rest, **named):
         if isinstance(path, (str, os.PathLike)) and (str(path) + "/").startswith(shown):
@@ -43,6 +45,10 @@ def write_kernel(root: Path, disks: int, mounts: Sequence[Path], binds: Mapping[
     for process in ("self", "1"):
         _file(root / "proc" / process / "mountinfo", "".join(table))
     _file(root / "proc/swaps", "Filename\tType\tSize\tUsed\tPriority\n")
+
+
+def write_new_boot(root: Path) -> None:
+    _file(root / "proc/sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")
 
 
 def _mount(device: str, root: str, point: str, kind: str, source: str) -> str:

@@ -33,6 +33,7 @@ from fleetmend.simulator.gce.vm import (
     Vm,
 )
 from fleetmend.simulator.gce.world import Settings
+from fleetmend.simulator.gpus import Cure, GpuTrouble
 from fleetmend.simulator.guest import check_file_name
 from fleetmend.simulator.layouts import LayoutName
 
@@ -96,6 +97,13 @@ class RepairSpec(_Strict):
     hide_host_after: bool = False
 
 
+class GpuTroubleSpec(_Strict):
+    kind: GpuTrouble
+    gpu: Count = 0
+    cured_by: Cure = "repair"
+    xid: Count | None = None
+
+
 class VmSpec(_Strict):
     name: str = Field(pattern=f"^{NAME}$")
     machine_type: str = "a3-megagpu-8g"
@@ -119,13 +127,23 @@ class VmSpec(_Strict):
     xid: Count = 0
     reported: bool = False
     """Someone else reports its host as the simulator starts."""
+    gpus: Annotated[int, Field(ge=0, le=16)] = 0
+    gpu_faults: list[GpuTroubleSpec] = []
+
+    @model_validator(mode="after")
+    def _faults_are_of_its_gpus(self) -> Self:
+        if any(fault.gpu >= self.gpus for fault in self.gpu_faults):
+            raise ValueError(f"gpu_faults names a GPU that it does not have, with gpus: {self.gpus}")
+        return self
 
     def add_to(self, fleet: Fleet) -> Vm:
         vm = fleet.add_vm(
-            **self.model_dump(exclude={"repair", "ssh_up", "xid", "reported"}),
+            **self.model_dump(exclude={"repair", "ssh_up", "xid", "reported", "gpu_faults"}),
             repair=Repair(**self.repair.model_dump()),
         )
         vm.ssh_up, vm.xid = self.ssh_up, self.xid
+        for fault in self.gpu_faults:
+            vm.gpus.fail(**fault.model_dump())
         if self.reported:
             fleet.report(vm)
         return vm
@@ -197,6 +215,8 @@ def _default_vms() -> list[VmSpec]:
         "pending-repair": {"pending_repair": "FAILURE_GPU_XID"},
         "stuck": {"repair": {"stuck": True}},
         "no-reservation": {"reservation": None, "provisioning_model": "STANDARD"},
+        "healthy-gpus": {"gpus": 8},
+        "bad-gpu": {"gpus": 8, "gpu_faults": [{"kind": "ecc", "gpu": 3, "cured_by": "gpu_reset", "xid": 48}]},
     }
     return [VmSpec(name=name, files=SAMPLE_FILES, **keys) for name, keys in branches.items()]
 

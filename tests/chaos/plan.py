@@ -9,7 +9,7 @@ from tests.chaos.stories import STORIES
 
 BEFORE, AFTER = "before", "after"
 EITHER = (BEFORE, AFTER)
-LARGEST_WAVE = 55
+LARGEST_WAVE = 57
 
 _OVER_SSH = {"survey", "back-up", "check-source", "describe", "restore"}
 _OVER_GRPC = {"power-off", "power-on", "validate", "release", "hold", "lift"}
@@ -60,6 +60,9 @@ QUICK = (
     ("held", "uncordon", "5xx-before"),
     ("wiped", "restore", "drop-reply"),
     ("xid79", "report", "cancel"),
+    ("reboot", "reset", "5xx-after"),
+    ("hold", "cordon", "429"),
+    ("test", "uncordon", "drop-reply"),
     ("observe", "", "kill-after"),
 )
 

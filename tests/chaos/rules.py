@@ -43,7 +43,9 @@ def _sees_it_through(run: Execution, act: Act, machine: Machine) -> bool:
     # A node that a person has put back in service is followed, but not validated.
     put_back = _was_freed_by_a_person(machine, "node", run.closed)
     end = min(machine.back_at, machine.fit_at) if put_back else machine.fit_at
-    return run.outcome == "repaired" and (act.kind == "release" or run.closed > end)
+    return run.outcome == ("done" if run.runbook == "reboot-node" else "repaired") and (
+        act.kind == "release" or run.closed > end
+    )
 
 
 def no_data_lost(machine: Machine) -> Iterator[str]:

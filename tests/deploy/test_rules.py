@@ -49,6 +49,7 @@ NO_GATEWAY = "No fleetmend gateway can be scraped, so GPU alerts may start no re
 NO_GPUS = "No GPU metrics are scraped, so no GPU fault can raise an alert"
 TRIPPED = "Too many machines failed at once, and no repair begins until a person resumes"
 GPU = {"hostname": "gpu-1", "UUID": "GPU-0"}
+PORT = {"node": "gpu-1", "device": "mlx5_0", "port": "1"}
 BAD_ROW = {"GPU-0 could not remap a bad row of memory": GPU}
 
 # By rule and situation: what is scraped each minute, and at some minutes the summary and labels of all that fires.
@@ -61,6 +62,67 @@ SITUATIONS = {
         ),
         "under its newer name": (series("DCGM_FI_DEV_ROW_REMAP_FAILED", "1x9", **GPU), {6: BAD_ROW}),
         "a healthy GPU": (series("DCGM_FI_DEV_ROW_REMAP_FAILURE", "0x9", **GPU), {9: {}}),
+    },
+    "GpuRowRemapPending": {
+        "it waits": (
+            series("DCGM_FI_DEV_ROW_REMAP_PENDING", "0 1x9", **GPU),
+            {3: {}, 7: {"GPU-0 needs a reset to remap a bad row of memory": GPU}},
+        )
+    },
+    "GpuEccErrors": {
+        "until a reset clears the count": (
+            series("DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", "2x7 0x3", **GPU),
+            {6: {"GPU-0 has had uncorrectable memory errors": GPU}, 10: {}},
+        )
+    },
+    "GpuSlowdown": {
+        "the power brake": (
+            series("DCGM_FI_DEV_CLOCKS_EVENT_REASONS", "136x9", **GPU),
+            {8: {"GPU-0 is slowed down by heat or by its power brake": GPU}},
+        ),
+        "idle, capped and held by a display": (series("DCGM_FI_DEV_CLOCK_THROTTLE_REASONS", "293x9", **GPU), {9: {}}),
+    },
+    "GpuMissing": {
+        "one of two goes": (
+            series("DCGM_FI_DEV_GPU_TEMP", "60x50", **GPU)
+            + series("DCGM_FI_DEV_GPU_TEMP", "60x30 stale", hostname="gpu-1", UUID="GPU-1"),
+            {30: {}, 40: {"A machine shows fewer GPUs than it had": {"hostname": "gpu-1"}}},
+        ),
+        "a new host has others": (
+            series("DCGM_FI_DEV_GPU_TEMP", "60x30 stale", **GPU)
+            + series("DCGM_FI_DEV_GPU_TEMP", "_x40 60x20", hostname="gpu-1", UUID="GPU-9"),
+            {38: {}, 55: {}},
+        ),
+    },
+    "GpuNodeLinkDown": {
+        f"it has gone down {times} times": (
+            series("node_infiniband_state_id", "1x9", **PORT)
+            + series("node_infiniband_link_downed_total", f"{times}x9", **PORT),
+            {6: {"Port mlx5_0 of gpu-1 went down": PORT} if times else {}},
+        )
+        for times in (0, 1)
+    },
+    "GpuNodeLinkFlapping": {
+        "once a minute": (
+            series("node_infiniband_link_downed_total", "40+1x9", **PORT),
+            {2: {}, 8: {"Port mlx5_0 of gpu-1 keeps going down": PORT}},
+        )
+    },
+    "GpuNodeDiskFailed": {
+        "a Local SSD and a Persistent Disk": (
+            series("node_nvme_info", "1x9", node="gpu-1", device="nvme1", model="nvme_card0", state="dead")
+            + series("node_nvme_info", "1x9", node="gpu-1", device="nvme0", model="nvme_card-pd", state="dead"),
+            {7: {"Local SSD nvme1 of gpu-1 has failed": {"node": "gpu-1", "device": "nvme1"}}},
+        )
+    },
+    "GpuNodeSilent": {
+        "until it is cordoned": (
+            series("kube_node_status_condition", "1x12", node="gpu-1", condition="Ready", status="unknown")
+            + series("kube_node_status_condition", "1x12", node="cpu-1", condition="Ready", status="unknown")
+            + series("kube_node_status_capacity", "8x12", node="gpu-1", resource="nvidia_com_gpu")
+            + series("kube_node_spec_unschedulable", "0x8 1x4", node="gpu-1"),
+            {7: {"The kubelet of gpu-1 has stopped reporting": {"node": "gpu-1"}}, 11: {}},
+        )
     },
     "GpuMetricsAbsent": {
         "the last exporter goes": (series("DCGM_FI_DEV_GPU_TEMP", "60 stale", **GPU), {9: {}, 12: {NO_GPUS: {}}}),
@@ -196,3 +258,14 @@ def test_every_rule_has_a_test_and_a_row_in_the_manual():
     assert dict(re.findall(r"^\| `(\w+)` \| (critical|warning) \|", manual, re.MULTILINE)) == {
         name: rule["labels"]["severity"] for name, rule in RULES.items()
     }
+
+
+def test_every_symptom_reaches_triage():
+    (route,) = yaml.safe_load((DEPLOY / "alertmanager.yml").read_text())["route"]["routes"]
+    sent = {name for name in RULES if re.fullmatch(route["matchers"][0].split('"')[1], name)}
+    routes = yaml.safe_load((DEPLOY / "fleetmend.yaml").read_text())["routes"]
+    symptoms = {each["match"]["alertname"] for each in routes if "symptom" in each.get("inputs", {})}
+
+    assert (
+        sent == {"GpuXidError", *symptoms} == {name for name in RULES if name.startswith("Gpu")} - {"GpuMetricsAbsent"}
+    )

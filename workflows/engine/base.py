@@ -133,7 +133,7 @@ class Runbook(ABC, Generic[R, P]):
         run.evidence_at = _earliest(request.evidence_at, workflow.info().workflow_start_time)
         run.target = request.subject
         run.display.show(Phase.ASSESSING, f"Looking at {request.subject or 'the site'}.")
-        vm = request.target if isinstance(request, VmRequest) else None
+        vm = request.target or None if isinstance(request, VmRequest) else None
         query = PolicyQuery(pool=request.pool, vm=vm, kind=request.pool_kind)
         try:
             run.candidates = await load_policies(query)

@@ -26,6 +26,7 @@ from fleetmend.workflows.engine.approval import (
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, CallRefused, End, NeedsHuman, Stopped
 from fleetmend.workflows.maintenance.draining import Drain
+from fleetmend.workflows.maintenance.evidence import Evidence
 from fleetmend.workflows.maintenance.inspection import require_unchanged
 from fleetmend.workflows.maintenance.lease import GuardHold
 from fleetmend.workflows.maintenance.local_ssd import LocalSsd
@@ -51,8 +52,16 @@ class Disruption(ABC, Generic[T]):
     persists = True
     """If not, `disrupt` returns None at the first hitch, for a caller that then judges the machine afresh."""
 
-    def __init__(self, hold: GuardHold, drain: Drain | None = None, backup: LocalSsd | None = None) -> None:
-        self.hold, self.drain, self.backup = hold, drain, backup
+    def __init__(
+        self,
+        hold: GuardHold,
+        drain: Drain | None = None,
+        backup: LocalSsd | None = None,
+        *,
+        evidence: Evidence | None = None,
+    ) -> None:
+        """`evidence` is being saved meanwhile, and the act waits for that."""
+        self.hold, self.drain, self.backup, self.evidence = hold, drain, backup, evidence
         if drain is not None:
             drain.backs_up = backup is not None
 
@@ -76,6 +85,10 @@ class Disruption(ABC, Generic[T]):
 
     async def evict(self, drain: Drain) -> None:
         await drain.evict()
+
+    async def save_evidence(self) -> None:
+        if self.evidence is not None:
+            await self.evidence.saved()
 
     @abstractmethod
     async def act(self, checked_at: datetime) -> T | None:
@@ -268,6 +281,7 @@ async def _get_ready(disruption: Disruption[Any], question: Question) -> datetim
             return None
     elif backup is not None and backup.survey_is_stale:
         await disruption.is_due()  # a backup of a machine that has moved would be owed to it for nothing
+    await disruption.save_evidence()
     checked_at = await backup.secure() if backup else workflow.now()
     if disruption.checks_as_it_sends:
         ready = (drain is None or await drain.is_empty()) and await _is_still_allowed(question)

@@ -31,6 +31,7 @@ class Drain:
         self._vm, self._marks = vm, marks
         self.backs_up = False
         """Whether a backup follows, and then `vm_may_stop`."""
+        self.past_dead_kubelet = self._policy.past_dead_kubelet
         self._work = Workloads()
         self._empty_dirs = EmptyDirSaver(marks, vm)
         self._unconfirmed = 0
@@ -105,7 +106,7 @@ class Drain:
             order=order,
             lease=self._marks.hold.lease(turn=True),
             dead_kubelet=self._waits.dead_kubelet,
-            past_dead_kubelet=policy.past_dead_kubelet,
+            past_dead_kubelet=self.past_dead_kubelet,
             has_local_ssd=bool(self._vm and self._vm.local_ssds),
             backs_up=self.backs_up,
         )

@@ -80,6 +80,7 @@ class GuardHold:
         *,
         by_hand: bool = False,
         follows_call: bool = False,
+        routine: bool = False,
         evidence_at: datetime | None = None,
         hold: str | None = None,
     ) -> None:
@@ -89,7 +90,7 @@ class GuardHold:
         self._machines, self.purpose, self._by_hand = machines, purpose, by_hand
         self._names = ", ".join(machine.name for machine in machines)
         self._follows_call, self._may_have_turn = follows_call, False
-        self.waited = False
+        self.routine, self.waited = routine, False
         self.repeat_offence: str | None = None
         self.steering: Steering | None = None
         self.owed: list[Owed] = []
@@ -208,7 +209,7 @@ class GuardHold:
 
     async def _hand_over_evidence(self, reply: Reply) -> None:
         """To the run that has the machine: a fault that is newer than its repair must fail its validation."""
-        if first := reply.details.get("first_run_id"):
+        if not self.routine and (first := reply.details.get("first_run_id")):
             with contextlib.suppress(FailureError):
                 joining = workflow.get_external_workflow_handle(first).signal("join", self._run.request)
                 await left_running_if_cancelled(joining)
@@ -236,6 +237,7 @@ class GuardHold:
             turn=turn,
             purpose=self.purpose,
             by_hand=self._by_hand,
+            routine=self.routine,
             inherits=inherited_hold(),
             follows_call=self._follows_call,
             by_alert=self._run.alerts.first is not None,

@@ -19,9 +19,11 @@ from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
 from fleetmend.workflows.engine.tasks import until
 from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.draining import Drain
+from fleetmend.workflows.maintenance.evidence import Evidence
 from fleetmend.workflows.maintenance.lease import GuardHold, inherited_hold
 from fleetmend.workflows.maintenance.marks import NOT_OURS, Marks, stopped_by
 from fleetmend.workflows.maintenance.next_steps import how_to_settle
+from fleetmend.workflows.maintenance.probing import Checkup
 from fleetmend.workflows.maintenance.steering import Steering
 from fleetmend.workflows.maintenance.suspensions import say_what_stays_suspended
 from fleetmend.workflows.maintenance.validation import validate
@@ -41,6 +43,7 @@ class OutOfServiceNode:
         if self.marks and hold.purpose is Purpose.DISRUPT:
             hold.steering = Steering(self.marks.claim)
         self.checkpoints = Checkpoints()
+        self.checkup, self.evidence = Checkup(hold.machine.node), Evidence(hold.machine.node)
         self.grant: Reply | None = None
         self.back_at: datetime | None = None
         """When the machine came back from its repair."""
@@ -50,9 +53,9 @@ class OutOfServiceNode:
         """Set while the machine has a hold of the runbook's own, which calling the run off does not lift."""
         self.has_isolated = False
         """Set while some of its accelerators are isolated in our name, which an uncordon does not undo either."""
-        self.mends_faults = True
+        self.mends_faults = not hold.routine
         """If not, a fault that another run hands to this one keeps the machine out."""
-        self.success = "repaired"
+        self.success = "done" if hold.routine else "repaired"
         """The reason that the guard remembers, if the block ends well."""
         self._machine = hold.machine
         self._maybe_marked = False
@@ -77,6 +80,11 @@ class OutOfServiceNode:
                 raise
             self._maybe_marked = failure.reason == "overridden"
             raise Refused(failure.reason, f"{failure.summary} Nothing was done to it.", failure.next_step) from None
+
+    async def look(self, vm: Machine) -> None:
+        """Probes, unless it has, and begins to save the logs."""
+        await self.checkup.look(vm)
+        self.evidence.collect(vm, self.checkup)
 
     def show(self, phase: NodePhase) -> None:
         if self.marks is not None:
@@ -106,10 +114,16 @@ class OutOfServiceNode:
         else:
             self.marks.claim = self.marks.claim.model_copy(update={"unmarked": True})
 
-    async def validate(self, vm: Machine, *, rebooted: bool, accelerators: int | None) -> bool:
+    async def validate(
+        self, vm: Machine, *, rebooted: bool, accelerators: int | None, dcgm_level: int | None = None
+    ) -> bool:
         """Raises if it fails. False if someone has taken the node over, so that it was not checked."""
         run, marks = self._run, self.marks
-        validating = validate(vm, marks, rebooted=rebooted, accelerators=accelerators)
+        level = dcgm_level or run.policy.validation.dcgm_level
+        validating = validate(vm, marks, self.checkup, rebooted=rebooted, accelerators=accelerators, dcgm_level=level)
+        # A test that is called off goes on in the guest, where no job should meet it.
+        was_to_stay, under_load = self.stays_out, level or run.policy.validation.nccl_bandwidth
+        self.stays_out |= bool(under_load)
         try:
             task = await until(
                 validating,
@@ -117,6 +131,7 @@ class OutOfServiceNode:
             )
             if not run.committed:
                 run.stop_if_cancelled()
+            self.stays_out = was_to_stay
             if marks is not None and marks.lost == "opted_out":
                 fix = "Remove the opt-out to have it validated, or release it with --force."
                 raise NeedsHuman("opted_out", "it opted out during the repair, and was not checked", fix)
@@ -136,6 +151,9 @@ class OutOfServiceNode:
     async def close(self, end: End | None) -> None:
         """Gives the machine back, or leaves it held. Raises if it should go back and cannot."""
         run, reason, failure = self._run, end.reason if end else self.success, None
+        if isinstance(end, NeedsHuman):
+            await self.evidence.saved()
+        await self.evidence.stop()
         if self.marks is not None:
             await self.marks.stop_watching()
         keep = self.grant is not None and self._keeps(end)
@@ -190,7 +208,7 @@ class OutOfServiceNode:
         if self.hold.owed:
             display.details["restore_owed"] = self.hold.owed[-1].location
             display.afterwards = how_to_settle(self.hold.owed[-1])
-        elif not run.committed and self.hold.purpose is Purpose.DISRUPT:
+        elif not (run.committed or self.hold.routine) and self.hold.purpose is Purpose.DISRUPT:
             display.afterwards = f"{TAKEN_OVER}; {release} gives it back unrepaired."
         else:
             display.afterwards = f"It counts as out of service until {release}."
@@ -206,16 +224,27 @@ class OutOfServiceNode:
             return False
         if self._run.keep_out or self.stays_out or (self.marks is not None and self.marks.displaced and not self._lost):
             return True
-        # A node that was held before this run came is not made fit by the run's being called off.
+        # A node that was held before this run came is not made fit by the run's being called off, or by routine work.
         marked_before = self.marks is not None and self.marks.before.mark is not None and self.marks.before.cordoned
-        return end is not None and (marked_before or (self.grant is not None and self.grant.took_over))
+        return (end is not None or self.hold.routine) and (
+            marked_before or (self.grant is not None and self.grant.took_over)
+        )
 
 
 def out_of_service(
-    machine: MachineRef, node: Node | None, purpose: Purpose, *, by_hand: bool = False, follows_call: bool = False
+    machine: MachineRef,
+    node: Node | None,
+    purpose: Purpose,
+    *,
+    by_hand: bool = False,
+    follows_call: bool = False,
+    routine: bool = False,
 ) -> contextlib.AbstractAsyncContextManager[OutOfServiceNode]:
-    """The machine is this run's inside the block. It is given back unless the block needs a person."""
-    hold = GuardHold((machine,), purpose, by_hand=by_hand, follows_call=follows_call)
+    """The machine is this run's inside the block. It is given back unless the block needs a person.
+
+    `routine` work is for no fault: it is never counted as a repair, and faults go before it.
+    """
+    hold = GuardHold((machine,), purpose, by_hand=by_hand, follows_call=follows_call, routine=routine)
     return _OutOfService(OutOfServiceNode(node, hold), node)
 
 

@@ -23,7 +23,7 @@ class ProviderAction(Disruption[Observation]):
         """`action` is a sentence for whoever approves."""
         rule = act.vm.actions[act.action]
         assert backup is not None or not rule.erases_local_ssd
-        super().__init__(node.hold, node.drain(act.vm), backup)
+        super().__init__(node.hold, node.drain(act.vm), backup, evidence=node.evidence)
         self.node, self._vm, self._action = node, act.vm, action
         self._sender = Sender(act, f"{rule.verb} {act.vm.name}", node.checkpoints)
         self._was_prepared = False
@@ -34,6 +34,7 @@ class ProviderAction(Disruption[Observation]):
             await self.is_due()
         await self.node.cordon(NodePhase.DRAINING)
         await await_correlation()
+        await self.node.look(self._vm)
 
     async def question(self) -> Question:
         jobs = await self.drain.describe() if self.drain else "Whatever runs on the VM is stopped."

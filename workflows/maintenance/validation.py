@@ -17,10 +17,20 @@ from fleetmend.workflows.engine.calls import PollRate, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman, Overdue
 from fleetmend.workflows.maintenance.guest import wait_for_guest
+from fleetmend.workflows.maintenance.load_tests import run_load_tests
 from fleetmend.workflows.maintenance.marks import Marks
+from fleetmend.workflows.maintenance.probing import Checkup
 
 
-async def validate(vm: Machine, marks: Marks | None, *, rebooted: bool, accelerators: int | None) -> None:
+async def validate(
+    vm: Machine,
+    marks: Marks | None,
+    checkup: Checkup,
+    *,
+    rebooted: bool,
+    accelerators: int | None,
+    dcgm_level: int | None,
+) -> None:
     """Raises NeedsHuman, with a clause that says what is wrong."""
     run = current_run()
     policy, waits = run.policy, run.policy.waits
@@ -43,6 +53,9 @@ async def validate(vm: Machine, marks: Marks | None, *, rebooted: bool, accelera
     )
     await _ready(wanted, waits.validation + waits.settle)
     passed = {"settled_for": spoken(waits.settle), "accelerators": wanted.accelerators if marks else None}
+    probed = await checkup.require_healthy(vm, rebooted=rebooted)
+    gpus = len(checkup.latest.gpus) if checkup.latest and checkup.latest.gpus else vm.accelerators
+    under_load = await run_load_tests(vm, before.name if before else None, dcgm_level, gpus)
     if policy.validation.has_command:
         run.display.show(Phase.VALIDATING, f"Running the site's check on {vm.name}.")
         check_id = f"{workflow.now():%Y%m%dT%H%M%S%f}"
@@ -52,11 +65,13 @@ async def validate(vm: Machine, marks: Marks | None, *, rebooted: bool, accelera
         result = await wait_for_guest(GuestActivities.run_site_check, check, "Run the site's check")
         if not result.passed:
             raise NeedsHuman("site_check_failed", f"the site's check failed: {result.summary}")
+        under_load["site_check"] = result.summary
+    if under_load:
         # A check under load is what makes a weak accelerator drop out.
         await _ready(wanted.model_copy(update={"steady_for": timedelta(0)}), waits.validation)
-        passed["site_check"] = result.summary
-        run.display.notes.append("The site's check passed.")
-    run.display.details["validation"] = passed
+        probed = probed and await checkup.require_healthy(vm, rebooted=False)
+    run.display.notes += ["The site's check passed."] * policy.validation.has_command
+    run.display.details["validation"] = passed | under_load | ({"probe": probed} if probed else {})
 
 
 async def _ready(wanted: Readiness, limit: timedelta) -> None:

@@ -89,6 +89,9 @@ class BucketStore:
             self._send("cp", "--if-generation-match=0", draft, f"{self._location}/{NAME}")
         self._send("rm", draft)
 
+    def keep(self, name: str, content: bytes) -> None:
+        self._send("cp", "-", f"{self._location}/{name}", given=[content])
+
     def note_restored(self) -> None:
         self._send("cp", "-", f"{self._location}/{RESTORED}", given=[b""])
 

@@ -29,7 +29,7 @@ def run_check(command: str, timeout: float) -> dict[str, object]:
     except subprocess.TimeoutExpired:
         # Not waited for: a process that is stuck in a GPU's driver never ends.
         status = None
-        _kill_family(shell.pid)
+        kill_family(shell.pid)
     # Something left in the background may hold the pipe open.
     reader.join(_LAST_WORDS)
     return verdict(status, timeout, tail.decode(errors="replace"))
@@ -52,7 +52,7 @@ def _keep_tail(pipe: int, tail: bytearray) -> None:
         tail[:] = (tail + chunk)[-_TAIL_BYTES:]
 
 
-def _kill_family(leader: int) -> None:
+def kill_family(leader: int) -> None:
     """A process group is not enough: `timeout`, `sudo` and `mpirun` each start their own."""
     relatives = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):

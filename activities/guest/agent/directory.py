@@ -97,6 +97,16 @@ class DirectoryStore:
             files.sync(location)
             shutil.rmtree(self._partial, ignore_errors=True)
 
+    def keep(self, name: str, content: bytes) -> None:
+        location = self._spec.location
+        with self._writing():
+            os.makedirs(location, mode=0o700, exist_ok=True)
+            self._require_private(location)
+            with files.opened(f"{location}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
+                files.write(descriptor, [content])
+                files.flush(descriptor)
+            files.sync(location)
+
     def note_restored(self) -> None:
         with self._writing(), files.opened(f"{self._spec.location}/{RESTORED}", os.O_WRONLY | os.O_CREAT):
             pass

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fleetmend.activities.guest.agent import gpu_work
 from fleetmend.activities.guest.agent.failure import Failure, blame
 from fleetmend.activities.guest.agent.main import jobs_for, perform
 from fleetmend.activities.guest.agent.spec import Spec
@@ -18,12 +19,21 @@ _MOST_BYTES = 4096
 
 def carry_out(request: dict[str, Any], reply_file: str) -> None:
     try:
-        spec = replace(Spec.parse(request["spec"]), in_container=True)
         with blame("state_unusable", "keep job state on the node"):
-            reply = jobs_for(request["operation"], spec).here(request["operation"], partial(perform, request, spec))
+            reply = _reply_to(request)
     except Failure as failure:
         reply = failure.reply()
     Path(reply_file).write_bytes(_fitted(reply))
+
+
+def _reply_to(request: dict[str, Any]) -> dict[str, Any]:
+    operation = request["operation"]
+    if operation == "probe":
+        return {"result": gpu_work.perform(request, None, in_container=True)}
+    if "spec" not in request:
+        return gpu_work.jobs_of(request).here(operation, partial(gpu_work.perform, request, in_container=True))
+    spec = replace(Spec.parse(request["spec"]), in_container=True)
+    return jobs_for(operation, spec).here(operation, partial(perform, request, spec))
 
 
 def _fitted(reply: dict[str, Any]) -> bytes:

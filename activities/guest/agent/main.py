@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fleetmend.activities.guest.agent import sudo
 from fleetmend.activities.guest.agent.check import run_check
@@ -13,10 +13,15 @@ from fleetmend.activities.guest.agent.jobs import COPIES, Jobs
 from fleetmend.activities.guest.agent.spec import SET_ASIDE, Spec
 from fleetmend.activities.guest.agent.work import Work
 
+if TYPE_CHECKING:
+    from fleetmend.activities.guest.agent.store import Store
+
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
     if not request.get("may_sudo"):
         return _answer(request)
+    if "order" in request:  # the kernel log, the driver's files and the GPUs are root's
+        return {"result": {sudo.AS_ROOT: True}} if sudo.is_allowed() else _answer(request)
     reply = sudo.if_needed(partial(_answer, request), remember=request["operation"] != "examine")
     if sudo.AS_ROOT in reply.get("result", {}) and request["operation"] != "examine":
         # Root's jobs share no lock with the login's, which may still be writing to the same place.
@@ -31,6 +36,8 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
         with blame("state_unusable", "keep job state in the guest"):
             if operation == "validate":
                 return _validate(request["command"], request["check_id"], request["timeout"])
+            if "spec" not in request:
+                return _on_the_gpus(request)
             if not request["spec"]:
                 return {"result": {}}
             spec = Spec.parse(request["spec"])
@@ -72,9 +79,24 @@ def perform(request: dict[str, Any], spec: Spec, work: Work | None) -> dict[str,
         "delete": lambda: catalog.delete_backup(spec, store),
         "set_aside": lambda: empty_dirs.set_aside(f"{spec.paths[0]}/{SET_ASIDE}", request["places"]),
         "put_back": lambda: empty_dirs.put_back(f"{spec.paths[0]}/{SET_ASIDE}", request["places"]),
+        "evidence": lambda: _save_evidence(spec, store, request["order"]),
         "clear": lambda: empty_dirs.clear(f"{spec.paths[0]}/{SET_ASIDE}"),
     }
     return operations[request["operation"]]()
+
+
+def _save_evidence(spec: Spec, store: Store, order: dict[str, Any]) -> dict[str, object]:
+    from fleetmend.activities.guest.agent.evidence import save_evidence
+
+    return save_evidence(spec, store, order)
+
+
+def _on_the_gpus(request: dict[str, Any]) -> dict[str, Any]:
+    from fleetmend.activities.guest.agent import gpu_work
+
+    if request["operation"] == "probe":  # in this process, since a job leaves files behind
+        return {"result": gpu_work.perform(request, None, in_container=False)}
+    return gpu_work.jobs_of(request).look(request, partial(gpu_work.perform, request, in_container=False))
 
 
 def _validate(command: str, check_id: str, timeout: float) -> dict[str, Any]:

@@ -40,6 +40,9 @@ class Store(Protocol):
     def finish(self, manifest: Iterable[bytes]) -> None:
         """Writes the manifest, last, unless there is one."""
 
+    def keep(self, name: str, content: bytes) -> None:
+        """Stores one file by itself, as privately as a backup, in place of any other of that name."""
+
     def note_restored(self) -> None:
         """Leaves the one mark by which a later `prune` knows that this backup is not the only copy."""
 

@@ -34,6 +34,9 @@ class GceProvider:
             for vm in await self._compute.find_vms(name)
         ]
 
+    async def all_machines(self) -> Sequence[Machine]:
+        return await self._compute.list_vms()
+
     async def refresh(self, machine: Machine) -> Machine | None:
         return await self._compute.refresh(Vm.of(machine))
 

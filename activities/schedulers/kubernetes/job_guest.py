@@ -2,18 +2,20 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 from fleetmend.activities.errors import AdapterError
 from fleetmend.activities.guest import wire
 from fleetmend.activities.guest.agent.check import verdict
 from fleetmend.activities.guest.agent.jobs import COPIES, FRESH_FOR
-from fleetmend.activities.guest.base import AgentGuest, request_for
+from fleetmend.activities.guest.base import AgentGuest, order_for, request_for
 from fleetmend.activities.schedulers.kubernetes.client import Json, KubeApi
 from fleetmend.activities.schedulers.kubernetes.job_runner import JobRunner
 from fleetmend.activities.schedulers.kubernetes.job_specs import agent_task, check_task, job_name
 from fleetmend.activities.schedulers.kubernetes.job_status import Attempt, Exit
 from fleetmend.config.jobs import JobSettings
 from fleetmend.contracts.backups import BackupSpec, CheckResult, Progress, Survey
+from fleetmend.contracts.probes import Probe
 
 _KILLED = 137
 # A process that is stuck in a GPU's driver outlives its kill, and so does its container.
@@ -21,7 +23,8 @@ _TIME_TO_DIE = 30
 
 
 class JobGuest(AgentGuest):
-    def __init__(self, api: KubeApi, settings: JobSettings, node: str) -> None:
+    def __init__(self, api: KubeApi, settings: JobSettings, node: str, *, observing: bool = False) -> None:
+        self._observing = observing
         self._settings = settings
         self._node = node
         self._runner = JobRunner(api, settings, node)
@@ -51,12 +54,23 @@ class JobGuest(AgentGuest):
             spec = spec.model_copy(update={"mounts": tuple(located["mounts"])})
         return await super().survey(spec, check_id, seconds)
 
+    async def probe(self, check_id: str, seconds: float) -> Probe | Progress:
+        seen = await super().probe(check_id, seconds)
+        name = job_name(self._node, order_for("probe", check_id, seconds=seconds))
+        if not isinstance(seen, Progress):
+            # A later look is for a later state. Nor should a pool's inspection leave a pod on every node.
+            await self._runner.delete(name)
+        elif (attempt := await self._runner.find(name)) and attempt.running_for > seconds + _TIME_TO_DIE / 2:
+            return Probe(smi_status=None, as_root=True)
+        return seen
+
     async def stop(self, spec: BackupSpec) -> None:
         for operation in COPIES:
             await self._runner.delete(job_name(self._node, request_for(operation, spec)))
 
     async def _ask(self, request: Json) -> Json | Progress:
         task = agent_task(self._settings, self._node, request)
+        task = replace(task, may_make_namespace=not (self._observing and request["operation"] == "probe"))
         attempt = await self._runner.look(task, fresh_for=FRESH_FOR)
         if attempt is None:
             return Progress(step="starting")

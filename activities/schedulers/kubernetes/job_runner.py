@@ -83,20 +83,21 @@ class JobRunner:
         except Permanent as error:
             if error.reason != "not_found":
                 raise
-            await self._make_namespace()
+            await self._make_namespace(task)
             await self._api.create(self._jobs, job)
 
-    async def _make_namespace(self) -> None:
+    async def _make_namespace(self, task: Task) -> None:
         name = self._settings.namespace
+        fix = f"Run `kubectl create namespace {name}` and `kubectl label namespace {name} {POD_SECURITY}=privileged`."
+        missing = Permanent("job_namespace_missing", f"There is no namespace {name} for Jobs.", fix=fix)
+        if not task.may_make_namespace:
+            raise missing
         try:
             await self._api.create(
                 "/api/v1/namespaces", {"metadata": {"name": name, "labels": {POD_SECURITY: "privileged"}}}
             )
         except Denied:
-            fix = (
-                f"Run `kubectl create namespace {name}` and `kubectl label namespace {name} {POD_SECURITY}=privileged`."
-            )
-            raise Permanent("job_namespace_missing", f"There is no namespace {name} for Jobs.", fix=fix) from None
+            raise missing from None
 
     async def last_line(self, attempt: Attempt) -> Json | None:
         """Of its log, if that line is a JSON object."""

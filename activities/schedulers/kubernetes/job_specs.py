@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fleetmend.activities.errors import Permanent
 from fleetmend.activities.guest import wire
 from fleetmend.activities.guest.agent.failure import Failure
+from fleetmend.activities.guest.agent.host import ON_THE_HOST
 from fleetmend.activities.guest.agent.spec import Spec, is_within
 from fleetmend.activities.schedulers.kubernetes.client import Json
 from fleetmend.config.jobs import JobSettings, Quantities
@@ -16,9 +17,8 @@ LABEL = "fleetmend/job"
 CONTAINER = "fleetmend"
 _REPLY_FILE = "/dev/termination-log"
 _AGENT_STATE = "/root/.local/state/fleetmend"
-_ON_THE_HOST = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--")
 _WRITES_PATHS = ("restore", "set_aside", "put_back", "clear")
-_WRITES_DESTINATION = ("survey", "copy_early", "back_up", "delete", "restore")
+_WRITES_DESTINATION = ("survey", "copy_early", "back_up", "delete", "restore", "evidence")
 _READS_DESTINATION = ("check_source", "describe", "list")
 # A check's own clock starts with its container, and a Job's before the image is pulled.
 _ROOM_TO_START = 3600
@@ -29,6 +29,7 @@ class Task:
     name: str
     pod: Json
     deadline: float
+    may_make_namespace: bool = True
 
     def job(self, settings: JobSettings, annotations: dict[str, str]) -> Json:
         labels = {LABEL: self.name, "app.kubernetes.io/managed-by": "fleetmend"}
@@ -106,7 +107,7 @@ def check_task(settings: JobSettings, node: str, command: str, check_id: str, ti
         container["securityContext"] = {"privileged": settings.validation_privileged}
         placement: Json = {"runtimeClassName": settings.validation_runtime_class}
     else:
-        container = {"image": settings.image, "command": [*_ON_THE_HOST, *check]}
+        container = {"image": settings.image, "command": [*ON_THE_HOST, *check]}
         container["securityContext"] = {"privileged": True, "runAsUser": 0}
         placement = {"hostPID": True}
     pod = _pod(settings, node, container, settings.resources | settings.validation_resources)
@@ -115,6 +116,13 @@ def check_task(settings: JobSettings, node: str, command: str, check_id: str, ti
 
 
 def _folders(settings: JobSettings, request: Json) -> list[_Folder]:
+    always = [
+        _Folder(settings.state_dir, writable=True, create=True, seen_at=_AGENT_STATE),
+        # Its links name the disks that are Local SSD.
+        _Folder("/dev/disk", writable=False, create=True),
+    ]
+    if "spec" not in request:
+        return always[1:] if request["operation"] == "probe" else always
     try:
         spec = Spec.parse(request["spec"])
     except Failure as failure:
@@ -125,9 +133,7 @@ def _folders(settings: JobSettings, request: Json) -> list[_Folder]:
     operation = request["operation"]
     paths = () if operation == "locate" else sorted({*spec.paths, *request["spec"]["mounts"]})
     folders = [
-        _Folder(settings.state_dir, writable=True, create=True, seen_at=_AGENT_STATE),
-        # Its links name the disks that are Local SSD.
-        _Folder("/dev/disk", writable=False, create=True),
+        *always,
         # Never created for a backup: a mistyped path would pass for an empty disk.
         *(_Folder(path, writable=operation in _WRITES_PATHS, create=operation == "restore") for path in paths),
     ]

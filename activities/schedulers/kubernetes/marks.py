@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import AwareDatetime, ValidationError
 
-from fleetmend.activities.schedulers.kubernetes import gke, taints
+from fleetmend.activities.schedulers.kubernetes import gke, gpu_agents, taints
 from fleetmend.activities.schedulers.kubernetes.client import FIELD_MANAGER, Json
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.nodes import Claim, Mark, Node, NodePhase
@@ -90,7 +90,7 @@ def marking(raw: Json, node: Node, claim: Claim, phase: NodePhase) -> Json | Non
         **_no_scale_down(raw),
     }
     patch["spec"]["unschedulable"] = True
-    return patch
+    return patch if kept and kept.hold_id == claim.hold_id else _with_gpu_agents_back(patch, raw)
 
 
 def unmarking(raw: Json, claim: Claim) -> Json | None:
@@ -102,11 +102,18 @@ def unmarking(raw: Json, claim: Claim) -> Json | None:
     ours = {HOLD_ANNOTATION, EVICTED_ANNOTATION, NO_SCALE_DOWN_BEFORE, *gke.spent_annotations(raw)}
     annotations = ours & set(metadata.get("annotations", ()))
     if not labels and not annotations:
-        return None
+        return gpu_agents.resuming(raw)
     patch: Json = {"metadata": {"labels": dict.fromkeys(labels), "annotations": dict.fromkeys(annotations)}}
     patch["metadata"]["annotations"] |= _scale_down_as_it_was(raw)
     if raw["spec"].get("unschedulable") and foreign_cordon(raw) is None:
         patch["spec"] = {"unschedulable": None}
+    return _with_gpu_agents_back(patch, raw)
+
+
+def _with_gpu_agents_back(patch: Json, raw: Json) -> Json:
+    """The run that moved them off may have been terminated."""
+    for part, changes in (gpu_agents.resuming(raw) or {"metadata": {}})["metadata"].items():
+        patch["metadata"][part] |= changes
     return patch
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 
 from fleetmend.activities.errors import Permanent, Transient
-from fleetmend.activities.schedulers.kubernetes import events, gke, marks, taints
+from fleetmend.activities.schedulers.kubernetes import events, gke, gpu_agents, marks, taints
 from fleetmend.activities.schedulers.kubernetes.client import Json, KubeApi
 from fleetmend.activities.schedulers.kubernetes.digests import node_from
 from fleetmend.activities.schedulers.kubernetes.drain import budgets_around, drain, pods_in_the_way
@@ -13,6 +13,7 @@ from fleetmend.activities.schedulers.kubernetes.index import NodeIndex
 from fleetmend.activities.schedulers.protocol import Scheduler, require_ours
 from fleetmend.config.kubernetes import KubernetesSettings
 from fleetmend.contracts.machines import Machine
+from fleetmend.contracts.node_work import GpuAgents
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Mark, Node, NodePhase, Workloads
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.diagnosis.pods import Pod, workloads_of
@@ -128,6 +129,18 @@ class KubernetesScheduler(Scheduler):
         if before and after and before.mark and not after.mark:
             await events.announce_return(self._api, claim, before)
         return after
+
+    async def pause_gpu_agents(self, claim: Claim) -> GpuAgents:
+        await self._change(claim.node, lambda raw: gpu_agents.pausing(self._ours(claim, raw)[0]))
+        raw, _ = self._ours(claim, await self._read(claim.node))
+        changed, manager = gpu_agents.labels_before(raw), gpu_agents.manager_of(raw)
+        here = f"spec.nodeName={claim.node},{_UNFINISHED}"
+        pods = await self._api.items("/api/v1/pods", fieldSelector=here) if changed else []
+        left = [pod["metadata"]["name"] for pod in pods if gpu_agents.must_leave(pod, changed)]
+        return GpuAgents(left=tuple(left), keeps_persistent=manager == "gpu_operator")
+
+    async def resume_gpu_agents(self, claim: Claim) -> None:
+        await self._change(claim.node, lambda raw: raw and gpu_agents.resuming(raw))
 
     async def report_host(self, claim: Claim, reasons: Sequence[FaultReason], request_id: str) -> Node:
         def judge(raw: Json | None) -> Json | None:

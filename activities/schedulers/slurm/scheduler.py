@@ -5,6 +5,7 @@ someone sets between the two is lost.
 """
 
 from fleetmend.activities.errors import Permanent
+from fleetmend.activities.schedulers.protocol import Scheduler
 from fleetmend.activities.schedulers.slurm import draining
 from fleetmend.activities.schedulers.slurm.controller import Controller
 from fleetmend.activities.schedulers.slurm.holds import clear_leftovers, give_back, hold, note_of
@@ -18,7 +19,7 @@ from fleetmend.contracts.node_work import SharedJobs
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
 
 
-class SlurmScheduler:
+class SlurmScheduler(Scheduler):
     def __init__(self, settings: SlurmSettings, timeout: float) -> None:
         self._slurm = Controller(settings, timeout)
 

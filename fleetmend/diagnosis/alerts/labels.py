@@ -76,6 +76,10 @@ class Labels:
         return self.get("uuid") or self.get("gpu_uuid")
 
     @property
+    def has_a_code(self) -> bool:
+        return any(label in self._spellings.of for label in CODE_LABELS)
+
+    @property
     def xid(self) -> int | None:
         return _xid_in((self.get("xid") or self.get("err_code"))[:100])
 

@@ -127,6 +127,8 @@ class _Stage:
         faults = [GpuFault(target="any", **fault.inputs) for fault in alerted.faults]
         since = self._now - self._config.budget.repeats.window
         restarts = {xid: at for xid, at in self._restarts.get(alerted.machine, {}).items() if at >= since}
+        if not any(fault.xid or fault.symptom for fault in faults):
+            return None
         return judge(faults, self._config.pools[pool].xids, restarts)
 
     def _begin(self, run_id: str) -> None:

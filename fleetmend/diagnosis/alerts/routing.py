@@ -81,6 +81,9 @@ class Router:
                 )
             try:
                 inputs = route.inputs_for(inert(name, LONGEST_NAME), xid)
+                # With no code at all, the probe decides. One that cannot be read may have been a grave one.
+                if route.runbook in self._triages and labels.has_a_code and not inputs.keys() & {"xid", "symptom"}:
+                    raise BadInputs("xid is missing")
             except BadInputs as error:
                 why = f"{route.runbook} cannot take it: {error}"
                 return Drop(name, Disposition.BAD_INPUTS, why, labels.tried(CODE_LABELS) + machine.names)

@@ -131,7 +131,7 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
             and vm.host
             and vm.host == checkpoint.vm.host
         ):
-            return UnderWay(checkpoint.intents[0].action, report)
+            return UnderWay(checkpoint.request.action, report)
     notice = vm.maintenance if isinstance(vm, Vm) else None
     if notice is None or vm.stopped:
         return None

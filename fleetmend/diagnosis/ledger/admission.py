@@ -1,13 +1,14 @@
 """One round of decisions: who gets a hold or a turn, who waits, and who is turned away."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.guard import BREAKER, Admission, Ask, Limits, Pause, Purpose, Reply
 from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.ledger import Ledger
-from fleetmend.diagnosis.ledger.usage import FLEET, Usage
+from fleetmend.diagnosis.ledger.usage import FLEET, Measure, Usage, routine_share
 
 MOST_MACHINES = 550
 """Held and waiting together, which keeps the ledger under 1 MB."""
@@ -21,6 +22,7 @@ class Round:
         self._ahead: dict[str, list[Hold]] = defaultdict(list)
         self._machines = 0
         self._jammed = False
+        self._routine = self._routine_usage("out_of_service", ())
         self.replies: list[Reply] = []
         self.to_check: set[str] = set()
         """Holds whose runs stand in another's way, and must be seen alive before that one is turned away."""
@@ -37,9 +39,10 @@ class Round:
         return self
 
     def _admit_holds(self) -> None:
-        holds = list(self._ledger.holds.values())
+        holds = sorted(self._ledger.holds.values(), key=lambda hold: hold.ask.routine)
         granted = [hold for hold in holds if hold.state is not State.WAITING]
         usage = Usage("out_of_service", self._limits, (m for hold in granted for m in hold.ask.machines))
+        self._routine = self._routine_usage("out_of_service", granted)
         for hold in granted:
             self._line_up(hold)
         for hold in holds:
@@ -54,6 +57,11 @@ class Round:
             if not any(rival.has_run for rival in rivals):
                 self._count_for_breaker(hold)
                 self._hold_or_wait(hold, rivals, usage)
+
+    def _routine_usage(self, measure: Measure, holds: Iterable[Hold]) -> Usage:
+        """A node that routine work has left held waits for a person, as a faulty one does, and holds up no more."""
+        machines = (m for hold in holds if hold.ask.routine and hold.has_run for m in hold.ask.machines)
+        return Usage(measure, self._limits, machines, routine=True)
 
     def _line_up(self, hold: Hold) -> None:
         self._machines += len(hold.ask.machines)
@@ -90,7 +98,8 @@ class Round:
             return hold.reply(
                 Admission.NEEDLESS, "held_for_a_person", summary, f"`fleetmend status {rivals[0].ask.run_id}`"
             )
-        return self._ledger.memory.why_needless(hold, self._now) or self._why_too_large(hold)
+        needless = None if ask.routine else self._ledger.memory.why_needless(hold, self._now)
+        return needless or self._why_too_large(hold)
 
     def _why_too_large(self, hold: Hold) -> Reply | None:
         machines = hold.ask.machines
@@ -108,7 +117,7 @@ class Round:
         if hold.counted or hold.ask.purpose is not Purpose.DISRUPT:
             return
         hold.counted = True
-        if ledger.breaker is not None or hold.ask.vouched_for:
+        if ledger.breaker is not None or hold.ask.vouched_for or (hold.ask.routine and not hold.ask.by_alert):
             return
         ledger.askers |= dict.fromkeys((machine.key for machine in hold.ask.machines), self._now)
         if len(ledger.askers) > breaker.count:
@@ -130,9 +139,12 @@ class Round:
             if scope := usage.full_scope(extra) or (FLEET if self._jammed and extra else None):
                 self._jammed |= scope == FLEET
                 return self._wait(hold, "budget_full", usage.describe(scope), _SEE_STATUS)
+            if hold.ask.routine and (scope := self._routine.full_scope(extra)):
+                return self._wait(hold, "budget_full", self._routine.describe(scope), _SEE_STATUS)
         for rival in rivals:
             self._take_over(hold, rival)
         usage.add(extra)
+        self._routine.add(extra if hold.ask.routine else ())
         hold.state, hold.since, hold.reason, hold.owed_reply = State.ACTIVE, self._now, "", True
         return None
 
@@ -151,7 +163,8 @@ class Round:
         usage = Usage("disrupting", self._limits, (m for hold in holds if hold.turn for m in hold.ask.machines))
         active = [hold for hold in holds if hold.state is State.ACTIVE]
         self._jammed = False
-        for hold in sorted(active, key=lambda hold: hold.turn_asked_at or self._now):
+        self._routine = self._routine_usage("disrupting", (hold for hold in holds if hold.turn))
+        for hold in sorted(active, key=lambda hold: (hold.ask.routine, hold.turn_asked_at or self._now)):
             wants_turn, pending = hold.turn_asked_at is not None, hold.owed_reply or bool(hold.reason)
             if (wants_turn or (pending and hold.ask.purpose is Purpose.DISRUPT)) and self._waits_for_pause(hold):
                 if hold.turn and wants_turn:
@@ -162,24 +175,29 @@ class Round:
                 if self._waits_for_turn(hold, usage):
                     continue
                 usage.add(hold.ask.machines)
+                self._routine.add(hold.ask.machines if hold.ask.routine else ())
                 self._ledger.turns += [self._now] * len(hold.ask.machines)
                 hold.turn = True
             if wants_turn or pending:
                 hold.turn_asked_at, hold.reason, hold.owed_reply = None, "", False
                 offence = self._ledger.memory.repeat_offence(hold.ask, self._limits.repeats, self._now)
+                offence = None if hold.ask.routine else offence
                 remembered = {"repeat_offence": offence, "repaired_at": self._ledger.memory.repaired_at(hold.ask)}
                 owed = {"owed": self._ledger.owed_to(hold.ask)}
                 self.replies.append(hold.reply(Admission.GRANTED).model_copy(update=remembered | owed))
 
     def _waits_for_turn(self, hold: Hold, usage: Usage) -> bool:
-        machines = hold.ask.machines
+        machines, rate = hold.ask.machines, self._limits.rate.count
         if shut := next((m.pool for m in machines if m.pool in self._limits.outside_window), None):
             self._wait(hold, "outside_window", f"Pool {shut} is outside its maintenance windows.", "Wait for the next.")
         elif scope := usage.full_scope(machines) or (FLEET if self._jammed else None):
             self._jammed |= scope == FLEET
             self._wait(hold, "budget_full", usage.describe(scope), _SEE_STATUS)
-        elif len(self._ledger.turns) + len(machines) > self._limits.rate.count:
-            self._wait(hold, "rate_limited", self._describe_rate(), "Wait, or raise budget.rate.")
+        elif hold.ask.routine and (scope := self._routine.full_scope(machines)):
+            self._wait(hold, "budget_full", self._routine.describe(scope), _SEE_STATUS)
+        elif len(self._ledger.turns) + len(machines) > (routine_share(rate) if hold.ask.routine else rate):
+            share = " Routine work waits while half of them are used." * hold.ask.routine
+            self._wait(hold, "rate_limited", self._describe_rate() + share, "Wait, or raise budget.rate.")
         else:
             return False
         return True

@@ -184,6 +184,8 @@ class Ledger(BaseModel):
                 del self.holds[event.hold_id]
 
     def _note_act(self, hold: Hold, now: datetime) -> None:
+        if hold.ask.routine:
+            return
         # A run that only follows a repair which an earlier one began must not count it twice.
         if not hold.acted and not (hold.took_over and hold.ask.purpose is Purpose.FOLLOW):
             self.memory.note_act(hold.ask, now)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.guard import Admission, Allowance, Ask, MachineRef, Reply
-from fleetmend.contracts.results import RESTARTED
+from fleetmend.contracts.results import GPU_RESET, RESTARTED
 from fleetmend.diagnosis.ledger.holds import Hold
 
 MOST_MACHINES = 1500
@@ -83,7 +83,9 @@ class Memory(BaseModel):
 
     def repaired_at(self, ask: Ask) -> datetime | None:
         pasts = (self.machines.get(_digest(machine.key), _Past()) for machine in ask.machines)
-        latest = max((past.latest for past in pasts if past.run and past.end != RESTARTED), default=None)
+        latest = max(
+            (past.latest for past in pasts if past.run and past.end not in (GPU_RESET, RESTARTED)), default=None
+        )
         return datetime.fromtimestamp(latest, UTC) if latest else None
 
     def repeat_offence(self, ask: Ask, repeats: Allowance, now: datetime) -> str | None:

@@ -14,8 +14,11 @@ _MOST_NAMED = 10
 
 
 class Usage:
-    def __init__(self, measure: Measure, limits: Limits, machines: Iterable[MachineRef] = ()) -> None:
-        self._measure, self._limits = measure, limits
+    def __init__(
+        self, measure: Measure, limits: Limits, machines: Iterable[MachineRef] = (), *, routine: bool = False
+    ) -> None:
+        """With `routine`, it holds the machines of such work to their share of each cap."""
+        self._measure, self._limits, self._routine = measure, limits, routine
         self._users: dict[Scope, list[str]] = defaultdict(list)
         self.add(machines)
 
@@ -37,13 +40,17 @@ class Usage:
         what = "out of service" if self._measure == "out_of_service" else "being disrupted"
         more = f" and {len(users) - _MOST_NAMED} more" if len(users) > _MOST_NAMED else ""
         named = f", and that is taken by {', '.join(users[:_MOST_NAMED])}{more}" if users else ""
-        return f"The budget lets {where} have {self._cap(scope)} {what}{named}."
+        return f"The budget lets {where} have {self._cap(scope)} {what}{' for routine work' * self._routine}{named}."
 
     def _cap(self, scope: Scope) -> int | None:
         kind, name = scope
         caps = {"fleet": self._limits.fleet, "pool": self._limits.pools.get(name)}.get(kind, self._limits.domain)
         cap: int | None = getattr(caps, self._measure, None)
-        return cap
+        return routine_share(cap) if self._routine and cap is not None else cap
+
+
+def routine_share(cap: int) -> int:
+    return min(cap, max(cap // 2, 1))
 
 
 def _scopes(machine: MachineRef) -> list[Scope]:

@@ -138,7 +138,9 @@ class Fleet(Traffic, Settings):
         pending_repair: str | None = None,
         can_reschedule: bool = True,
         repair: Repair | None = None,
+        gpus: int = 0,
     ) -> Vm:
+        """With no `gpus`, its guest has no nvidia-smi."""
         zone = zone or self.zone
         _require("name", name, NAME)
         _require("zone", zone, ZONE)
@@ -152,7 +154,7 @@ class Fleet(Traffic, Settings):
         with self._world.lock:
             if name in self._world.vms:
                 raise ValueError(f"There is already a VM named {name}; names are unique across zones.")
-            guest = Guest(self.root / "vms" / name, self.bin, layout, local_ssds, self.backups)
+            guest = Guest(self.root / "vms" / name, self.bin, layout, local_ssds, self.backups, gpus)
             guest.write(files or {})
             guest.write(second_disk or {}, disk=1)
             subnet, address = divmod(len(self._world.vms), 250)

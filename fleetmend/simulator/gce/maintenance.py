@@ -177,6 +177,8 @@ class _Chain:
             self.world.record(vm, "compute.instances.terminateOnHostMaintenance")
             power.power_off(self.world, vm, "TERMINATED" if vm.automatic_restart is False else "REPAIRING")
         vm.xid = 0
+        if vm.guest.gpus:
+            vm.guest.gpus.repair(new_host=False)
 
     def _bring_back(self) -> Steps:
         vm = self.vm

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from fleetmend.simulator.gce.repair import Repair, RepairPath
+from fleetmend.simulator.gpus import Gpus
 from fleetmend.simulator.guest import Guest
 
 ReservationMode = Literal["HIGHLY_AVAILABLE_CAPACITY", "ALL_CAPACITY"]
@@ -116,6 +117,14 @@ class Vm:
     def change_host(self) -> None:
         self.pace, self.xid = 1.0, 0
         self.host = new_host(beside=self.host)
+        if self.guest.gpus:
+            self.guest.gpus.repair(new_host=True)
+
+    @property
+    def gpus(self) -> Gpus:
+        if self.guest.gpus is None:
+            raise ValueError(f"{self.name} was added with no gpus.")
+        return self.guest.gpus
 
     @property
     def path(self) -> str:

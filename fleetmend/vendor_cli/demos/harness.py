@@ -8,7 +8,7 @@ import sys
 from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import click
 
@@ -88,3 +88,11 @@ class Viewer:
         say("The UI stays up until Ctrl-C." if self.keep else "The UI stops with the demo; --keep leaves it up.")
         if self.keep:
             await asyncio.Event().wait()
+
+
+class Demo(Protocol):
+    @property
+    def story(self) -> str: ...
+
+    async def play(self, root: Path, viewer: Viewer) -> bool:
+        """Whether it went as its story says."""

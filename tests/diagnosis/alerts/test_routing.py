@@ -138,7 +138,11 @@ def test_an_applications_error_is_ignored_unless_the_pool_or_the_route_says_othe
     assert record_of([firing()], pools={"train": {"xids": {79: "ignore"}}}).fate is Disposition.IGNORED
 
 
-@pytest.mark.parametrize("code", ["", "seventy-nine"])
+def test_triage_of_an_alert_with_no_code_at_all_is_left_to_the_probe():
+    assert fault_of([firing(xid="")]).inputs == {}
+
+
+@pytest.mark.parametrize("code", ["7 9", "seventy-nine"])
 def test_triage_without_a_readable_code_has_bad_inputs(code):
     record = record_of([firing(xid=code)])
 

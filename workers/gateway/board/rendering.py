@@ -9,8 +9,7 @@ from markupsafe import Markup, escape
 
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.text import counted, one_line
-from fleetmend.diagnosis.nico.display import diagnosis_lines
-from fleetmend.diagnosis.report import failing
+from fleetmend.diagnosis.report import failing, finding_lines
 from fleetmend.workers.gateway.board.overview import MOST_CARDS
 
 
@@ -45,7 +44,7 @@ def _brief(text: str) -> Markup:
 
 
 def _findings(details: dict[str, Any]) -> Markup:
-    return escape("\n".join(diagnosis_lines(details)[1:]))
+    return escape("\n".join(finding_lines(details)[1:]))
 
 
 def _printable(value: Any) -> Any:

@@ -72,7 +72,11 @@ async def follow_repair(
         pool=run.policy.pool,
         action=Action(operation.type) if operation and operation.type in tuple(Action) else plan.action,
         before=before,
-        since=began or min((intent.at for intent in node.checkpoints.intents), default=run.evidence_at),
+        since=began
+        or min(
+            (intent.at for intent in node.checkpoints.intents if intent.action is not Action.RESET),
+            default=run.evidence_at,
+        ),
         gke_node=plan.gke_node,
         after_report=plan.after_report,
         soon=SOON / run.policy.speedup,

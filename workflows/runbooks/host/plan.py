@@ -16,6 +16,7 @@ from fleetmend.diagnosis.drain_plan import would_stop
 from fleetmend.diagnosis.gce import eligibility
 from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_following, describe_rivals, sum_up_repair
 from fleetmend.diagnosis.gce.repair_verdict import repairs_in_place
+from fleetmend.diagnosis.gpus.display import describe_probe
 from fleetmend.diagnosis.readiness import describe_validation, expected_accelerators
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
@@ -97,9 +98,11 @@ async def plan_host_repair(
 ) -> RepairPlan:
     run = current_run()
     under_way = eligibility.repair_under_way(seen, run.evidence_at)
-    if checkpoint := repair_to_resume(seen) or eligibility.abandoned_repair(seen, under_way):
+    checkpoint = repair_to_resume(seen) or eligibility.abandoned_repair(seen, under_way)
+    # A restart that did not cure is a rung below this one.
+    if checkpoint and checkpoint.request.action is not Action.RESET:
         seen = seen.model_copy(update={"vm": checkpoint.vm})
-        first = checkpoint.intents[0]
+        first = checkpoint.request
         drained = bool(first.request_id) and checkpoint.run_started_at == workflow.info().workflow_start_time
         under_way = eligibility.UnderWay(first.action, first.operation, resumed=True, drained=drained)
         run.display.details["before"] = checkpoint.vm
@@ -146,9 +149,18 @@ async def plan_restart(
     plan = RepairPlan(
         summary="", steps=(), seen=seen, place=place, action=Action.RESET, reasons=reasons, by_hand=by_hand
     )
-    under_way = eligibility.UnderWay(Action.RESET, resuming.intents[0].operation, resumed=True) if resuming else None
+    under_way = eligibility.UnderWay(Action.RESET, resuming.request.operation, resumed=True) if resuming else None
     plan = replace(plan, under_way=under_way, blockers=() if resuming else place.blockers())
     return await _spelt_out(plan, f"{vm.name} would be restarted.")
+
+
+async def plan_cordon(seen: Inspection, reasons: tuple[FaultReason, ...], fault: str, *, by_hand: bool) -> RepairPlan:
+    """For a fault that no rung helps with. It is a restart's plan, since the probe may find that one does."""
+    plan = await plan_restart(seen, reasons, by_hand=by_hand)
+    policy = current_run().policy
+    look = describe_probe(policy.backup.destination) if policy.probes and policy.reaches_guests else None
+    steps = (plan.steps[0], *filter(None, [plan.place.describe_cordon(), look]), "Call a person.")
+    return replace(plan, summary=f"{seen.vm.name} would be held out of service for a person, for {fault}.", steps=steps)
 
 
 async def _spelt_out(plan: RepairPlan, summary: str) -> RepairPlan:
@@ -185,7 +197,13 @@ def _steps(plan: RepairPlan) -> list[str | None]:
     ssd = plan_backup(vm) if vm.actions[plan.action].erases_local_ssd else None
     action = describe_action(vm, plan.action, plan.reasons)
     action += " GKE does it, when the node is given its fault label." if plan.gke_node else ""
-    steps = [place.describe_cordon(), *([] if plan.under_way else describe_disruption(place, ssd))]
+    probes = policy.probes and policy.reaches_guests
+    before = [describe_probe(policy.backup.destination) if probes else None, *describe_disruption(place, ssd)]
+    steps = [place.describe_cordon(), *([] if plan.under_way else before)]
+    if probes and plan.action is Action.RESET and policy.repair.gpu_reset and vm.can_reset_gpus and not plan.under_way:
+        steps.append(
+            "Reset the GPU, where the probe shows that it can help. Probe again, and go on unless it is cured."
+        )
     if ssd is not None:
         steps += [ssd.describe_backup(BUILT_IN), "Adopt the repair that is under way." if plan.under_way else action]
         steps += [*describe_following(vm, in_place=plan.in_place), ssd.describe_restore(plan.reasons)]

@@ -45,9 +45,12 @@ class ReportFaultyHost(Runbook[FaultReport, RepairPlan]):
 
 
 async def repair_host(
-    plan: RepairPlan, node: OutOfServiceNode, later_reasons: Callable[[], Sequence[FaultReason]]
+    plan: RepairPlan,
+    node: OutOfServiceNode,
+    later_reasons: Callable[[], Sequence[FaultReason]],
+    probed: Callable[[], object] = bool,
 ) -> RepairVerdict:
-    """Returns once the machine is repaired and validated."""
+    """Returns once the machine is repaired and validated. `probed` is called before anyone is asked."""
     # 1. Note the physical host. `assess` has checked Google's requirements.
     before, reasons = plan.vm, steps.with_later(plan, later_reasons)
     steps.mention_pending_maintenance(plan)
@@ -55,11 +58,11 @@ async def repair_host(
         await steps.hold_for_a_person(plan, plan.unreportable, node)
 
     async with LocalSsd(node, before, reasons) as ssd:
-        # 2. Back up Local SSD, and 3. report the host. `disrupt` cordons, asks, drains, backs up, and sends once.
+        # 2. Back up Local SSD, and 3. report the host. `disrupt` cordons, probes, asks, drains, backs up, sends.
         if plan.under_way:
             operation = await steps.adopt_repair(plan, plan.under_way, node, ssd)
         else:
-            report = steps.RepairRequest(plan, node, reasons, backup=ssd)
+            report = steps.RepairRequest(plan, node, reasons, backup=ssd, probed=probed)
             operation = await report.accepted(await disrupt(report))
 
         # 4. Follow Google's operations, and 5. start the VM if Google leaves it stopped.

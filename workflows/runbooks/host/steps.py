@@ -43,7 +43,10 @@ class RepairRequest(ProviderAction):
         reasons: Callable[[], tuple[FaultReason, ...]],
         backup: LocalSsd | None = None,
         is_outgrown: Callable[[], bool] = bool,
+        probed: Callable[[], object] = bool,
+        action: str | None = None,
     ) -> None:
+        """`probed` is called once the machine has been. `action` is what to ask, in place of the plan's."""
         run, vm = current_run(), plan.vm
         in_gke = run.policy.scheduler == "kubernetes" and vm.scheduler == "GKE"
         act = act_on(
@@ -55,12 +58,19 @@ class RepairRequest(ProviderAction):
             gke_node=plan.place.machine.node if in_gke or plan.gke_node else None,
             gke=node.marks.claim if plan.gke_node and node.marks else None,
         )
-        super().__init__(node, act, describe_action(vm, plan.action, plan.reasons), backup)
+        super().__init__(node, act, action or describe_action(vm, plan.action, plan.reasons), backup)
         self._plan, self._reasons, self._is_outgrown = plan, reasons, is_outgrown
+        self._probed, self._is_cordoned = probed, False
+        self.is_prepared = False
+        """Whether the machine is cordoned and probed, and the fault still calls for this."""
 
     async def cordon(self) -> None:
-        await super().cordon()
-        self._reconsider()
+        if not self._is_cordoned:
+            await super().cordon()
+            self._is_cordoned = True
+        self._probed()
+        self.reconsider()
+        self.is_prepared = True
         run, repaired_at = current_run(), self.node.grant.repaired_at if self.node.grant else None
         is_recent = repaired_at is not None and run.evidence_at - repaired_at < run.policy.cooldown
         # A second report would be of a healthy host.
@@ -78,11 +88,11 @@ class RepairRequest(ProviderAction):
 
     async def ask(self, question: Question) -> None:
         await approved_if_needed(question, withdrawn=self._is_outgrown)
-        self._reconsider()
+        self.reconsider()
 
     async def act(self, checked_at: datetime) -> Observation | None:
         try:
-            self._reconsider()
+            self.reconsider()
         except Outgrown as end:
             return await self.despite(end)
         self._sender.act = self._sender.act.model_copy(update={"reasons": self._reasons()})
@@ -93,7 +103,7 @@ class RepairRequest(ProviderAction):
         current_run().display.details["reasons"] = self._reasons()
         return operation
 
-    def _reconsider(self) -> None:
+    def reconsider(self) -> None:
         if self._is_outgrown():
             raise Outgrown("outgrown", f"{self._plan.vm.name} has a graver fault now.")
 
@@ -112,6 +122,7 @@ async def hold_for_a_person(plan: RepairPlan, objection: Objection, node: OutOfS
     await node.cordon(NodePhase.DRAINING)
     await await_correlation()
     current_run().stop_if_cancelled()
+    await node.look(plan.vm)
     raise NeedsHuman(*unreportable(plan.vm.name, plan.reasons, objection))
 
 

@@ -221,7 +221,7 @@ async def test_without_ssh_jobs_back_up_restore_and_validate(drill, cluster, vm,
     assert (result.outcome, vm.files(), vm.ssh_commands) == ("repaired", FILES, [])
     assert (tmp_path / "checked").exists()
     assert {e.name.split("-")[1] for e in cluster.writes() if e.resource == "jobs"} - {"copy"} == {
-        *("locate", "survey", "back", "check", "restore", "validate")
+        *("locate", "probe", "survey", "back", "check", "restore", "validate")
     }
 
 

@@ -11,6 +11,8 @@ pytestmark = pytest.mark.slow
 DONE_BY = {
     "Ask the guard": "tell_guard",
     "Cordon": "cordon_node",
+    "Probe": "probe_machine",
+    "Reset the GPU": "start_gpu_reset",
     "Find the data": "survey",
     "Evict": "drain_node",
     "Back up": "back_up",
@@ -29,12 +31,14 @@ DONE_BY = {
     [
         (FaultReport, {}, {"files": FILES}),
         (FaultReport, {}, {"local_ssds": 0, "automatic_restart": False}),
-        (GpuFault, {"xid": 48}, {"files": FILES}),
+        (GpuFault, {"xid": 48}, {"files": FILES, "gpus": 8}),
     ],
-    ids=["report", "report with a start", "restart"],
+    ids=["report", "report with a start", "every rung below a report"],
 )
 async def test_real_run_takes_the_steps_of_its_plan_and_no_others(drill, fleet, cluster, model, inputs, traits):
     vm = fleet.add_vm("gpu-1", **traits)
+    if "gpus" in traits:
+        vm.gpus.fail("ecc", cured_by="reboot")
     cluster.add_node(vm=vm).add_pod("trainer-0")
     await drill.serve(pool={"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}})
 

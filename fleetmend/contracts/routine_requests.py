@@ -1,0 +1,62 @@
+"""Requests for everyday work, which is for no fault and is never counted as one."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import AliasChoices, Field, field_validator
+
+from fleetmend.contracts.durations import Duration
+from fleetmend.contracts.requests import VmRequest
+from fleetmend.contracts.targets import vm_target
+from fleetmend.contracts.text import Line
+
+
+class InspectRequest(VmRequest):
+    """Probe a VM's GPUs, ports and disks, or with no target all of a pool's, and say what is wrong. It only reads."""
+
+    runbook: ClassVar[str] = "inspect-node"
+    worker_flags: ClassVar[tuple[str, ...]] = ("ssh_host",)
+
+    target: Line = ""
+
+    @field_validator("target")
+    @classmethod
+    def _canonical(cls, target: str) -> str:
+        return target and vm_target(target)
+
+
+class RoutineRequest(VmRequest):
+    worker_flags: ClassVar[tuple[str, ...]] = ("no_drain", "ssh_host")
+
+
+class RebootRequest(RoutineRequest):
+    """Drain a node, restart its VM, validate it and give it back."""
+
+    runbook: ClassVar[str] = "reboot-node"
+
+    reason: Line | None = None
+    """Why, for whoever approves and for the record."""
+
+
+class HoldRequest(RoutineRequest):
+    """Drain a node and keep it out of service, until it is released or for a set time."""
+
+    runbook: ClassVar[str] = "hold-node"
+
+    reason: Line | None = None
+    """Why, for whoever approves and for the record."""
+    duration: Annotated[
+        Duration | None,
+        Field(
+            validation_alias=AliasChoices("duration", "for"), json_schema_extra={"flag": "--for", "metavar": "DURATION"}
+        ),
+    ] = None
+    """Validate it and give it back after this long, like 2h. Default: it stays out until it is released."""
+
+
+class GpuTestRequest(RoutineRequest):
+    """Drain a node, test its GPUs with DCGM and as the pool's validation says, and give it back if it passes."""
+
+    runbook: ClassVar[str] = "test-node"
+
+    level: Annotated[int | None, Field(ge=1, le=4, json_schema_extra={"metavar": "1..4"})] = None
+    """DCGM's: 1 takes seconds, 2 minutes, 3 a quarter of an hour, and 4 hours. Default: the pool's, or else 2."""

@@ -1,0 +1,1 @@
+"""Everyday work on a node, which is for no fault."""

@@ -1,0 +1,115 @@
+"""What rebooting, holding and testing a node have in common."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from fleetmend.contracts.acts import Inspection
+from fleetmend.contracts.nodes import NodePhase
+from fleetmend.contracts.routine_requests import RoutineRequest
+from fleetmend.contracts.text import inert
+from fleetmend.diagnosis.gce.eligibility import repair_under_way
+from fleetmend.diagnosis.readiness import expected_accelerators
+from fleetmend.workflows.engine.approval import await_correlation
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.kit import (
+    Disruption,
+    OutOfServiceNode,
+    Place,
+    Plan,
+    Purpose,
+    Question,
+    Refused,
+    disrupt,
+    inspect_vm,
+    locate,
+    out_of_service,
+)
+from fleetmend.workflows.maintenance.disrupt import describe_disruption
+from fleetmend.workflows.maintenance.inspection import require_unchanged
+from fleetmend.workflows.maintenance.lease import GuardHold
+from fleetmend.workflows.maintenance.place import guards_objection
+
+R = TypeVar("R", bound=RoutineRequest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoutinePlan(Plan, Generic[R]):
+    request: R
+    seen: Inspection
+    place: Place
+
+    def out_of_service(self) -> AbstractAsyncContextManager[OutOfServiceNode]:
+        return out_of_service(self.place.machine, self.place.node, Purpose.DISRUPT, routine=True)
+
+    @property
+    def accelerators(self) -> int | None:
+        return accelerators_of(self.place)
+
+
+def accelerators_of(place: Place) -> int | None:
+    return expected_accelerators(current_run().policy.validation.accelerators, place.vm, place.node)
+
+
+async def plan_routine(request: R, done: str, then: Callable[[Place], Sequence[str]]) -> RoutinePlan[R]:
+    """`then` gives the steps that follow the drain."""
+    seen = await inspect_vm(request.target)
+    vm = seen.vm
+    if repair_under_way(seen, current_run().evidence_at):
+        summary = f"{vm.name} is being repaired, so it cannot be {done}."
+        raise Refused("under_repair", summary, "Run report-faulty-host on it, which follows the repair.")
+    if not vm.running:
+        raise Refused("not_running", f"{vm.name} is {vm.status}, so it cannot be {done}.", "Start it first.")
+    place = await locate(vm)
+    objection = await guards_objection(GuardHold((place.machine,), Purpose.DISRUPT, routine=True))
+    steps = [objection or "Ask the guard for a place in the budget.", place.describe_cordon()]
+    steps += [*describe_disruption(place, None), *then(place)]
+    return RoutinePlan(
+        summary=f"{vm.name} would be {done}.",
+        steps=tuple(filter(None, steps)),
+        blockers=place.blockers(),
+        request=request,
+        seen=seen,
+        place=place,
+    )
+
+
+def why(reason: str | None) -> str:
+    current_run().display.details["reason"] = reason
+    return inert(reason, 300).rstrip(".") if reason else "no stated reason"
+
+
+async def take_out(plan: RoutinePlan[R], node: OutOfServiceNode, action: str) -> None:
+    """Cordons, asks and drains."""
+    await disrupt(_TakeOut(plan.place, node, action))
+    await node.hold.give_back_turn()
+
+
+class _TakeOut(Disruption[bool]):
+    only_moves_work = drain_is_the_act = proves_itself = True
+
+    def __init__(self, place: Place, node: OutOfServiceNode, action: str) -> None:
+        super().__init__(node.hold, node.drain(place.vm))
+        self._vm, self._node, self._action = place.vm, node, action
+
+    async def cordon(self) -> None:
+        await self._node.cordon(NodePhase.DRAINING)
+        await await_correlation()
+
+    async def question(self) -> Question:
+        jobs = await self.drain.describe() if self.drain else "Whatever runs on the VM is not drained."
+        return Question(self._action, self._vm.identity, jobs)
+
+    async def is_due(self) -> bool:
+        await require_unchanged(self._vm, "it was not drained", "Start a new run if it is still needed.")
+        return True
+
+    async def act(self, checked_at: datetime) -> bool:
+        if self.drain is not None:
+            await self.drain.evict()
+        return True
+
+    def commits(self, done: bool) -> bool:
+        return False

@@ -23,7 +23,13 @@ from fleetmend.contracts.requests import (
     RestoreBackup,
 )
 from fleetmend.contracts.results import Answer, Gate, NodeState, Outcome, Phase, Result, RunStatus
-from fleetmend.contracts.routine_requests import GpuTestRequest, HoldRequest, InspectRequest, RebootRequest
+from fleetmend.contracts.routine_requests import (
+    GpuTestRequest,
+    HoldRequest,
+    InspectRequest,
+    MaintenanceRequest,
+    RebootRequest,
+)
 from fleetmend.contracts.workload_requests import SlowWorkload
 
 if TYPE_CHECKING:
@@ -52,6 +58,7 @@ __all__ = [
     "GpuTestRequest",
     "HoldRequest",
     "InspectRequest",
+    "MaintenanceRequest",
     "Mode",
     "NicoDiagnosis",
     "NicoRelease",

@@ -28,6 +28,8 @@ class Act(Record):
     """The VM's node, if GKE manages it."""
     after_report: bool = False
     """Whether this starts the repair that a report has only scheduled, so that the report is no sign of it."""
+    planned: bool = False
+    """Whether it starts maintenance, whatever Google has planned that for."""
     in_doubt: bool = False
     """Whether this run may have sent it already."""
 

@@ -5,23 +5,32 @@ from typing import Annotated, ClassVar
 from pydantic import AliasChoices, Field, field_validator
 
 from fleetmend.contracts.durations import Duration
-from fleetmend.contracts.requests import VmRequest
+from fleetmend.contracts.requests import MayReport, VmRequest
 from fleetmend.contracts.targets import vm_target
 from fleetmend.contracts.text import Line
 
 
-class InspectRequest(VmRequest):
-    """Probe a VM's GPUs, ports and disks, or with no target all of a pool's, and say what is wrong. It only reads."""
-
-    runbook: ClassVar[str] = "inspect-node"
-    worker_flags: ClassVar[tuple[str, ...]] = ("ssh_host",)
-
+class VmOrPoolRequest(VmRequest):
     target: Line = ""
 
     @field_validator("target")
     @classmethod
     def _canonical(cls, target: str) -> str:
         return target and vm_target(target)
+
+
+class InspectRequest(VmOrPoolRequest):
+    """Probe a VM's GPUs, ports and disks, or with no target all of a pool's, and say what is wrong. It only reads."""
+
+    runbook: ClassVar[str] = "inspect-node"
+    worker_flags: ClassVar[tuple[str, ...]] = ("ssh_host",)
+
+
+class MaintenanceRequest(VmOrPoolRequest, MayReport):
+    """Drain and back up a VM, and start the maintenance that Google plans for it. With no target, sweep a pool."""
+
+    runbook: ClassVar[str] = "perform-maintenance"
+    leaves_runs_open: ClassVar[bool] = True
 
 
 class RoutineRequest(VmRequest):

@@ -15,9 +15,11 @@ from fleetmend.cli.options import config_option
 from fleetmend.config.loading import read_keys
 from fleetmend.config.settings import merged
 from fleetmend.contracts.errors import FleetmendError
-from fleetmend.simulator import Fleet
+from fleetmend.simulator import Fleet, Vm
 from fleetmend.simulator.exporter import serving_metrics
 from fleetmend.simulator.scenario import load_scenario
+
+_CLUSTER = "cluster"
 
 
 def _address(_context: click.Context, _option: click.Parameter, typed: str | None) -> tuple[str, int] | None:
@@ -38,6 +40,7 @@ def _address(_context: click.Context, _option: click.Parameter, typed: str | Non
 @click.option("--exporter", metavar="HOST:PORT", callback=_address, help="Serve dcgm-exporter's metrics there.")
 @click.option("--speedup", type=click.FloatRange(1, 30_000), default=60, show_default=True)
 @click.option("--scenario", type=click.Path(path_type=Path), help="A YAML file of VMs and faults.")
+@click.option("--kubernetes", is_flag=True, help="Give each VM a node with pods, on a real API server.")
 @click.option("--nico", is_flag=True, help="Also serve a small NICo site with a few troubles, as the pool `site`.")
 @click.option("--ascend", is_flag=True, help="Also serve an Ascend SuperPoD with a dead NPU, as the pool `ascend`.")
 @config_option
@@ -48,6 +51,7 @@ def simulate(
     exporter: tuple[str, int] | None,
     speedup: float,
     scenario: Path | None,
+    kubernetes: bool,
     nico: bool,
     ascend: bool,
     config_file: Path | None,
@@ -61,7 +65,8 @@ def simulate(
             vms = world.apply(fleet)
             site, troubles = _open_site(stack, root / "nico", speedup) if nico else (None, {})
             super_pod = _open_super_pod(stack, root / "ascend", speedup) if ascend else None
-            config = write_config(fleet, site=site, ascend=super_pod.pool if super_pod else None, mode="approve")
+            pool = _open_cluster(stack, root / _CLUSTER, vms) if kubernetes else None
+            config = write_config(fleet, pool, site=site, ascend=super_pod.pool if super_pod else None, mode="approve")
         except ValueError as error:
             raise FleetmendError(str(error)) from None
         except OSError as error:
@@ -83,6 +88,8 @@ def simulate(
         click.echo("In another terminal:\n")
         click.echo(f"  export FLEETMEND_CONFIG={config}")
         click.echo(f"  fleetmend run report-faulty-host {vms[0].name if vms else 'VM'} --reason performance")
+        if pool:
+            click.echo(f"  kubectl --kubeconfig {shlex.quote(pool['kubernetes']['kubeconfig'])} get nodes,pods -A")
         if site:
             click.echo("  fleetmend run diagnose-nico")
             click.echo(f"  fleetmend run clean-up-nico-release {next(iter(troubles))}")
@@ -100,6 +107,21 @@ def _open_exporter(stack: contextlib.ExitStack, fleet: Fleet, host: str, port: i
         return stack.enter_context(serving_metrics(fleet, host, port))
     except OSError as error:
         raise FleetmendError(f"Cannot serve metrics on {host}:{port}: {error.strerror}.") from None
+
+
+def _open_cluster(stack: contextlib.ExitStack, root: Path, vms: list[Vm]) -> dict[str, Any]:
+    """The pool's keys for it."""
+    from fleetmend.simulator.cluster import Cluster, ClusterError
+
+    try:
+        cluster = stack.enter_context(Cluster(root))
+        for vm in vms:
+            node = cluster.add_node(vm=vm)
+            node.add_pod(f"trainer-{vm.name}", labels={"app": "trainer"})
+            node.add_pod(f"dcgm-exporter-{vm.name}", namespace="monitoring", owner="DaemonSet")
+    except ClusterError as error:
+        raise FleetmendError(str(error)) from None
+    return {"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}}
 
 
 def _open_site(stack: contextlib.ExitStack, root: Path, speedup: float) -> tuple[dict[str, Any], dict[str, str]]:
@@ -151,6 +173,9 @@ def write_config(
     for name, folder in (("site", "nico"), ("ascend", "ascend")):
         if name not in others and isinstance(pools, dict) and str(fleet.root / folder) in str(pools.get(name)):
             del pools[name]  # from an earlier run with that flag, and gone with it
+    sim = pools.get("sim") if isinstance(pools, dict) else None
+    if isinstance(sim, dict) and str(fleet.root / _CLUSTER) in str(sim.get("kubernetes")):
+        del sim["kubernetes"]  # likewise
     config = merged(keys | edited, ours)
     if others and isinstance(config["routes"], list):  # with two pools, a route has to name its own
         config["routes"] = [merged({"pool": "sim"}, route) for route in config["routes"]]

@@ -9,7 +9,7 @@ from tests.chaos.stories import STORIES
 
 BEFORE, AFTER = "before", "after"
 EITHER = (BEFORE, AFTER)
-LARGEST_WAVE = 57
+LARGEST_WAVE = 58
 
 _OVER_SSH = {"survey", "back-up", "check-source", "describe", "restore"}
 _OVER_GRPC = {"power-off", "power-on", "validate", "release", "hold", "lift"}
@@ -63,6 +63,7 @@ QUICK = (
     ("reboot", "reset", "5xx-after"),
     ("hold", "cordon", "429"),
     ("test", "uncordon", "drop-reply"),
+    ("planned", "start-repair", "drop-reply"),
     ("observe", "", "kill-after"),
 )
 

@@ -37,15 +37,17 @@ def followed_to_its_end(machine: Machine) -> Iterator[str]:
         yield "it is left powered off, and no run called a person"
 
 
+def _succeeded(run: Execution) -> bool:
+    return run.outcome == ("done" if run.runbook in ("reboot-node", "perform-maintenance") else "repaired")
+
+
 def _sees_it_through(run: Execution, act: Act, machine: Machine) -> bool:
     if run.cut_short or run.outcome in ("", "needs_human"):  # having no outcome is for rule 9
         return True
     # A node that a person has put back in service is followed, but not validated.
     put_back = _was_freed_by_a_person(machine, "node", run.closed)
     end = min(machine.back_at, machine.fit_at) if put_back else machine.fit_at
-    return run.outcome == ("done" if run.runbook == "reboot-node" else "repaired") and (
-        act.kind == "release" or run.closed > end
-    )
+    return _succeeded(run) and (act.kind == "release" or run.closed > end)
 
 
 def no_data_lost(machine: Machine) -> Iterator[str]:
@@ -54,7 +56,7 @@ def no_data_lost(machine: Machine) -> Iterator[str]:
         return
     if wipes and not any(b.finished <= min(wipes) and b.files == machine.files_before for b in machine.backups):
         yield "its repair was asked for before any complete backup"
-    repaired = any(run.outcome == "repaired" and run.reason != "released_by_force" for run in machine.executions)
+    repaired = any(_succeeded(run) and run.reason != "released_by_force" for run in machine.executions)
     restores = [run for run in machine.executions if run.runbook == "restore-backup"]
     if (
         repaired or any(run.outcome == "done" for run in restores) or not (wipes or restores)

@@ -70,3 +70,12 @@ def test_simulate_writes_a_config_that_works(shell):
     assert (run.code, run.out.split()[0]) == (0, "planned")
     with urlopen(re.search(r"http://[\d.:]+", simulator.out)[0] + "/simulator/requests") as reply:
         assert set(json.load(reply)) == {"instances.get", "reservations.get", "operations.list"}
+
+
+def test_simulate_can_give_each_vm_a_node_with_pods_to_drain(shell):
+    simulator = shell.start("simulate", "--dir", shell.folder / "sim", "--port", 0, "--kubernetes")
+    simulator.says("kubectl --kubeconfig")
+
+    run = shell.run("--config", shell.folder / "sim/fleetmend.yaml", "run", "reboot-node", "gpu-1", "--dry-run")
+
+    assert (run.code, "evict 1 pod" in run.out.lower()) == (0, True), run.out

@@ -8,6 +8,7 @@ from fleetmend.contracts.acts import Inspection
 from fleetmend.contracts.machines import Machine, VmQuery
 from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.policy import Policy
+from fleetmend.contracts.text import some
 from fleetmend.diagnosis.actions import difference
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
@@ -33,6 +34,17 @@ async def inspect_vm(target: str) -> Inspection:
     run.target = seen.vm.path
     run.display.details |= {"before": seen.vm, "reservation_mode": seen.reservation_mode}
     return seen
+
+
+def settle_on_one_pool() -> str:
+    """For a run with no target."""
+    run = current_run()
+    pools = [policy for policy in run.candidates if not (policy.is_nico or policy.is_ascend)]
+    if len(pools) != 1:
+        names = f"the pools are {some(policy.pool for policy in pools)}" if pools else "no pool of VMs is meant"
+        raise Refused("ambiguous_target", f"There is no target, and {names}.", "Name a VM, or a pool with --pool.")
+    run.settle_on(pools[0])
+    return pools[0].pool
 
 
 async def _inspect(policy: Policy, target: str) -> list[Inspection]:

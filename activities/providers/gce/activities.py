@@ -10,11 +10,12 @@ from fleetmend.activities.providers.gce.client import Compute, ComputeClients
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.gce import Vm
-from fleetmend.contracts.machines import Action, Operation
+from fleetmend.contracts.machines import MOST_IN_A_POOL, Action, Operation
 from fleetmend.contracts.repairs import Repair, Start
 from fleetmend.diagnosis.actions import request_id
 from fleetmend.diagnosis.gce.gke import gke_failure
 from fleetmend.diagnosis.gce.google_errors import STOCKOUT, meaning_of
+from fleetmend.diagnosis.gce.maintenance import is_pending, soonest_first
 from fleetmend.diagnosis.gce.repair_progress import advance, has_news, is_successor, stop_in_force
 
 
@@ -57,6 +58,12 @@ class GceActivities:
             operation = f", operation {seen.operation.status}" if seen.operation else ""
             raise NotYet(f"VM {seen.vm.status if seen.vm else 'not found'}{operation}")
         return seen
+
+    @read
+    async def find_maintenance(self, pool: str) -> list[Vm]:
+        """Those with the nearest windows. A later sweep comes to the rest."""
+        pending = [vm for vm in await self._clients[pool].list_vms() if is_pending(vm) and not vm.opted_out]
+        return soonest_first(pending)[:MOST_IN_A_POOL]
 
     @write
     async def start_vm(self, start: Start) -> None:

@@ -73,6 +73,11 @@ class Compute:
         return self._in_the_pool(found)
 
     async def list_vms(self) -> list[Vm]:
+        if self.settings.project is None:
+            raise Permanent(
+                "no_pool", "With no pool configured, there is no project to list.", fix="Name a VM by its path."
+            )
+
         def list_zone(api: Any, request: dict[str, str]) -> tuple[list[Vm], str]:
             page = api.instances.list(request, **self._options)
             return [vm_from(vm, self._project, request["zone"]) for vm in page.items], page.next_page_token

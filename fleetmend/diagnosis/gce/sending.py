@@ -8,6 +8,7 @@ from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action, Operation
 from fleetmend.diagnosis.actions import difference, request_id
 from fleetmend.diagnosis.gce.eligibility import customer_reported, has_startable_repair, may_be_started
+from fleetmend.diagnosis.gce.maintenance import can_be_started
 
 
 def find_trace(
@@ -37,7 +38,7 @@ def _find_trace(
         return Observation(trace=Trace.SETTLING, vm=vm, watch_until=max(settling))
     if any(i.request_id != ours or now > i.watch_until + act.longest_blindness for i in since_evidence):
         return Observation(trace=Trace.LOST, vm=vm)
-    startable = may_be_started if act.after_report else has_startable_repair
+    startable = can_be_started if act.planned else may_be_started if act.after_report else has_startable_repair
     if act.action is Action.START_REPAIR and vm is not None and not startable(vm):
         return Observation(trace=Trace.CHANGED, vm=vm)
     return Observation(trace=Trace.NONE, vm=vm)

@@ -98,6 +98,7 @@ class _Follower:
         self._waits, self._mode = self._run.policy.waits, self._run.mode
         self._repair, self._node, self._hold, self._ssd = repair, node, node.hold, ssd
         self._name, self._in_place = repair.before.name, plan.in_place
+        self._planned = plan.planned
         self._ends_at = workflow.now() + self._waits.repair
         self._confirmed = self._restart_tried = False
         self._starts = 0
@@ -203,8 +204,11 @@ class _Follower:
     async def _repairing(self) -> None:
         # A guard that was terminated may have lost the first message, and this wait can take weeks.
         await self._hold.give_back_turn(acted=True)
-        if self._in_place:
-            await self._wait_out(f"Google is repairing the host of {self._name}, which takes 3 to 14 days")
+        if self._in_place or self._planned:
+            doing = (
+                "at work on the host of {}" if self._planned else "repairing the host of {}, which takes 3 to 14 days"
+            )
+            await self._wait_out(f"Google is {doing.format(self._name)}")
             return
         waiting = f"{self._name} is REPAIRING: waiting for Google to find it a healthy host"
         # An instance group would answer a stop by recreating the VM.

@@ -9,17 +9,18 @@ from fleetmend.activities.guest.agent.exclusions import BUILT_IN
 from fleetmend.contracts.acts import Checkpoint, Inspection
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action
-from fleetmend.contracts.repairs import SOON
+from fleetmend.contracts.repairs import SOON, Repair
 from fleetmend.contracts.requests import FaultReason, FaultReport
 from fleetmend.diagnosis import actions
 from fleetmend.diagnosis.drain_plan import would_stop
-from fleetmend.diagnosis.gce import eligibility
+from fleetmend.diagnosis.gce import eligibility, maintenance
 from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_following, describe_rivals, sum_up_repair
-from fleetmend.diagnosis.gce.repair_verdict import repairs_in_place
+from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, judge_repair, repairs_in_place
 from fleetmend.diagnosis.gpus.display import describe_probe
 from fleetmend.diagnosis.readiness import describe_validation, expected_accelerators
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
+    NeedsHuman,
     NothingToDo,
     OutOfServiceNode,
     Place,
@@ -48,6 +49,8 @@ class RepairPlan(Plan):
     """Whether the repair to be started is one that someone's report has scheduled."""
     unreportable: actions.Objection | None = None
     """If set, the machine is only held for a person."""
+    planned: bool = False
+    """Whether it is Google's maintenance that is to be started, for no fault that we know of."""
 
     @property
     def vm(self) -> Vm:
@@ -68,11 +71,24 @@ class RepairPlan(Plan):
 
     def out_of_service(self) -> AbstractAsyncContextManager[OutOfServiceNode]:
         machine, node = self.place.machine, self.place.node
-        return out_of_service(machine, node, self.purpose, by_hand=self.by_hand, follows_call=bool(self.under_way))
+        return out_of_service(
+            machine, node, self.purpose, by_hand=self.by_hand, follows_call=bool(self.under_way), routine=self.planned
+        )
 
     @property
     def accelerators(self) -> int | None:
         return expected_accelerators(current_run().policy.validation.accelerators, self.place.vm, self.place.node)
+
+    @property
+    def description(self) -> str:
+        return (
+            maintenance.describe_start(self.vm) if self.planned else describe_action(self.vm, self.action, self.reasons)
+        )
+
+    def judge(self, repair: Repair, after: Vm) -> RepairVerdict:
+        if self.planned:
+            return maintenance.judge_maintenance(repair, after)
+        return judge_repair(repair, after, self.in_place, current_run().policy.waits.shortest_repair_in_place)
 
     @property
     def gke_node(self) -> str | None:
@@ -93,9 +109,8 @@ def repair_to_resume(seen: Inspection) -> Checkpoint | None:
     return own or (actions.repair_to_retry(seen, retry.first_started_at) if retry else None)
 
 
-async def plan_host_repair(
-    seen: Inspection, reasons: tuple[FaultReason, ...], *, report_anyway: bool = False, by_hand: bool = False
-) -> RepairPlan:
+def _what_is_under_way(seen: Inspection) -> tuple[Inspection, eligibility.UnderWay | None]:
+    """With the VM as it was before, if that is an earlier execution's doing."""
     run = current_run()
     under_way = eligibility.repair_under_way(seen, run.evidence_at)
     checkpoint = repair_to_resume(seen) or eligibility.abandoned_repair(seen, under_way)
@@ -106,6 +121,13 @@ async def plan_host_repair(
         drained = bool(first.request_id) and checkpoint.run_started_at == workflow.info().workflow_start_time
         under_way = eligibility.UnderWay(first.action, first.operation, resumed=True, drained=drained)
         run.display.details["before"] = checkpoint.vm
+    return seen, under_way
+
+
+async def plan_host_repair(
+    seen: Inspection, reasons: tuple[FaultReason, ...], *, report_anyway: bool = False, by_hand: bool = False
+) -> RepairPlan:
+    seen, under_way = _what_is_under_way(seen)
     vm = seen.vm
     action, unreportable = (under_way.action, None) if under_way else _choose_action(seen, report_anyway=report_anyway)
     place = await locate(vm)
@@ -137,6 +159,25 @@ def _starts_what_was_reported(seen: Inspection, place: Place, under_way: eligibi
     )
 
 
+async def plan_maintenance(seen: Inspection) -> RepairPlan:
+    seen, under_way = _what_is_under_way(seen)
+    vm = Vm.of(seen.vm)
+    if under_way and under_way.action is not Action.START_REPAIR:
+        summary = f"The host of {vm.name} has been reported as faulty."
+        raise Refused("under_repair", summary, "Run report-faulty-host on it, which follows the repair.")
+    if not (under_way or maintenance.is_pending(vm)):
+        raise NothingToDo("no_maintenance", f"Google has no maintenance pending for {vm.name}, which is {vm.status}.")
+    if not (under_way or maintenance.can_be_started(vm)):
+        raise NeedsHuman(*maintenance.left_to_people(vm))
+    place = await locate(vm)
+    plan = RepairPlan(
+        summary="", steps=(), seen=seen, place=place, action=Action.START_REPAIR, reasons=(), by_hand=False
+    )
+    blockers = () if under_way else backup_blockers(vm) + place.blockers()
+    plan = replace(plan, planned=True, under_way=under_way, blockers=blockers)
+    return await _spelt_out(plan, f"The maintenance of {vm.name} would be {'followed' if under_way else 'started'}.")
+
+
 async def plan_restart(
     seen: Inspection, reasons: tuple[FaultReason, ...], *, by_hand: bool = False, resuming: Checkpoint | None = None
 ) -> RepairPlan:
@@ -165,7 +206,9 @@ async def plan_cordon(seen: Inspection, reasons: tuple[FaultReason, ...], fault:
 
 async def _spelt_out(plan: RepairPlan, summary: str) -> RepairPlan:
     place = plan.place
-    objection = await guards_objection(GuardHold((place.machine,), plan.purpose, by_hand=plan.by_hand))
+    objection = await guards_objection(
+        GuardHold((place.machine,), plan.purpose, by_hand=plan.by_hand, routine=plan.planned)
+    )
     drains = not (plan.under_way or plan.unreportable)
     stops = drains and place.located is not None and would_stop(place.located.workloads, current_run().policy.drain)
     caveats = [plan.caveats or None, objection, stops and "As things stand, the run would stop at the drain."]
@@ -195,7 +238,7 @@ def _steps(plan: RepairPlan) -> list[str | None]:
     if plan.unreportable:
         return [place.describe_cordon(), "Call a person."]
     ssd = plan_backup(vm) if vm.actions[plan.action].erases_local_ssd else None
-    action = describe_action(vm, plan.action, plan.reasons)
+    action = plan.description
     action += " GKE does it, when the node is given its fault label." if plan.gke_node else ""
     probes = policy.probes and policy.reaches_guests
     before = [describe_probe(policy.backup.destination) if probes else None, *describe_disruption(place, ssd)]
@@ -206,5 +249,10 @@ def _steps(plan: RepairPlan) -> list[str | None]:
         )
     if ssd is not None:
         steps += [ssd.describe_backup(BUILT_IN), "Adopt the repair that is under way." if plan.under_way else action]
-        steps += [*describe_following(vm, in_place=plan.in_place), ssd.describe_restore(plan.reasons)]
+        steps += (
+            ["Wait for Google to bring the VM back."]
+            if plan.planned
+            else describe_following(vm, in_place=plan.in_place)
+        )
+        steps += [ssd.describe_restore(plan.reasons)]
     return [*steps, None if ssd else action, describe_validation(place.node, plan.accelerators, policy)]

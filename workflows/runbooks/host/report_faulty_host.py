@@ -7,8 +7,7 @@ from temporalio import workflow
 
 from fleetmend.contracts.requests import FaultReason, FaultReport
 from fleetmend.diagnosis.gce.repair_progress import may_be_wiped
-from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, judge_repair
-from fleetmend.workflows.engine.context import current_run
+from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict
 from fleetmend.workflows.kit import (
     LocalSsd,
     NeedsHuman,
@@ -69,7 +68,7 @@ async def repair_host(
         repair, after = await follow_repair(plan, operation, node, ssd)
 
         # 6. Confirm that the physical host has changed.
-        verdict = judge_repair(repair, after, plan.in_place, current_run().policy.waits.shortest_repair_in_place)
+        verdict = plan.judge(repair, after)
 
         # Beyond Google's page: put back what the repair erased, and prove that the node is fit for work.
         with steps.after(verdict.summary):

@@ -16,7 +16,7 @@ from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.diagnosis.actions import Objection, forerunner
 from fleetmend.diagnosis.gce.eligibility import UnderWay, describe_pending
-from fleetmend.diagnosis.gce.repair_steps import describe_action, unreportable
+from fleetmend.diagnosis.gce.repair_steps import unreportable
 from fleetmend.workflows.engine.approval import approved_if_needed, await_correlation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import LocalSsd, NeedsHuman, OutOfServiceNode, Question, Stopped
@@ -55,10 +55,11 @@ class RepairRequest(ProviderAction):
             run.evidence_at,
             last_failure=forerunner(plan.seen, plan.action),
             after_report=plan.after_report,
+            planned=plan.planned,
             gke_node=plan.place.machine.node if in_gke or plan.gke_node else None,
             gke=node.marks.claim if plan.gke_node and node.marks else None,
         )
-        super().__init__(node, act, action or describe_action(vm, plan.action, plan.reasons), backup)
+        super().__init__(node, act, action or plan.description, backup)
         self._plan, self._reasons, self._is_outgrown = plan, reasons, is_outgrown
         self._probed, self._is_cordoned = probed, False
         self.is_prepared = False

@@ -15,6 +15,7 @@ from fleetmend.diagnosis.gpus.findings import Reading, expected_of, judge_probe,
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import CallFailed, Outcome, Phase, Plan, Refused, Result, Runbook, call, inspect_vm
+from fleetmend.workflows.maintenance.inspection import settle_on_one_pool
 from fleetmend.workflows.maintenance.probing import GIVE_ACCESS, NO_ACCESS, probe
 
 _AT_ONCE = 20
@@ -49,12 +50,7 @@ class InspectNode(Runbook[InspectRequest, Plan]):
 
     async def _pool(self) -> Result:
         run = current_run()
-        pools = [policy for policy in run.candidates if not (policy.is_nico or policy.is_ascend)]
-        if len(pools) != 1:
-            names = f"the pools are {some(policy.pool for policy in pools)}" if pools else "no pool of VMs is meant"
-            raise Refused("ambiguous_target", f"There is no target, and {names}.", "Name a VM, or a pool with --pool.")
-        run.settle_on(pools[0])
-        machines = (await call(ProviderActivities.list_machines, run.policy.pool, "List the pool")).machines
+        machines = (await call(ProviderActivities.list_machines, settle_on_one_pool(), "List the pool")).machines
         run.display.show(Phase.ASSESSING, f"Probing {counted(len(machines), 'machine')}.")
         room = asyncio.Semaphore(_AT_ONCE)
 

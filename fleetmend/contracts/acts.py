@@ -72,6 +72,8 @@ class Checkpoint(Record):
     gpus_reset_at: datetime | None = None
     cured_lines: tuple[str, ...] = ()
     """The digests of the kernel's lines about the faults that the GPU reset cured."""
+    dcgm_owed: int | None = None
+    """The level of DCGM's test that it failed, or 0 once it has passed that."""
 
     @property
     def request(self) -> Intent:

@@ -85,6 +85,8 @@ class Gate(Record):
     """Whether it can be approved with no backup."""
     waives_backup: bool = False
     """Whether any approval of it is one with no backup."""
+    doubt: str = ""
+    """What speaks against the action. It is why the run asks even in mode auto."""
 
 
 class Answer(Record):

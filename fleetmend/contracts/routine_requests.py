@@ -68,4 +68,4 @@ class GpuTestRequest(RoutineRequest):
     runbook: ClassVar[str] = "test-node"
 
     level: Annotated[int | None, Field(ge=1, le=4, json_schema_extra={"metavar": "1..4"})] = None
-    """DCGM's: 1 takes seconds, 2 minutes, 3 a quarter of an hour, and 4 hours. Default: the pool's, or else 2."""
+    """DCGM's level: 1 (seconds), 2 (minutes), 3 (about 15 minutes) or 4 (hours). Default: the pool's, or else 2."""

@@ -27,6 +27,7 @@ def as_markdown(status: RunStatus) -> str:
 def _question(gate: Gate) -> list[str]:
     answer = json.dumps({"by": "YOUR NAME", "note": "WHY", "gate": gate.id})
     return [
+        *([f"**{_plain(gate.doubt)}**"] if gate.doubt else []),
         f"- **Machine:** {_plain(gate.identity)}\n"
         f"- **Data at risk:** {_plain(gate.data_at_risk)}\n"
         f"- **Answer by:** {moment(gate.expires_at)}. Silence is a no.",

@@ -24,6 +24,7 @@ _COLOURS = {
 def question(gate: Gate) -> str:
     rows = [
         ("Action", gate.action),
+        ("Doubt", gate.doubt and f"{gate.doubt} That is why it asks, in any mode."),
         ("Machine", gate.identity),
         ("At risk", gate.data_at_risk),
         ("Answer by", f"{moment(gate.expires_at)}; silence is a no"),

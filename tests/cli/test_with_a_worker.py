@@ -78,4 +78,4 @@ def test_simulate_can_give_each_vm_a_node_with_pods_to_drain(shell):
 
     run = shell.run("--config", shell.folder / "sim/fleetmend.yaml", "run", "reboot-node", "gpu-1", "--dry-run")
 
-    assert (run.code, "evict 1 pod" in run.out.lower()) == (0, True), run.out
+    assert (run.code, "Evict from gpu-1: pod ml/trainer-gpu-1." in run.out) == (0, True), run.out

@@ -6,7 +6,7 @@ from temporalio import workflow
 
 from fleetmend.contracts import memos
 from fleetmend.contracts.acts import Checkpoint, Intent
-from fleetmend.contracts.machines import Action, Operation
+from fleetmend.contracts.machines import Action, Machine, Operation
 from fleetmend.contracts.names import CHECKPOINT_MEMO
 from fleetmend.diagnosis.actions import with_operation
 
@@ -28,6 +28,9 @@ class Checkpoints:
             if checkpoint.backup and not memos.fits(memo, memos.RUN_CHECKPOINT):
                 memo["backup"]["spec"].pop("exclude", None)  # a restore can do without it
             workflow.upsert_memo({CHECKPOINT_MEMO: memos.abridged(memo, memos.RUN_CHECKPOINT)})
+
+    def note_test(self, vm: Machine, owed: int) -> None:
+        self.note(vm=self._last.vm if self._last else vm, dcgm_owed=owed)
 
     def forget(self, intent: Intent) -> None:
         self.note(intents=tuple(kept for kept in self.intents if kept != intent))

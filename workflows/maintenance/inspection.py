@@ -31,7 +31,7 @@ async def inspect_vm(target: str) -> Inspection:
     run.settle_on(policy)
     if any(earlier.run_started_at == workflow.info().workflow_start_time for earlier in seen.trails):
         run.last_step = report_leaked_hold
-    run.target = seen.vm.path
+    run.target, run.trails = seen.vm.path, seen.trails
     run.display.details |= {"before": seen.vm, "reservation_mode": seen.reservation_mode}
     return seen
 

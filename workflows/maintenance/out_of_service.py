@@ -11,6 +11,7 @@ from fleetmend.contracts.guard import MachineRef, Owed, Purpose, Reply
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Node, NodePhase
 from fleetmend.contracts.results import NodeState
+from fleetmend.diagnosis.gpus.load_tests import level_owed
 from fleetmend.diagnosis.runs.next_steps import TAKEN_OVER
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.approval import require_config_still_allows
@@ -21,6 +22,7 @@ from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.draining import Drain
 from fleetmend.workflows.maintenance.evidence import Evidence
 from fleetmend.workflows.maintenance.lease import GuardHold, inherited_hold
+from fleetmend.workflows.maintenance.load_tests import dcgm_level_for
 from fleetmend.workflows.maintenance.marks import NOT_OURS, Marks, stopped_by
 from fleetmend.workflows.maintenance.next_steps import how_to_settle
 from fleetmend.workflows.maintenance.probing import Checkup
@@ -119,7 +121,7 @@ class OutOfServiceNode:
     ) -> bool:
         """Raises if it fails. False if someone has taken the node over, so that it was not checked."""
         run, marks = self._run, self.marks
-        level = dcgm_level or run.policy.validation.dcgm_level
+        level = dcgm_level_for(vm, dcgm_level)
         validating = validate(vm, marks, self.checkup, rebooted=rebooted, accelerators=accelerators, dcgm_level=level)
         # A test that is called off goes on in the guest, where no job should meet it.
         was_to_stay, under_load = self.stays_out, level or run.policy.validation.nccl_bandwidth
@@ -139,11 +141,15 @@ class OutOfServiceNode:
                 run.display.notes.append("It was not validated.")  # it is back in use, or another run's
                 return False
             task.result()
+            if level_owed(run.trails, vm):
+                self.checkpoints.note_test(vm, 0)
             if self.back_at and run.inbox.latest_evidence and run.inbox.latest_evidence > self.back_at:
                 raise NeedsHuman(
                     "fault_after_repair", f"a fault was seen on it again at {moment(run.inbox.latest_evidence)}"
                 )
         except NeedsHuman as failure:
+            if level and failure.reason == "dcgm_failed":
+                self.checkpoints.note_test(vm, level)
             summary = f"{vm.name} failed validation: {failure.summary.rstrip('.')}."
             raise NeedsHuman(failure.reason, summary, failure.next_step or "Find out what is wrong with it.") from None
         return True

@@ -66,9 +66,12 @@ def _findings(details: Mapping[str, Any]) -> list[Row]:
 def _machine(probe: Probe) -> Iterator[Row]:
     yield "Driver", probe.driver
     for index, gpu in enumerate(probe.gpus or ()):
-        yield f"GPU {index}", f"{gpu.name}, {gpu.uuid}, serial {gpu.serial or 'unknown'}"
+        yield (
+            f"GPU {index}",
+            f"{gpu.name} at {gpu.bus or 'an unknown address'}, {gpu.uuid}, serial {gpu.serial or 'unknown'}",
+        )
     yield from _under("Ports", [f"{p.name}: {p.link_layer}, {p.state}, {p.rate}" for p in probe.ports or ()])
-    yield "Local SSDs", ", ".join(disk.name for disk in probe.disks or ())
+    yield "Local SSDs", ", ".join(sorted((disk.name for disk in probe.disks or ()), key=lambda name: (len(name), name)))
 
 
 def _under(label: str, texts: list[str]) -> list[Row]:

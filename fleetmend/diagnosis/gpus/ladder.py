@@ -27,7 +27,7 @@ _CABLE = "Have its cable and its switch port checked."
 RUNGS = {
     Symptom.ECC: Rungs("uncorrectable memory errors", _RESTART, _REPORT, gpu_reset=True),
     Symptom.REMAP_PENDING: Rungs("a pending row remap", _RESTART, _REPORT, gpu_reset=True),
-    Symptom.RESET_REQUIRED: Rungs("a GPU that needs a reset", _RESTART, _ASK, gpu_reset=True),
+    Symptom.RESET_REQUIRED: Rungs("a fault that its driver cannot clear", _RESTART, _ASK, gpu_reset=True),
     Symptom.REBOOT_REQUIRED: Rungs("a GPU that needs a reboot", _RESTART, _ASK),
     Symptom.GPU_MISSING: Rungs("a missing GPU", _RESTART, _REPORT),
     # A new host would get the same driver, so a person decides whether these are the hardware's.

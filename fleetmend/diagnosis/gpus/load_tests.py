@@ -1,8 +1,11 @@
 """Whether DCGM's or NCCL's test has passed. A setting that fails is not bad hardware, and a skip is not a pass."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from fleetmend.contracts.acts import Checkpoint
+from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.probes import NO_PROGRAM, DcgmTest, GpuTestOutput
 
 _CONFIGURATION, _ISOLATE, _RESET = 5, 2, 6
@@ -17,6 +20,7 @@ _SETTINGS = (
     "environment variables",
     "graphics processes",
 )
+_REPAIR = "Have the hardware repaired: `fleetmend run report-faulty-host` asks for another host."
 _HARDWARE_FROM_LEVEL = {"memory": 2, "pcie": 2, "diagnostic": 3}
 
 
@@ -27,10 +31,16 @@ class LoadVerdict(NamedTuple):
     next_step: str = ""
 
 
+def level_owed(trails: Sequence[Checkpoint], vm: Machine) -> int:
+    """A test that this hardware has failed must pass before it goes back, whichever run gives it back."""
+    here = (each for each in trails if each.vm.id == vm.id and not vm.is_on_another_host_than(each.vm))
+    return next((each.dcgm_owed for each in here if each.dcgm_owed is not None), 0)
+
+
 def judge_dcgm(output: GpuTestOutput, level: int) -> LoadVerdict:
     what = f"DCGM's level {level} test"
     if broken := [test for test in output.tests if _has_failed(test) and not _is_a_setting(test)]:
-        return LoadVerdict("dcgm_failed", f"{what} failed: {_told(broken)}", "Have the hardware repaired.")
+        return LoadVerdict("dcgm_failed", f"{what} failed: {_told(broken)}", _REPAIR)
     if output.error or not output.tests or output.status is None:
         return _did_not_run(what, "dcgmi", output)
     settings = [test for test in output.tests if _has_failed(test)]
@@ -50,7 +60,7 @@ def judge_dcgm(output: GpuTestOutput, level: int) -> LoadVerdict:
 def judge_nccl(output: GpuTestOutput, least: float) -> LoadVerdict:
     what = "NCCL's all-reduce"
     if output.wrong:
-        return LoadVerdict("nccl_failed", f"{what} got {output.wrong:,} values wrong", "Have the hardware repaired.")
+        return LoadVerdict("nccl_failed", f"{what} got {output.wrong:,} values wrong", _REPAIR)
     if output.bandwidth is None or output.status != 0:
         return _did_not_run(what, "validation.nccl_program", output)
     reached = f"{what} reached {output.bandwidth:g} GB/s"

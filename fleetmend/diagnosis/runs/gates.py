@@ -20,6 +20,7 @@ class Gates:
         self._first_execution, self._now = first_execution, now
         self.gate: Gate | None = None
         self.answers: list[Answer] = []
+        self.doubt = ""
         self._opened = 0
 
     def open(self, question: Question, lasts: timedelta) -> Gate:
@@ -34,6 +35,7 @@ class Gates:
             expires_at=self._now() + lasts,
             may_waive_backup=question.may_waive_backup and not question.waives_backup,
             waives_backup=question.waives_backup,
+            doubt=self.doubt,
         )
         return self.gate
 

@@ -18,6 +18,7 @@ from fleetmend.contracts.requests import BY_FORCE, ReleaseRequest
 from fleetmend.diagnosis.readiness import describe_validation, expected_accelerators
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Outcome, Plan, Purpose, Refused, Result, Runbook, call, out_of_service
+from fleetmend.workflows.maintenance.load_tests import dcgm_level_for
 from fleetmend.workflows.maintenance.next_steps import how_to_settle
 from fleetmend.workflows.maintenance.restoring import owed_to
 from fleetmend.workflows.runbooks.held.finding import checkable_vm, find_held
@@ -71,7 +72,7 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
             raise Refused("restore_owed", summary, how_to_settle(owed[-1], force=request.force))
         vm = None if request.force else await checkable_vm(machine, node)
         step = (
-            describe_validation(node, self._accelerators(vm, node), run.policy)
+            describe_validation(node, self._accelerators(vm, node), run.policy, dcgm_level=dcgm_level_for(vm))
             if vm
             else "Take our marks off and free its place in the budget, unchecked."
         )

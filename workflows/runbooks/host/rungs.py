@@ -40,6 +40,7 @@ def weigh(faults: GpuFaults, node: OutOfServiceNode) -> None:
     doubt = faults.why_ask_first()
     if is_silent and is_ready and faults.has(Symptom.NO_ANSWER):
         doubt = doubt or "Its guest cannot be reached, but its node is Ready: the fault may be in how we reach it."
+    run.gates.doubt = doubt or ""
     if doubt and doubt not in run.alerts.evidence:
         run.lower_mode(Mode.APPROVE)
         run.alerts.evidence.append(doubt)

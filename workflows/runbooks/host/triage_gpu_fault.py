@@ -101,9 +101,7 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
 
     async def _escalate(self, seen: Inspection, node: OutOfServiceNode) -> RepairPlan:
         if (finding := self._faults.judge()).remedy is Remedy.PERSON:
-            done = (
-                "It was not restarted." if finding.kind is None else "No reset or repair that is left helps with that."
-            )
+            done = "It was not restarted." if finding.kind is None else "fleetmend has no cure for that."
             raise NeedsHuman(*self._faults.for_a_person(finding, done))
         try:
             plan = await self._plan_repair(seen, by_hand=False)

@@ -34,12 +34,10 @@ class HoldNode(Runbook[HoldRequest, RoutinePlan[HoldRequest]]):
             await take_out(plan, node, _keeping(vm.name, request))
             if request.duration is None:
                 node.stays_out, node.success = True, "held_on_request"
-                return self.result(
-                    Outcome.DONE, node.success, f"{vm.name} is out of service, for {why(request.reason)}."
-                )
+                return self.result(Outcome.DONE, node.success, f"{vm.name} is out of service ({why(request.reason)}).")
             wait = request.duration / run.policy.speedup
             cancel = commands.command("cancel", workflow.info().workflow_id)
-            holding = f"{vm.name} is out of service until {moment(workflow.now() + wait)}, for {why(request.reason)}."
+            holding = f"{vm.name} is out of service until {moment(workflow.now() + wait)} ({why(request.reason)})."
             run.display.show(Phase.WATCHING, holding, f"{cancel} gives it back sooner, unchecked.")
             await self.unless_cancelled(workflow.sleep(wait, summary="Keep the node out"))
             # It is held so that people can work on it, and they may have restarted it.

@@ -40,7 +40,8 @@ class InspectNode(Runbook[InspectRequest, Plan]):
         seen, health = await _look(vm)
         details |= probe_details(seen, health)
         if health.findings:
-            next_step = f"{commands.command('run', 'triage-gpu-fault', vm.path)} plans the least that cures it."
+            triage = commands.command("run", "triage-gpu-fault", vm.path, "--dry-run")
+            next_step = f"{triage} plans the least that cures it."
             return self.result(Outcome.DIAGNOSED, "faults_found", f"{vm.name}: {listed(health.findings)}.", next_step)
         if seen is None or not seen.gpus:
             summary = f"Nothing is known of the GPUs of {vm.name}. {health.unknown[0].what.rstrip('.')}."
@@ -68,9 +69,8 @@ class InspectNode(Runbook[InspectRequest, Plan]):
         summary += f": {some(faulty)}." if faulty else "."
         summary += f" Nothing is known of the GPUs of {some(unread)}." if unread else ""
         reason = "faults_found" if faulty else "not_probed" if unread or not looks else "no_fault_found"
-        return self.result(
-            Outcome.DIAGNOSED, reason, summary, "Inspect one by its name to see more." * bool(faulty or unread)
-        )
+        more = (f"{commands.command('run', InspectRequest.runbook, name)} shows more." for name in faulty + unread)
+        return self.result(Outcome.DIAGNOSED, reason, summary, next(more, ""))
 
 
 async def _look(vm: Machine) -> tuple[Probe | None, Reading]:

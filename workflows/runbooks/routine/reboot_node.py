@@ -38,4 +38,4 @@ class RebootNode(Runbook[RebootRequest, RoutinePlan[RebootRequest]]):
         async with plan.out_of_service() as node:
             rebooted = await restart(node, vm, reason)
             await node.validate(vm, rebooted=rebooted, accelerators=plan.accelerators)
-        return self.result(Outcome.DONE, "rebooted", f"{vm.name} was restarted, for {reason}.")
+        return self.result(Outcome.DONE, "rebooted", f"{vm.name} was restarted ({reason}).")

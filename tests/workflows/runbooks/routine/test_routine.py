@@ -118,6 +118,19 @@ async def test_node_goes_back_only_if_its_tests_pass(drill, vm, fault, end):
 
 
 @slow
+async def test_failed_test_must_pass_before_a_release_and_is_then_no_longer_owed(drill, vm):
+    vm.gpus.fail("fails_dcgm", cured_by="reboot")
+    await drill.serve()
+    requests = [GpuTestRequest(target="gpu-1", level=3), ReleaseRequest(target="gpu-1")]
+    requests += [RebootRequest(target="gpu-1"), ReleaseRequest(target="gpu-1")]
+
+    reasons = [(await drill.client.run(request)).reason for request in requests]
+
+    assert reasons == ["dcgm_failed", "dcgm_failed", "rebooted", "released"]
+    assert vm.gpus.commands.count("dcgmi diag -r 3 -j") == 3
+
+
+@slow
 async def test_node_with_no_dcgm_is_not_taken_out_for_a_test(drill, fleet):
     fleet.add_vm("gpu-1")
     await drill.serve()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from fleetmend import FaultReport, GpuFault, InspectRequest, ReleaseRequest
+from fleetmend.diagnosis.report import question
 from tests.drill import FILES, REPORT, ending, eventually, written
 
 pytestmark = pytest.mark.slow
@@ -104,6 +105,7 @@ async def test_host_with_no_trace_of_its_fault_is_not_reported_without_a_person(
     await drill.result(run_id)
 
     assert ("no trace of Xid 79" in asking.details["evidence"][0], written(fleet)) == (True, [])
+    assert "found no trace of Xid 79" in question(asking.gate)
     assert ending(await drill.client.run(FaultReport(target=vm.path))) == MOVED
 
 

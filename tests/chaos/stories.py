@@ -125,7 +125,8 @@ def _wiped(site, name):
     location = f"{site.fleet.backups}/{name}-{vm.id}/earlier"
     spec = BackupSpec(paths=(str(vm.ssd),), location=location, destination=str(site.fleet.backups))
     command = wire.foreground_command(request_for("back_up", spec), os.devnull)
-    subprocess.run(command, env=vm.guest.log_in(name), check=True)
+    # A slow backup prints its progress, which would end up before the campaign's figures.
+    subprocess.run(command, env=vm.guest.log_in(name), stdout=subprocess.DEVNULL, check=True)
     vm.guest.wipe_ssd()
     request = RestoreBackup(target=vm.path, pool="gpu", location=location)
     return _subject_for(vm, site.cluster.add_node(vm=vm), request=request, files=FILES)

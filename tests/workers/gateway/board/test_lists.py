@@ -83,6 +83,7 @@ async def test_held_node_and_breaker_show_with_no_worker_even_if_the_guard_has_t
     monkeypatch.setattr("fleetmend.contracts.guard._MOST_NOTED", 0)
     run_id, http = await ask("gpu-1"), await open_gateway()
     await drill.client.reject(run_id, by="on-call", keep_out=True)
+    await drill.result(run_id)  # the guard calls the node held a moment before its run has ended
     await drill.client.pause("20 machines asked in 10 min", by=BREAKER)
     await board_with(http, "Stranded nodes", "on-call said no", "The breaker tripped", "Accelerator-hours")
 

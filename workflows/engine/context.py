@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 from temporalio import workflow
 
 from fleetmend.contracts import memos
-from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Reply
 from fleetmend.contracts.intake import Alerted
 from fleetmend.contracts.modes import Mode
@@ -63,8 +62,8 @@ class RunContext:
         """Whose channel hears of this run."""
         self.cancelled = False
         self.keep_out = self.retry is not None and self.retry.keep_out
-        self.trails: tuple[Checkpoint, ...] = ()
-        """What earlier runs did to its VM, newest first."""
+        self.test_owed = 0
+        """The level of a test that its target failed in an earlier run, and has not passed since."""
         self.interruption: End | None = None
         """A person's override, or a decision on its incident. It stops what has not begun, as a cancel does."""
         self.committed = False

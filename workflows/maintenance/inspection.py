@@ -10,6 +10,7 @@ from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.policy import Policy
 from fleetmend.contracts.text import some
 from fleetmend.diagnosis.actions import difference
+from fleetmend.diagnosis.gpus.load_tests import level_owed
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import Refused, Stopped
@@ -31,7 +32,7 @@ async def inspect_vm(target: str) -> Inspection:
     run.settle_on(policy)
     if any(earlier.run_started_at == workflow.info().workflow_start_time for earlier in seen.trails):
         run.last_step = report_leaked_hold
-    run.target, run.trails = seen.vm.path, seen.trails
+    run.target, run.test_owed = seen.vm.path, level_owed(seen.trails, seen.vm)
     run.display.details |= {"before": seen.vm, "reservation_mode": seen.reservation_mode}
     return seen
 

@@ -8,7 +8,7 @@ from fleetmend.activities.guest.gpus import GpuActivities
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.probes import GpuTest, GpuTestOutput
 from fleetmend.contracts.results import Phase
-from fleetmend.diagnosis.gpus.load_tests import LoadVerdict, judge_dcgm, judge_nccl, level_owed
+from fleetmend.diagnosis.gpus.load_tests import LoadVerdict, judge_dcgm, judge_nccl
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import NeedsHuman
 from fleetmend.workflows.maintenance.guest import wait_for_guest
@@ -17,9 +17,9 @@ from fleetmend.workflows.maintenance.guest import wait_for_guest
 _MINUTES = {None: 10, 1: 5, 2: 15, 3: 60, 4: 360}
 
 
-def dcgm_level_for(vm: Machine, asked: int | None = None) -> int | None:
+def dcgm_level_for(asked: int | None = None) -> int | None:
     run = current_run()
-    return max(asked or run.policy.validation.dcgm_level or 0, level_owed(run.trails, vm)) or None
+    return max(asked or run.policy.validation.dcgm_level or 0, run.test_owed) or None
 
 
 async def run_load_tests(vm: Machine, node: str | None, dcgm_level: int | None, gpus: int | None) -> dict[str, str]:

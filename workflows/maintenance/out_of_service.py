@@ -11,7 +11,6 @@ from fleetmend.contracts.guard import MachineRef, Owed, Purpose, Reply
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Node, NodePhase
 from fleetmend.contracts.results import NodeState
-from fleetmend.diagnosis.gpus.load_tests import level_owed
 from fleetmend.diagnosis.runs.next_steps import TAKEN_OVER
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.approval import require_config_still_allows
@@ -121,7 +120,7 @@ class OutOfServiceNode:
     ) -> bool:
         """Raises if it fails. False if someone has taken the node over, so that it was not checked."""
         run, marks = self._run, self.marks
-        level = dcgm_level_for(vm, dcgm_level)
+        level = dcgm_level_for(dcgm_level)
         validating = validate(vm, marks, self.checkup, rebooted=rebooted, accelerators=accelerators, dcgm_level=level)
         # A test that is called off goes on in the guest, where no job should meet it.
         was_to_stay, under_load = self.stays_out, level or run.policy.validation.nccl_bandwidth
@@ -141,7 +140,7 @@ class OutOfServiceNode:
                 run.display.notes.append("It was not validated.")  # it is back in use, or another run's
                 return False
             task.result()
-            if level_owed(run.trails, vm):
+            if run.test_owed:
                 self.checkpoints.note_test(vm, 0)
             if self.back_at and run.inbox.latest_evidence and run.inbox.latest_evidence > self.back_at:
                 raise NeedsHuman(

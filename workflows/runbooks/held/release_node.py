@@ -72,7 +72,7 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
             raise Refused("restore_owed", summary, how_to_settle(owed[-1], force=request.force))
         vm = None if request.force else await checkable_vm(machine, node)
         step = (
-            describe_validation(node, self._accelerators(vm, node), run.policy, dcgm_level=dcgm_level_for(vm))
+            describe_validation(node, self._accelerators(vm, node), run.policy, dcgm_level=dcgm_level_for())
             if vm
             else "Take our marks off and free its place in the budget, unchecked."
         )

@@ -1,5 +1,6 @@
 """What other executions have done to the same machine, from its record."""
 
+import asyncio
 import contextlib
 from typing import TypeVar
 
@@ -18,7 +19,8 @@ from fleetmend.contracts import names
 from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Holder, Owed
 from fleetmend.contracts.machines import AnyMachine
-from fleetmend.contracts.results import Result
+from fleetmend.contracts.results import Outcome, Result
+from fleetmend.contracts.rolls import Ending, WorkQuery
 
 T = TypeVar("T")
 
@@ -79,3 +81,22 @@ async def find_last_repair(run_id: str) -> Result | None:
 async def find_unrestored(holder: Holder) -> Owed | None:
     with reaching_the_record():
         return await unrestored(activity.client(), holder)
+
+
+@read
+async def await_ending(run_id: str) -> Ending:
+    result = await await_result(run_id)
+    return Ending(outcome=result.outcome, reason=result.reason)
+
+
+@read
+async def find_work_since(query: WorkQuery) -> dict[str, Ending]:
+    """By path: how the latest run of that runbook stands, or an earlier one that did the work."""
+    found = {}
+    for path, record in zip(query.paths, await asyncio.gather(*map(what_others_did, query.paths)), strict=True):
+        lines = [e for e in record.newest_first if e.status.runbook == query.runbook and e.began_at >= query.since]
+        if lines:
+            status = next((e for e in lines if e.status.outcome is Outcome.DONE), lines[0]).status
+            acted = any(line.sent for line in lines)
+            found[path] = Ending(outcome=status.outcome, reason=status.reason or "", acted=acted, run_id=status.run_id)
+    return found

@@ -23,6 +23,7 @@ from fleetmend.contracts.requests import (
     RestoreBackup,
 )
 from fleetmend.contracts.results import Answer, Gate, NodeState, Outcome, Phase, Result, RunStatus
+from fleetmend.contracts.rolls import RollRequest
 from fleetmend.contracts.routine_requests import (
     GpuTestRequest,
     HoldRequest,
@@ -73,6 +74,7 @@ __all__ = [
     "Request",
     "RestoreBackup",
     "Result",
+    "RollRequest",
     "RunNotFound",
     "RunStatus",
     "SlowWorkload",

@@ -22,10 +22,12 @@ from fleetmend.activities.intake import IntakeActivities
 from fleetmend.activities.intake_succession import take_up_intake
 from fleetmend.activities.notify.activities import NotifyActivities
 from fleetmend.activities.other_runs import (
+    await_ending,
     await_result,
     find_earlier_backup,
     find_last_repair,
     find_unrestored,
+    find_work_since,
 )
 from fleetmend.activities.policy import PolicyActivities
 from fleetmend.activities.providers.nico.partitions_runs import await_nvlink_runs, find_nvlink_episode
@@ -91,7 +93,7 @@ async def running_worker(
             SchedulerActivities(schedulers, providers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),
-        *(await_nvlink_runs, find_nvlink_episode),
+        *(await_ending, find_work_since, await_nvlink_runs, find_nvlink_episode),
         *dict.fromkeys(own for runbook in runbooks().values() for own in runbook.activities),
     ]
     if twice := [name for name, count in Counter(each.__name__ for each in activities).items() if count > 1]:

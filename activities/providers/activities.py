@@ -6,7 +6,11 @@ from fleetmend.activities.kinds import once, read
 from fleetmend.activities.other_runs import earlier_checkpoints
 from fleetmend.activities.providers.protocol import Providers
 from fleetmend.contracts.acts import Act, Inspection, Observation, Send, Trace
-from fleetmend.contracts.machines import MOST_IN_A_POOL, Operation, OperationQuery, PoolMachines, VmQuery
+from fleetmend.contracts.machines import MOST_IN_A_POOL, Machine, Operation, OperationQuery, PoolMachines, VmQuery
+from fleetmend.contracts.rolls import Member, Selection
+from fleetmend.contracts.targets import is_pattern
+from fleetmend.contracts.text import some
+from fleetmend.diagnosis.rolls import matching, member
 
 _MOST_CHECKPOINTS = 5
 
@@ -30,6 +34,22 @@ class ProviderActivities:
             message = f"Pool {pool} has {len(machines):,} machines, and one run takes {MOST_IN_A_POOL} at most."
             raise Permanent("pool_too_large", message, fix="Name one machine, or split the pool by gce.names.")
         return PoolMachines(machines=tuple(machines))
+
+    @read
+    async def select_machines(self, selection: Selection) -> list[Member]:
+        machines, chosen = await self._providers[selection.pool].all_machines(), dict[str, Machine]()
+        for target in selection.targets:
+            if not (found := matching(target, machines)):
+                message = f"No VM of pool {selection.pool} matches {target}."
+                raise Permanent("vm_not_found", message, fix="Check the name, which is the VM's and not its node's.")
+            if len(found) > 1 and not is_pattern(target):
+                message = f"{target} could mean: {some(vm.path for vm in found)}."
+                raise Permanent("ambiguous_target", message, fix="Give the full path.")
+            chosen |= {vm.path: vm for vm in found}
+        if len(chosen) > MOST_IN_A_POOL:
+            message = f"That matches {len(chosen):,} machines, and one roll takes {MOST_IN_A_POOL} at most."
+            raise Permanent("pool_too_large", message, fix="Use a narrower pattern.")
+        return [member(chosen[path]) for path in sorted(chosen)]
 
     @read
     async def look_for_act(self, act: Act) -> Observation:

@@ -10,7 +10,7 @@ class Word(StrEnum):
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
         typed = str(value).strip().replace("-", "_").casefold()
-        return next((member for member in cls if member.value.casefold() == typed), None)
+        return next((member for member in cls if member.value.replace("-", "_").casefold() == typed), None)
 
 
 class Mode(Word):

@@ -102,6 +102,14 @@ class Answer(Record):
     keep_out: bool = False
 
 
+class Approval(Record):
+    """A person's yes to a roll, as it is handed to the run for one of its machines."""
+
+    answer: Answer
+    identity: str
+    """The machine as it was when they were asked."""
+
+
 class Hosting(Record):
     """Marks a run that only the `fleetmend run` command which started it can serve."""
 

@@ -1,12 +1,12 @@
 """Requests for everyday work, which is for no fault and is never counted as one."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AliasChoices, Field, field_validator
 
 from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.requests import MayReport, VmRequest
-from fleetmend.contracts.targets import vm_target
+from fleetmend.contracts.targets import is_pattern, several_vms, vm_target
 from fleetmend.contracts.text import Line
 
 
@@ -35,6 +35,13 @@ class MaintenanceRequest(VmOrPoolRequest, MayReport):
 
 class RoutineRequest(VmRequest):
     worker_flags: ClassVar[tuple[str, ...]] = ("no_drain", "ssh_host")
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _only_one(cls, target: Any) -> Any:
+        if isinstance(target, str) and (is_pattern(target) or len(several_vms(target)) > 1):
+            raise ValueError(f"this takes one VM. For several, use `fleetmend run roll TARGET... --work {cls.runbook}`")
+        return target
 
 
 class RebootRequest(RoutineRequest):
@@ -69,3 +76,5 @@ class GpuTestRequest(RoutineRequest):
 
     level: Annotated[int | None, Field(ge=1, le=4, json_schema_extra={"metavar": "1..4"})] = None
     """DCGM's level: 1 (seconds), 2 (minutes), 3 (about 15 minutes) or 4 (hours). Default: the pool's, or else 2."""
+    if_idle: bool = False
+    """Evict nothing: leave the node alone if any job runs on it."""

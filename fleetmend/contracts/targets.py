@@ -29,6 +29,8 @@ _CONSOLE_PAGES = (
     rf"kubernetes/node/{ZONE}/{_LABEL}/(?P<name>{_NAME})(?:[/;].*)?",
 )
 _KUBECTLS_PREFIX = re.compile(r"^nodes?/", re.IGNORECASE)
+# The commas inside a console URL come before a quote.
+_BETWEEN_VMS = re.compile(r'\s+|,(?!"|%22)')
 
 
 class VmName(Record):
@@ -82,6 +84,14 @@ def vm_target(typed: str) -> str:
     """As a request keeps it. A DNS name stays one, since a node may be called exactly that."""
     name = _KUBECTLS_PREFIX.sub("", typed.strip().lower())
     return name.rstrip(".") if _INTERNAL_DNS.fullmatch(name) else str(VmName.parse(typed))
+
+
+def several_vms(typed: str) -> list[str]:
+    return [name for name in _BETWEEN_VMS.split(typed) if name]
+
+
+def is_pattern(typed: str) -> bool:
+    return "/" not in typed and any(sign in typed for sign in "*?[")
 
 
 def node_target(typed: str) -> str:

@@ -8,14 +8,12 @@ from pydantic import Field, TypeAdapter, ValidationError, field_validator, model
 
 from fleetmend.contracts.durations import Duration, moment
 from fleetmend.contracts.requests import MayReport
-from fleetmend.contracts.targets import one_spelling, vm_target
+from fleetmend.contracts.targets import one_spelling, several_vms, vm_target
 from fleetmend.contracts.text import Moment
 
 MOST_VMS = 5000
 LONGEST_TARGET = 200 * MOST_VMS
 """Room for each VM's full path or URL."""
-# The commas inside a console URL come before a quote.
-_BETWEEN_VMS = re.compile(r'\s+|,(?!"|%22)')
 _JOB = re.compile(r"job/[0-9]{1,12}(?:[_+][0-9]{1,10})?")
 _PODS = re.compile(r"pods/[a-z0-9][a-z0-9-]{0,62}/[\w./=!,() -]{1,500}", re.ASCII)
 _DURATION, _MOMENT = TypeAdapter[timedelta](Duration), TypeAdapter[datetime](Moment)
@@ -78,7 +76,7 @@ class SlowWorkload(MayReport):
             if not (_JOB.fullmatch(target) or _PODS.fullmatch(target)):
                 raise ValueError(f"{target[:200]!r} is neither job/NUMBER nor pods/NAMESPACE/LABEL-SELECTOR")
             return target
-        vms = sorted({vm_target(name) for name in _BETWEEN_VMS.split(target) if name})
+        vms = sorted({vm_target(name) for name in several_vms(target)})
         if not 1 <= len(vms) <= MOST_VMS:
             raise ValueError(f"a workload has between 1 and {MOST_VMS:,} VMs")
         return ",".join(vms)

@@ -4,7 +4,7 @@ from fleetmend.workers.registry import runbooks
 from tests.chaos import plan
 from tests.chaos.stories import STORIES
 
-WRITERS = set(runbooks()) - {"diagnose-nico", "inspect-node"}
+WRITERS = set(runbooks()) - {"diagnose-nico", "inspect-node", "roll"}  # a roll only starts other runs
 
 
 def test_every_runbook_that_writes_is_in_the_campaign_and_in_the_quick_wave():

@@ -45,7 +45,7 @@ def refusal(answer: Answer) -> str:
 def needs_approval(question: Question) -> bool:
     run = current_run()
     approved = run.gates.has_approved(question.action, run.policy.waits.approval_lasts)
-    return (question.always or run.mode is not Mode.AUTO) and not approved
+    return (question.always or run.mode is not Mode.AUTO) and not (approved or run.gates.is_covered(question))
 
 
 async def approved_if_needed(question: Question, *, withdrawn: Callable[[], bool] = bool) -> None:

@@ -38,12 +38,12 @@ async def inspect_vm(target: str) -> Inspection:
 
 
 def settle_on_one_pool() -> str:
-    """For a run with no target."""
+    """For a run that is not for one VM."""
     run = current_run()
     pools = [policy for policy in run.candidates if not (policy.is_nico or policy.is_ascend)]
     if len(pools) != 1:
         names = f"the pools are {some(policy.pool for policy in pools)}" if pools else "no pool of VMs is meant"
-        raise Refused("ambiguous_target", f"There is no target, and {names}.", "Name a VM, or a pool with --pool.")
+        raise Refused("ambiguous_target", f"This needs one pool, and {names}.", "Name it with --pool.")
     run.settle_on(pools[0])
     return pools[0].pool
 

@@ -12,14 +12,14 @@ from fleetmend.contracts.answers import RejectDecision
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.names import VERIFIED_UPDATE
 from fleetmend.contracts.requests import Decision
-from fleetmend.contracts.results import Answer, Gate, Question
+from fleetmend.contracts.results import Answer, Approval, Gate, Question
 
 
 class Gates:
-    def __init__(self, first_execution: str, now: Callable[[], datetime]) -> None:
-        self._first_execution, self._now = first_execution, now
+    def __init__(self, first_execution: str, now: Callable[[], datetime], handed: Approval | None = None) -> None:
+        self._first_execution, self._now, self._handed = first_execution, now, handed
         self.gate: Gate | None = None
-        self.answers: list[Answer] = []
+        self.answers: list[Answer] = [handed.answer] if handed else []
         self.doubt = ""
         self._opened = 0
 
@@ -41,6 +41,11 @@ class Gates:
 
     def has_approved(self, action: str, within: timedelta) -> bool:
         return any(a.approved and a.action == action and a.at >= self._now() - within for a in self.answers)
+
+    def is_covered(self, question: Question) -> bool:
+        """By the approval of its roll, which never gives up data or speaks for another machine."""
+        is_plain = not (question.always or question.waives_backup or self.doubt)
+        return is_plain and self._handed is not None and self._handed.identity == question.identity
 
     def close(self) -> None:
         self.gate = None

@@ -16,6 +16,7 @@ from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
     Disruption,
+    NothingToDo,
     OutOfServiceNode,
     Place,
     Plan,
@@ -81,22 +82,31 @@ def why(reason: str | None) -> str:
     return inert(reason, 300).rstrip(".") if reason else "no stated reason"
 
 
-async def take_out(plan: RoutinePlan[R], node: OutOfServiceNode, action: str) -> None:
+async def take_out(plan: RoutinePlan[R], node: OutOfServiceNode, action: str, *, if_idle: bool = False) -> None:
     """Cordons, asks and drains."""
-    await disrupt(_TakeOut(plan.place, node, action))
+    await disrupt(_TakeOut(plan.place, node, action, if_idle=if_idle))
     await node.hold.give_back_turn()
+
+
+def busy(name: str) -> NothingToDo:
+    return NothingToDo("busy", f"{name} has work, so it was left to it.")
 
 
 class _TakeOut(Disruption[bool]):
     only_moves_work = drain_is_the_act = proves_itself = True
 
-    def __init__(self, place: Place, node: OutOfServiceNode, action: str) -> None:
+    def __init__(self, place: Place, node: OutOfServiceNode, action: str, *, if_idle: bool) -> None:
         super().__init__(node.hold, node.drain(place.vm))
-        self._vm, self._node, self._action = place.vm, node, action
+        self._vm, self._node, self._action, self._if_idle = place.vm, node, action, if_idle
 
     async def cordon(self) -> None:
         await self._node.cordon(NodePhase.DRAINING)
+        await self._give_way()
         await await_correlation()
+
+    async def _give_way(self) -> None:
+        if self._if_idle and self.drain is not None and not await self.drain.is_empty():
+            raise busy(self._vm.name)
 
     async def question(self) -> Question:
         jobs = await self.drain.describe() if self.drain else "Whatever runs on the VM is not drained."
@@ -107,7 +117,8 @@ class _TakeOut(Disruption[bool]):
         return True
 
     async def act(self, checked_at: datetime) -> bool:
-        if self.drain is not None:
+        await self._give_way()
+        if self.drain is not None and not self._if_idle:
             await self.drain.evict()
         return True
 

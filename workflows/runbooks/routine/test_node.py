@@ -10,7 +10,7 @@ from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Outcome, Place, Refused, Result, Runbook
 from fleetmend.workflows.maintenance.probing import GIVE_ACCESS, NO_ACCESS, probe
-from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, accelerators_of, plan_routine, take_out
+from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, accelerators_of, busy, plan_routine, take_out
 
 _USUAL_LEVEL = 2
 
@@ -28,6 +28,11 @@ class RunGpuTests(Runbook[GpuTestRequest, RoutinePlan[GpuTestRequest]]):
             policy = current_run().policy
             if not policy.reaches_guests:
                 raise Refused("no_guest_access", f"{place.vm.name} cannot be tested: {NO_ACCESS}.", GIVE_ACCESS)
+            if request.if_idle and place.located is None:
+                summary = f"The pool has no scheduler, so nothing shows whether {place.vm.name} is idle."
+                raise Refused("no_scheduler", summary, "Set the pool's kubernetes or slurm, or leave --if-idle out.")
+            if request.if_idle and place.located and place.located.workloads.total:
+                raise busy(place.vm.name)
             return [describe_validation(place.node, accelerators_of(place), policy, dcgm_level=_level(request))]
 
         plan = await plan_routine(request, "tested", then)
@@ -38,7 +43,8 @@ class RunGpuTests(Runbook[GpuTestRequest, RoutinePlan[GpuTestRequest]]):
     async def carry_out(self, plan: RoutinePlan[GpuTestRequest]) -> Result:
         vm, level = plan.place.vm, _level(plan.request)
         async with plan.out_of_service() as node:
-            await take_out(plan, node, f"Take {vm.name} out of service, and test its GPUs at DCGM's level {level}.")
+            action = f"Take {vm.name} out of service, and test its GPUs at DCGM's level {level}."
+            await take_out(plan, node, action, if_idle=plan.request.if_idle)
             await node.validate(vm, rebooted=False, accelerators=plan.accelerators, dcgm_level=level)
         return self.result(Outcome.DONE, "tests_passed", f"{vm.name} passed its tests.")
 

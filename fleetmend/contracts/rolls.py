@@ -1,0 +1,138 @@
+"""A roll: one piece of routine work, done to many machines under one approval."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AliasChoices, Field, field_validator, model_validator
+
+from fleetmend.contracts.base import Record
+from fleetmend.contracts.durations import Duration
+from fleetmend.contracts.machines import MOST_IN_A_POOL
+from fleetmend.contracts.modes import Word
+from fleetmend.contracts.requests import Request
+from fleetmend.contracts.results import Outcome
+from fleetmend.contracts.routine_requests import GpuTestRequest, HoldRequest, MaintenanceRequest, RebootRequest
+from fleetmend.contracts.targets import is_pattern, several_vms, vm_target
+from fleetmend.contracts.text import Line, Moment
+
+_PATTERN = re.compile(r"[a-z0-9*?\[\]!-]{1,100}")
+_FLAGS = {"reason": "--reason", "duration": "--for", "level": "--level", "if_idle": "--if-idle"}
+
+
+class Work(Word):
+    REBOOT = "reboot-node"
+    HOLD = "hold-node"
+    TEST = "test-node"
+    MAINTENANCE = "perform-maintenance"
+
+
+_MODELS: dict[str, type[Request]] = {
+    model.runbook: model for model in (RebootRequest, HoldRequest, GpuTestRequest, MaintenanceRequest)
+}
+
+
+class RollRequest(Request):
+    """Reboot, hold, test or maintain many VMs, a few at a time. A target is a VM or a pattern; '*' is the pool."""
+
+    runbook: ClassVar[str] = "roll"
+    several_targets: ClassVar[bool] = True
+    worker_flags: ClassVar[tuple[str, ...]] = ("backup_to", "backup_path", "no_drain")
+
+    target: Annotated[str, Field(max_length=140 * MOST_IN_A_POOL)]
+    """VMs and patterns of their names, as a list or joined by commas."""
+    evidence_at: Moment | None = None
+    """Leave out the VMs on which this work was done since then, to go on with a roll that was stopped."""
+    work: Annotated[Work, Field(json_schema_extra={"metavar": "RUNBOOK"})]
+    """reboot-node, hold-node, test-node or perform-maintenance."""
+    reason: Line | None = None
+    """As for reboot-node and hold-node."""
+    duration: Annotated[
+        Duration | None,
+        Field(
+            validation_alias=AliasChoices("duration", "for"), json_schema_extra={"flag": "--for", "metavar": "DURATION"}
+        ),
+    ] = None
+    """As for hold-node."""
+    level: Annotated[int | None, Field(ge=1, le=4, json_schema_extra={"metavar": "1..4"})] = None
+    """As for test-node."""
+    if_idle: bool = False
+    """As for test-node."""
+    at_once: Annotated[int, Field(ge=1, le=50, json_schema_extra={"metavar": "N"})] = 5
+    """The most VMs to work on together, within the budget. Default: 5."""
+    max_failures: Annotated[int, Field(ge=1, le=50, json_schema_extra={"metavar": "N"})] = 3
+    """Start no more once this many have failed. Default: 3."""
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _joined(cls, target: Any) -> Any:
+        return ",".join(map(str, target)) if isinstance(target, list | tuple) else target
+
+    @field_validator("target")
+    @classmethod
+    def _canonical(cls, target: str) -> str:
+        names = sorted({_a_pattern(name) if is_pattern(name) else vm_target(name) for name in several_vms(target)})
+        if not 1 <= len(names) <= MOST_IN_A_POOL:
+            raise ValueError(f"give between 1 and {MOST_IN_A_POOL} VMs or patterns")
+        return ",".join(names)
+
+    @model_validator(mode="after")
+    def _inputs_suit_the_work(self) -> Self:
+        if unknown := [_FLAGS[key] for key in self._inputs if key not in _MODELS[self.work].model_fields]:
+            raise ValueError(f"{self.work} takes no {' or '.join(unknown)}")
+        return self
+
+    @property
+    def _inputs(self) -> dict[str, Any]:
+        return {key: value for key in _FLAGS if (value := getattr(self, key))}
+
+    def for_one(self, path: str, pool: str) -> Request:
+        return _MODELS[self.work].model_validate({"target": path, "pool": pool, "mode": self.mode, **self._inputs})
+
+    @property
+    def subject(self) -> str:
+        first, *others = self.target.split(",")
+        return f"{self.work} of {first.rpartition('/')[2]}" + (f" and {len(others)} more" if others else "")
+
+    def _target_in_id(self) -> str:
+        # Other inputs make another roll, which must not pass for the open one.
+        return f"{self.target} {self._inputs}".replace(",", " ") + f"/{self.work}"
+
+
+def _a_pattern(typed: str) -> str:
+    if not _PATTERN.fullmatch(pattern := typed.lower()):
+        raise ValueError(f"{typed[:200]!r} is not a pattern of VMs' names, like gpu-* or gpu-[0-4]?")
+    return pattern
+
+
+class Selection(Record):
+    pool: str
+    targets: tuple[str, ...]
+
+
+class Member(Record):
+    """As little of a machine as a roll needs, since its history holds hundreds."""
+
+    path: str
+    identity: str
+    domain: str | None = None
+    left_out: str | None = None
+    """A reason code."""
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+class WorkQuery(Record):
+    paths: tuple[str, ...]
+    runbook: str
+    since: datetime
+
+
+class Ending(Record):
+    outcome: Outcome | None
+    """None while its run is open."""
+    reason: str = ""
+    acted: bool = False
+    run_id: str = ""

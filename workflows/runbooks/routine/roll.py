@@ -1,0 +1,159 @@
+"""The runbook `roll`: routine work on many VMs. Each gets a run of its own, which passes the guard as any other."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from datetime import UTC, timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from fleetmend.activities.other_runs import await_ending, find_work_since
+from fleetmend.activities.providers.activities import ProviderActivities
+from fleetmend.contracts.names import APPROVAL_MEMO
+from fleetmend.contracts.results import Approval
+from fleetmend.contracts.rolls import Ending, Member, RollRequest, Selection, Work, WorkQuery
+from fleetmend.diagnosis.ledger.usage import routine_share
+from fleetmend.diagnosis.rolls import Progress
+from fleetmend.workflows.engine.approval import approved_if_needed, require_config_still_allows
+from fleetmend.workflows.engine.children import start_child
+from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.kit import (
+    End,
+    NeedsHuman,
+    NothingToDo,
+    Outcome,
+    Phase,
+    Plan,
+    Refused,
+    Result,
+    Runbook,
+    call,
+    poll,
+)
+from fleetmend.workflows.maintenance.inspection import settle_on_one_pool
+from fleetmend.workflows.maintenance.lease import counted_with_no_run
+
+_RECORDS_AT_ONCE = 25
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollPlan(Plan):
+    progress: Progress
+
+
+@workflow.defn(name=RollRequest.runbook)
+class Roll(Runbook[RollRequest, RollPlan]):
+    request_model = RollRequest
+
+    @workflow.run
+    async def run(self, *raw: Any) -> Result:
+        return await self.execute(raw)
+
+    async def assess(self, request: RollRequest) -> RollPlan:
+        selection = Selection(pool=settle_on_one_pool(), targets=tuple(request.target.split(",")))
+        members = await call(ProviderActivities.select_machines, selection, "List the machines")
+        earlier = await _done_before(request, members) if request.evidence_at else {}
+        held, progress = await counted_with_no_run(), Progress(request, [])
+        progress.waiting = [each for each in members if not progress.settles(each, earlier.get(each.path), held)]
+        current_run().display.details["roll"] = progress.details
+        if not progress.waiting:
+            raise NothingToDo("nothing_left", progress.summary)
+        if request.work is Work.HOLD and request.duration is None:
+            _require_room_for_faults(len(progress.waiting))
+        return RollPlan(summary=progress.summary, steps=(progress.action, progress.pace), progress=progress)
+
+    async def carry_out(self, plan: RollPlan) -> Result:
+        run, progress = current_run(), plan.progress
+        since = f"--evidence-at {run.evidence_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+        resume = f"To do the rest, repeat the command with `{since}`."
+        await approved_if_needed(progress.question(run.policy.pool))
+        stop = await _Roller(progress).roll()
+        if stop is not None:
+            raise End.of(stop.outcome, (stop.reason, f"{stop.summary} {progress.summary}", resume))
+        if progress.failed:
+            reason = "too_many_failures" if progress.has_given_up else "some_failed"
+            next_step = "`fleetmend status` lists the runs that failed. See to those, then run this again."
+            raise NeedsHuman(reason, progress.summary, next_step)
+        return self.result(Outcome.DONE, "rolled", progress.summary, resume * bool(progress.left_out))
+
+
+class _Roller:
+    def __init__(self, progress: Progress) -> None:
+        self._run, self._progress, self._stop = current_run(), progress, list[End]()
+
+    async def roll(self) -> End | None:
+        """Returns once no run of it is open, with what stopped it early."""
+        progress, tasks = self._progress, list[asyncio.Task[None]]()
+
+        def next_up() -> Member | None:
+            return None if self._stop or self._run.called_off else progress.next_up()
+
+        while True:
+            await workflow.wait_condition(lambda: next_up() is not None or not progress.working)
+            if (machine := next_up()) is None:
+                break
+            progress.waiting.remove(machine)
+            progress.working.append(machine)
+            tasks.append(asyncio.create_task(self._work_on(machine)))
+        await asyncio.gather(*tasks)
+        try:
+            self._run.stop_if_cancelled()
+        except End as end:
+            return end
+        return next(iter(self._stop), None)
+
+    async def _work_on(self, machine: Member) -> None:
+        progress = self._progress
+        try:
+            self._show()
+            # Looked at afresh: a roll lasts for days, and a Reset forgets what it has done.
+            earlier = (await _done_before(progress.request, [machine])).get(machine.path)
+            if not progress.settles(machine, earlier, await counted_with_no_run()):
+                await require_config_still_allows()
+                progress.note(machine, await self._run_for(machine, earlier))
+        except End as end:
+            self._stop.append(end)
+            progress.waiting.insert(0, machine)
+        finally:
+            progress.working.remove(machine)
+        self._show()
+
+    async def _run_for(self, machine: Member, earlier: Ending | None) -> Ending:
+        run, roll, waits = self._run, self._progress.request, self._run.policy.waits
+        request = roll.for_one(machine.path, run.policy.pool)
+        # One that is open from before a retry could end just as it is started again.
+        if earlier is None or earlier.outcome is not None or earlier.run_id != request.run_id:
+            yes = run.gates.answers[-1:]
+            await start_child(
+                request, {APPROVAL_MEMO: Approval(answer=yes[0], identity=machine.identity)} if yes else {}
+            )
+        limit = 2 * waits.queue + waits.approval + waits.jobs + 2 * waits.repair + (roll.duration or timedelta())
+        ending = asyncio.create_task(poll(await_ending, request.run_id, f"Wait for the run on {machine.name}", limit))
+        await workflow.wait_condition(lambda: ending.done() or run.cancelled)
+        if not ending.done():
+            # The run itself decides whether that is too late.
+            with contextlib.suppress(FailureError):
+                await workflow.get_external_workflow_handle(request.run_id).cancel()
+        return await ending
+
+    def _show(self) -> None:
+        self._run.display.details["roll"] = self._progress.details
+        self._run.display.show(Phase.ACTING, self._progress.summary)
+
+
+async def _done_before(request: RollRequest, machines: list[Member]) -> dict[str, Ending]:
+    found, since = dict[str, Ending](), current_run().evidence_at
+    for first in range(0, len(machines), _RECORDS_AT_ONCE):
+        paths = tuple(machine.path for machine in machines[first : first + _RECORDS_AT_ONCE])
+        query = WorkQuery(paths=paths, runbook=request.work, since=since)
+        found |= await call(find_work_since, query, "Look for work that is done already")
+    return found
+
+
+def _require_room_for_faults(count: int) -> None:
+    """The guard holds routine work to its share only while it has runs, and these would end with their nodes held."""
+    if count > (most := routine_share(current_run().policy.most_out_of_service)):
+        summary = f"{count} held nodes would leave too little room for faults. The most is {most}."
+        raise Refused("over_budget", summary, "Hold fewer, add --for, or raise budget.out_of_service.")

@@ -3,6 +3,7 @@
 Nothing is installed in the guest: the command is constant, and the code and the request follow as data.
 """
 
+import ast
 import base64
 import json
 import zlib
@@ -56,7 +57,7 @@ def pack(request: Mapping[str, object]) -> bytes:
 
 def foreground_command(request: Mapping[str, object], reply_file: str) -> list[str]:
     """Compressed, because Linux allows an argument 128 KiB and every look at a Job fetches it again."""
-    parcel = base64.b64encode(zlib.compress(_parcel(request, _CARRY_OUT))).decode()
+    parcel = base64.b64encode(zlib.compress(_parcel(request, _CARRY_OUT), 9)).decode()
     return [*_PYTHON, _FROM_ARGUMENT, parcel, reply_file]
 
 
@@ -88,5 +89,15 @@ def _modules() -> dict[str, str]:
     modules = {".".join(parts[: depth + 1]): "" for depth in range(len(parts))}
     for file in resources.files(_PACKAGE).iterdir():
         if file.name.endswith(".py") and file.name != "__init__.py":
-            modules[f"{_PACKAGE}.{file.name.removesuffix('.py')}"] = file.read_text(encoding="utf-8")
+            modules[f"{_PACKAGE}.{file.name.removesuffix('.py')}"] = _without_prose(file.read_text(encoding="utf-8"))
     return modules
+
+
+def _without_prose(source: str) -> str:
+    """Docstrings compress badly, and the whole agent must fit in one argument. Every line keeps its number."""
+    lines = source.split("\n")
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+            first, last = node.lineno - 1, node.end_lineno or node.lineno
+            lines[first:last] = [lines[first][: node.col_offset] + '""', *[""] * (last - first - 1)]
+    return "\n".join(lines)

@@ -91,6 +91,11 @@ class OutOfServiceNode:
         if self.marks is not None:
             self.marks.show(phase)
 
+    def note_restart(self, now: Node | None) -> None:
+        """A repair that follows must show a boot after this one."""
+        if self.marks is not None and now is not None:
+            self.marks.before = self.marks.before.model_copy(update={"boot_id": now.boot_id})
+
     def drain(self, vm: Machine | None = None) -> Drain | None:
         """None where the pool has no scheduler. With no `vm`, emptyDir volumes cannot be saved."""
         return Drain(self.marks, vm) if self.marks else None

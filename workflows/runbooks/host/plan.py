@@ -66,6 +66,12 @@ class RepairPlan(Plan):
         return self.under_way is not None and self.under_way.resumed
 
     @property
+    def may_need_reviving(self) -> bool:
+        is_down = self.place.node is not None and not self.place.node.ready and self.vm.running
+        is_ours_to_send = not (self.under_way or self.planned or self.action is Action.RESET)
+        return is_down and is_ours_to_send and current_run().policy.probes
+
+    @property
     def purpose(self) -> Purpose:
         return Purpose.FOLLOW if self.under_way else Purpose.DISRUPT
 
@@ -241,7 +247,10 @@ def _steps(plan: RepairPlan) -> list[str | None]:
     action = plan.description
     action += " GKE does it, when the node is given its fault label." if plan.gke_node else ""
     probes = policy.probes and policy.reaches_guests
-    before = [describe_probe(policy.backup.destination) if probes else None, *describe_disruption(place, ssd)]
+    before = [describe_probe(policy.backup.destination) if probes else None]
+    if plan.may_need_reviving:
+        before.append("Its node is not Ready. If that lasts, and stops the drain or the backup, restart the VM first.")
+    before += describe_disruption(place, ssd)
     steps = [place.describe_cordon(), *([] if plan.under_way else before)]
     if probes and plan.action is Action.RESET and policy.repair.gpu_reset and vm.can_reset_gpus and not plan.under_way:
         steps.append(

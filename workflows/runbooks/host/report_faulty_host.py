@@ -21,6 +21,7 @@ from fleetmend.workflows.kit import (
 from fleetmend.workflows.runbooks.host import steps
 from fleetmend.workflows.runbooks.host.following import follow_repair
 from fleetmend.workflows.runbooks.host.plan import RepairPlan, plan_host_repair
+from fleetmend.workflows.runbooks.host.reviving import revive_if_hung
 
 
 @workflow.defn(name=FaultReport.runbook)
@@ -55,6 +56,7 @@ async def repair_host(
     steps.mention_pending_maintenance(plan)
     if plan.unreportable:
         await steps.hold_for_a_person(plan, plan.unreportable, node)
+    await revive_if_hung(plan, node, probed)
 
     async with LocalSsd(node, before, reasons) as ssd:
         # 2. Back up Local SSD, and 3. report the host. `disrupt` cordons, probes, asks, drains, backs up, sends.

@@ -31,7 +31,7 @@ def weigh(faults: GpuFaults, node: OutOfServiceNode) -> None:
     """Holds what was told against what the first probe found."""
     run, checkup = current_run(), node.checkup
     is_silent = checkup.failure is not None and checkup.failure.reason == "guest_unreachable"
-    is_ready = node.marks.before.ready if node.marks else None
+    is_ready = bool(node.marks.before.ready) if node.marks else None
     if not faults.is_probed:
         was_asked = checkup.latest is not None or checkup.failure is not None
         faults.take_probe(checkup.health, answers=not is_silent and (was_asked if is_ready is None else is_ready))

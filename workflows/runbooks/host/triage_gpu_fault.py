@@ -110,9 +110,8 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
         except Refused as refusal:
             summary = f"{self._faults.judge().summary} calls for more than a restart. {refusal.summary}"
             raise NeedsHuman(refusal.reason, summary, refusal.next_step) from None
-        if node.marks is not None and plan.place.node is not None and node.checkpoints.intents:
-            # The repair must show a boot after the restart's.
-            node.marks.before = node.marks.before.model_copy(update={"boot_id": plan.place.node.boot_id})
+        if node.checkpoints.intents:
+            node.note_restart(plan.place.node)
         return plan
 
     async def _plan_repair(self, seen: Inspection, *, by_hand: bool) -> RepairPlan:

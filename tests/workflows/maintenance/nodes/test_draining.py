@@ -156,17 +156,24 @@ async def test_waiting_for_jobs_evicts_nothing_and_holds_no_turn(drill, cluster,
     assert evictions(cluster) == []
 
 
-@pytest.mark.parametrize("go_on", [False, True])
-async def test_dead_kubelet_is_told_from_a_slow_pod(drill, fleet, vm, node, serve, go_on):
+@pytest.mark.parametrize(
+    ("pool", "reason", "sent", "said"),
+    [
+        ({}, "moved_to_new_host", ["reset", REPORT], "restarted first"),
+        ({"drain": {"past_dead_kubelet": True}}, "moved_to_new_host", [REPORT], "kubelet"),
+        ({"probe": False}, "kubelet_dead", [], "kubelet"),
+    ],
+)
+async def test_dead_kubelet_is_told_from_a_slow_pod(drill, fleet, vm, node, serve, pool, reason, sent, said):
     node.add_pod("trainer-0", grace_seconds=3)
     node.kubelet_dead = True
     fleet.on_request(REPORT, lambda: setattr(node, "kubelet_dead", False))
-    await serve(pool={"drain": {"past_dead_kubelet": go_on}})
+    await serve(pool=pool)
 
     result = await drill.run(vm)
 
-    assert (result.reason, written(fleet)) == (("moved_to_new_host", [REPORT]) if go_on else ("kubelet_dead", []))
-    assert "kubelet" in result.summary
+    assert (result.reason, written(fleet)) == (reason, sent)
+    assert said in result.summary
 
 
 async def test_pod_that_lands_during_the_backup_is_evicted_before_the_report(drill, fleet, vm, node, serve):

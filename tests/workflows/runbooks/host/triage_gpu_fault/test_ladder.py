@@ -139,10 +139,11 @@ async def test_refused_reset_and_logs_that_cannot_be_saved_stop_nothing(drill, f
     assert ("In use by another client" in result.summary, "logs were not saved" in result.summary) == (True, True)
 
 
-async def test_machine_that_does_not_answer_is_restarted_past_its_dead_kubelet(drill, fleet, cluster, vm):
+@pytest.mark.parametrize("ssh_up", [False, True])
+async def test_machine_that_does_not_answer_is_restarted_past_its_dead_kubelet(drill, fleet, cluster, vm, ssh_up):
     node = cluster.add_node(vm=vm)
     node.add_pod("trainer-0", grace_seconds=1)
-    vm.ssh_up, node.kubelet_dead = False, True
+    vm.ssh_up, node.kubelet_dead = ssh_up, True
     fleet.on_request("reset", lambda: (setattr(vm, "ssh_up", True), setattr(node, "kubelet_dead", False)))
     await on_kubernetes(drill, cluster)
 

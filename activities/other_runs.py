@@ -19,6 +19,7 @@ from fleetmend.contracts import names
 from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Holder, Owed
 from fleetmend.contracts.machines import AnyMachine
+from fleetmend.contracts.records import RunLine
 from fleetmend.contracts.results import Outcome, Result
 from fleetmend.contracts.rolls import Ending, WorkQuery
 
@@ -90,13 +91,19 @@ async def await_ending(run_id: str) -> Ending:
 
 
 @read
-async def find_work_since(query: WorkQuery) -> dict[str, Ending]:
-    """By path: how the latest run of that runbook stands, or an earlier one that did the work."""
-    found = {}
-    for path, record in zip(query.paths, await asyncio.gather(*map(what_others_did, query.paths)), strict=True):
-        lines = [e for e in record.newest_first if e.status.runbook == query.runbook and e.began_at >= query.since]
-        if lines:
-            status = next((e for e in lines if e.status.outcome is Outcome.DONE), lines[0]).status
-            acted = any(line.sent for line in lines)
-            found[path] = Ending(outcome=status.outcome, reason=status.reason or "", acted=acted, run_id=status.run_id)
-    return found
+async def find_work_since(query: WorkQuery) -> list[str]:
+    """The paths of those machines on which it has been done."""
+
+    def did_it(line: RunLine) -> bool:
+        is_that_work = (line.status.runbook, (line.request or {}).get("level")) == (query.runbook, query.level)
+        return is_that_work and line.began_at >= query.since and line.status.outcome is Outcome.DONE
+
+    records = await asyncio.gather(*map(what_others_did, query.paths))
+    return [path for path, record in zip(query.paths, records, strict=True) if any(map(did_it, record.lines))]
+
+
+@read
+async def find_parent(run_id: str) -> str | None:
+    with reaching_the_record():
+        described = await describe(activity.client(), run_id)
+    return described.parent_id if described else None

@@ -121,13 +121,13 @@ class Drill:
     async def history(self, run_id):
         return await self.temporal.get_workflow_handle(run_id).fetch_history()
 
-    async def reset(self, run_id, *, before):
+    async def reset(self, run_id, *, before, last=False):
         """Resets to the workflow task that scheduled the activity `before`. For `load_policy`, that is the first."""
         events = (await self.history(run_id)).events
         if before == "load_policy":
             task = next(e.event_id for e in events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
         else:
-            scheduled = (event.activity_task_scheduled_event_attributes for event in events)
+            scheduled = (event.activity_task_scheduled_event_attributes for event in events[:: -1 if last else 1])
             task = next(s.workflow_task_completed_event_id for s in scheduled if s.activity_type.name == before)
         await self.temporal.workflow_service.reset_workflow_execution(
             ResetWorkflowExecutionRequest(

@@ -26,6 +26,7 @@ from fleetmend.activities.other_runs import (
     await_result,
     find_earlier_backup,
     find_last_repair,
+    find_parent,
     find_unrestored,
     find_work_since,
 )
@@ -93,7 +94,7 @@ async def running_worker(
             SchedulerActivities(schedulers, providers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),
-        *(await_ending, find_work_since, await_nvlink_runs, find_nvlink_episode),
+        *(await_ending, find_parent, find_work_since, await_nvlink_runs, find_nvlink_episode),
         *dict.fromkeys(own for runbook in runbooks().values() for own in runbook.activities),
     ]
     if twice := [name for name, count in Counter(each.__name__ for each in activities).items() if count > 1]:

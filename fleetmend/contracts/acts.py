@@ -74,6 +74,10 @@ class Checkpoint(Record):
     """The digests of the kernel's lines about the faults that the GPU reset cured."""
     dcgm_owed: int | None = None
     """The level of DCGM's test that it failed, or 0 once it has passed that."""
+    tested: AnyMachine | None = None
+    """As it was in that test, which may be on another host than `vm`."""
+    revived: bool = False
+    """Whether its restart was only to get at a hung VM, and so was no rung."""
 
     @property
     def request(self) -> Intent:

@@ -17,6 +17,8 @@ from fleetmend.contracts.targets import is_pattern, several_vms, vm_target
 from fleetmend.contracts.text import Line, Moment
 
 _PATTERN = re.compile(r"[a-z0-9*?\[\]!-]{1,100}")
+_LONGEST_TARGET = 25_000
+"""So that the record keeps the request, for a retry."""
 _FLAGS = {"reason": "--reason", "duration": "--for", "level": "--level", "if_idle": "--if-idle"}
 
 
@@ -39,7 +41,7 @@ class RollRequest(Request):
     several_targets: ClassVar[bool] = True
     worker_flags: ClassVar[tuple[str, ...]] = ("backup_to", "backup_path", "no_drain")
 
-    target: Annotated[str, Field(max_length=140 * MOST_IN_A_POOL)]
+    target: Annotated[str, Field(max_length=200 * MOST_IN_A_POOL)]
     """VMs and patterns of their names, as a list or joined by commas."""
     evidence_at: Moment | None = None
     """Leave out the VMs on which this work was done since then, to go on with a roll that was stopped."""
@@ -74,7 +76,9 @@ class RollRequest(Request):
         names = sorted({_a_pattern(name) if is_pattern(name) else vm_target(name) for name in several_vms(target)})
         if not 1 <= len(names) <= MOST_IN_A_POOL:
             raise ValueError(f"give between 1 and {MOST_IN_A_POOL} VMs or patterns")
-        return ",".join(names)
+        if len(joined := ",".join(names)) > _LONGEST_TARGET:
+            raise ValueError(f"the list has over {_LONGEST_TARGET:,} characters; give names or patterns, not paths")
+        return joined
 
     @model_validator(mode="after")
     def _inputs_suit_the_work(self) -> Self:
@@ -86,8 +90,11 @@ class RollRequest(Request):
     def _inputs(self) -> dict[str, Any]:
         return {key: value for key in _FLAGS if (value := getattr(self, key))}
 
-    def for_one(self, path: str, pool: str) -> Request:
-        return _MODELS[self.work].model_validate({"target": path, "pool": pool, "mode": self.mode, **self._inputs})
+    def for_one(self, path: str, pool: str, began_at: datetime) -> Request:
+        """A restart looks for one since `began_at` itself, since a Reset of the roll would replay the roll's look."""
+        since = began_at if self.work is Work.REBOOT else None
+        given = {"target": path, "pool": pool, "mode": self.mode, "evidence_at": since}
+        return _MODELS[self.work].model_validate(given | self._inputs)
 
     @property
     def subject(self) -> str:
@@ -128,11 +135,9 @@ class WorkQuery(Record):
     paths: tuple[str, ...]
     runbook: str
     since: datetime
+    level: int | None = None
 
 
 class Ending(Record):
-    outcome: Outcome | None
-    """None while its run is open."""
+    outcome: Outcome
     reason: str = ""
-    acted: bool = False
-    run_id: str = ""

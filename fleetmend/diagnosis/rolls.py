@@ -45,23 +45,20 @@ class Progress:
     is_proved: bool = False
     """Whether the work has succeeded on a machine since this run began."""
 
-    def settles(self, machine: Member, earlier: Ending | None, held: Collection[str]) -> bool:
-        """Whether it needs no run, by what this roll did to it before a retry or a Reset, and by how it is now."""
-        if earlier is not None and earlier.outcome is None:
-            return False
-        is_done = earlier is not None and earlier.outcome is Outcome.DONE
-        if not is_done and (why := "held" if machine.path in held else machine.left_out):
-            self.left_out[machine.path] = why
-        elif is_done or (earlier is not None and earlier.acted):  # and someone has given it back since
+    def settles(self, machine: Member, done: Collection[str], held: Collection[str]) -> bool:
+        """Whether it needs no run. Both are paths."""
+        if machine.path in done:
             self.done.append(machine)
+        elif why := "held" if machine.path in held else machine.left_out:
+            self.left_out[machine.path] = why
         else:
             return False
         return True
 
     def note(self, machine: Member, ending: Ending) -> None:
-        if ending.outcome is Outcome.DONE:
+        if ending.outcome is Outcome.DONE or ending.reason == "stale_evidence":  # restarted since the roll began
             self.done.append(machine)
-            self.is_proved = True
+            self.is_proved |= ending.outcome is Outcome.DONE
         elif ending.outcome is not Outcome.NEEDS_HUMAN and ending.reason in _LEFT_OUT:
             self.left_out[machine.path] = ending.reason
         else:

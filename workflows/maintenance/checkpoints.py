@@ -30,7 +30,7 @@ class Checkpoints:
             workflow.upsert_memo({CHECKPOINT_MEMO: memos.abridged(memo, memos.RUN_CHECKPOINT)})
 
     def note_test(self, vm: Machine, owed: int) -> None:
-        self.note(vm=self._last.vm if self._last else vm, dcgm_owed=owed)
+        self.note(vm=self._last.vm if self._last else vm, dcgm_owed=owed, tested=vm)
 
     def forget(self, intent: Intent) -> None:
         self.note(intents=tuple(kept for kept in self.intents if kept != intent))

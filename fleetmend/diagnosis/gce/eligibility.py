@@ -188,6 +188,12 @@ def last_restart(seen: Inspection) -> datetime | None:
     return max(filter(None, [_last_move(seen), *(op.ended_at for op in resets(seen) if not op.failed)]), default=None)
 
 
+def has_booted_since(seen: Inspection, since: datetime) -> bool:
+    """A live migration is no boot."""
+    boots = [seen.vm.last_start, *(op.ended_at for op in resets(seen) if not op.failed)]
+    return any(boot is not None and boot > since for boot in boots)
+
+
 def why_restart_is_stale(seen: Inspection, evidence_at: datetime) -> Objection | None:
     if (restarted_at := last_restart(seen)) is None or restarted_at <= evidence_at:
         return None

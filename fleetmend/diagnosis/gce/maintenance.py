@@ -9,7 +9,7 @@ from fleetmend.contracts.repairs import Repair
 from fleetmend.contracts.text import counted, some
 from fleetmend.diagnosis.actions import Objection
 from fleetmend.diagnosis.gce.eligibility import customer_reported
-from fleetmend.diagnosis.gce.repair_verdict import BY_HAND, RepairVerdict, failure_of
+from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, failure_of
 
 _WARNING_AHEAD = timedelta(days=1)
 
@@ -67,7 +67,9 @@ def judge_maintenance(repair: Repair, after: Vm) -> RepairVerdict:
         return failure
     if is_pending(after) and after.maintenance == repair.before.maintenance:
         summary = f"{after.name} is running again, but Google shows the same maintenance as pending."
-        return RepairVerdict(False, "still_pending", summary, BY_HAND)
+        return RepairVerdict(
+            False, "still_pending", summary, f"`fleetmend run perform-maintenance {after.path}` tries anew."
+        )
     return RepairVerdict(True, "maintained", f"{after.name} is back from Google's maintenance.")
 
 

@@ -33,8 +33,8 @@ class LoadVerdict(NamedTuple):
 
 def level_owed(trails: Sequence[Checkpoint], vm: Machine) -> int:
     """A test that this hardware has failed must pass before it goes back, whichever run gives it back."""
-    here = (each for each in trails if each.vm.id == vm.id and not vm.is_on_another_host_than(each.vm))
-    return next((each.dcgm_owed for each in here if each.dcgm_owed is not None), 0)
+    here = (t for t in trails if t.tested and t.tested.id == vm.id and not vm.is_on_another_host_than(t.tested))
+    return next((each.dcgm_owed or 0 for each in here), 0)
 
 
 def judge_dcgm(output: GpuTestOutput, level: int) -> LoadVerdict:

@@ -112,7 +112,8 @@ def repair_to_resume(seen: Inspection) -> Checkpoint | None:
     """This run's own from before a Reset, or that of the run which it takes up."""
     retry = current_run().retry
     own = actions.interrupted_repair(seen, workflow.info().workflow_start_time)
-    return own or (actions.repair_to_retry(seen, retry.first_started_at) if retry else None)
+    sent = own or (actions.repair_to_retry(seen, retry.first_started_at) if retry else None)
+    return None if sent and sent.revived and sent.request.action is Action.RESET else sent
 
 
 def _what_is_under_way(seen: Inspection) -> tuple[Inspection, eligibility.UnderWay | None]:

@@ -55,6 +55,7 @@ async def revive_if_hung(plan: RepairPlan, node: OutOfServiceNode, probed: Calla
     place = await run.unless_cancelled(_once_it_is_up(plan, waits.dead_kubelet))
     if not (_is_down(place) and _stands_in_the_way(place, node)):
         return
+    node.checkpoints.note(revived=True)
     with contextlib.suppress(_Answers):
         await wait_for_restart(node, vm, await restart.accepted(await disrupt(restart)), repairs=False)
         run.display.notes.append("It did not answer, so it was restarted first.")

@@ -4,9 +4,10 @@ from typing import Any
 
 from temporalio import workflow
 
+from fleetmend.contracts.durations import moment
 from fleetmend.contracts.routine_requests import RebootRequest
 from fleetmend.diagnosis.actions import interrupted_repair
-from fleetmend.diagnosis.gce.eligibility import why_restart_is_stale
+from fleetmend.diagnosis.gce.eligibility import has_booted_since
 from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import NothingToDo, Outcome, Place, Result, Runbook, restart
@@ -28,9 +29,10 @@ class RebootNode(Runbook[RebootRequest, RoutinePlan[RebootRequest]]):
 
         run, plan = current_run(), await plan_routine(request, "restarted", then)
         is_taken_up = run.retry or interrupted_repair(plan.seen, workflow.info().workflow_start_time)
-        # An alert that is sent again must not restart it again.
-        if request.evidence_at and not is_taken_up and (stale := why_restart_is_stale(plan.seen, run.evidence_at)):
-            raise NothingToDo(*stale)
+        # An alert that is sent again, or a roll that was reset, must not restart it again.
+        if request.evidence_at and not is_taken_up and has_booted_since(plan.seen, run.evidence_at):
+            summary = f"{plan.place.vm.name} has been restarted since {moment(run.evidence_at)}."
+            raise NothingToDo("stale_evidence", summary, "Start a new run if it needs another restart.")
         return plan
 
     async def carry_out(self, plan: RoutinePlan[RebootRequest]) -> Result:

@@ -9,7 +9,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from fleetmend.activities.other_runs import await_ending, find_work_since
+from fleetmend.activities.other_runs import await_ending, find_parent, find_work_since
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.names import APPROVAL_MEMO
 from fleetmend.contracts.results import Approval
@@ -54,9 +54,9 @@ class Roll(Runbook[RollRequest, RollPlan]):
     async def assess(self, request: RollRequest) -> RollPlan:
         selection = Selection(pool=settle_on_one_pool(), targets=tuple(request.target.split(",")))
         members = await call(ProviderActivities.select_machines, selection, "List the machines")
-        earlier = await _done_before(request, members) if request.evidence_at else {}
+        done = await _done_before(request, members) if request.evidence_at else set[str]()
         held, progress = await counted_with_no_run(), Progress(request, [])
-        progress.waiting = [each for each in members if not progress.settles(each, earlier.get(each.path), held)]
+        progress.waiting = [each for each in members if not progress.settles(each, done, held)]
         current_run().display.details["roll"] = progress.details
         if not progress.waiting:
             raise NothingToDo("nothing_left", progress.summary)
@@ -75,6 +75,7 @@ class Roll(Runbook[RollRequest, RollPlan]):
         if progress.failed:
             reason = "too_many_failures" if progress.has_given_up else "some_failed"
             next_step = "`fleetmend status` lists the runs that failed. See to those, then run this again."
+            next_step += f" A new roll would start from the beginning, unless it is given `{since}`."
             raise NeedsHuman(reason, progress.summary, next_step)
         return self.result(Outcome.DONE, "rolled", progress.summary, resume * bool(progress.left_out))
 
@@ -109,10 +110,10 @@ class _Roller:
         try:
             self._show()
             # Looked at afresh: a roll lasts for days, and a Reset forgets what it has done.
-            earlier = (await _done_before(progress.request, [machine])).get(machine.path)
-            if not progress.settles(machine, earlier, await counted_with_no_run()):
+            done = await _done_before(progress.request, [machine])
+            if not progress.settles(machine, done, await counted_with_no_run()):
                 await require_config_still_allows()
-                progress.note(machine, await self._run_for(machine, earlier))
+                progress.note(machine, await self._run_for(machine))
         except End as end:
             self._stop.append(end)
             progress.waiting.insert(0, machine)
@@ -120,15 +121,16 @@ class _Roller:
             progress.working.remove(machine)
         self._show()
 
-    async def _run_for(self, machine: Member, earlier: Ending | None) -> Ending:
+    async def _run_for(self, machine: Member) -> Ending:
         run, roll, waits = self._run, self._progress.request, self._run.policy.waits
-        request = roll.for_one(machine.path, run.policy.pool)
-        # One that is open from before a retry could end just as it is started again.
-        if earlier is None or earlier.outcome is not None or earlier.run_id != request.run_id:
-            yes = run.gates.answers[-1:]
-            await start_child(
-                request, {APPROVAL_MEMO: Approval(answer=yes[0], identity=machine.identity)} if yes else {}
-            )
+        request = roll.for_one(machine.path, run.policy.pool, run.evidence_at)
+        yes = run.gates.answers[-1:]
+        memo = {APPROVAL_MEMO: Approval(answer=yes[0], identity=machine.identity)} if yes else {}
+        if await start_child(request, memo) is None:
+            # Only its own, from before a retry, is this roll's to count or to cancel.
+            parent = await call(find_parent, request.run_id, f"Ask whose run is open on {machine.name}")
+            if parent != workflow.info().workflow_id:
+                return Ending(outcome=Outcome.NOTHING_TO_DO, reason="already_running")
         limit = 2 * waits.queue + waits.approval + waits.jobs + 2 * waits.repair + (roll.duration or timedelta())
         ending = asyncio.create_task(poll(await_ending, request.run_id, f"Wait for the run on {machine.name}", limit))
         await workflow.wait_condition(lambda: ending.done() or run.cancelled)
@@ -143,12 +145,12 @@ class _Roller:
         self._run.display.show(Phase.ACTING, self._progress.summary)
 
 
-async def _done_before(request: RollRequest, machines: list[Member]) -> dict[str, Ending]:
-    found, since = dict[str, Ending](), current_run().evidence_at
+async def _done_before(request: RollRequest, machines: list[Member]) -> set[str]:
+    found, since = set[str](), current_run().evidence_at
     for first in range(0, len(machines), _RECORDS_AT_ONCE):
         paths = tuple(machine.path for machine in machines[first : first + _RECORDS_AT_ONCE])
-        query = WorkQuery(paths=paths, runbook=request.work, since=since)
-        found |= await call(find_work_since, query, "Look for work that is done already")
+        query = WorkQuery(paths=paths, runbook=request.work, since=since, level=request.level)
+        found.update(await call(find_work_since, query, "Look for work that is done already"))
     return found
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from fleetmend import GpuFault
 from tests.drill import FILES, REPORT, ending, written
 
 pytestmark = pytest.mark.slow
@@ -36,3 +37,14 @@ async def test_vm_that_wakes_while_a_person_is_asked_is_not_restarted(drill, fle
     await drill.client.reject(run_id, by="ops")
 
     assert (ending(await drill.result(run_id)), written(fleet)) == (("stopped", "rejected", "returned"), [])
+
+
+async def test_triage_that_is_retried_after_the_restart_goes_on_to_its_report(drill, fleet, vm, node, wake):
+    fleet.on_request("reset", lambda: setattr(vm, "ssh_up", False))
+    stopped = await drill.client.run(GpuFault(target="gpu-1", xid=79))
+    assert (stopped.reason, written(fleet)) == ("guest_unreachable", ["reset"])
+
+    wake()
+    await drill.client.retry(stopped.run_id)
+
+    assert ((await drill.result(stopped.run_id)).reason, written(fleet)) == ("moved_to_new_host", ["reset", REPORT])

@@ -26,6 +26,7 @@ def add(fleet, *names, **how):
     [
         ({"target": " , "}, "between 1 and 500"),
         ({"target": [f"gpu-{n}" for n in range(501)]}, "between 1 and 500"),
+        ({"target": [f"projects/training/zones/us-central1-a/instances/gpu-{n}" for n in range(500)]}, "not paths"),
         ({"target": "gpu-.*"}, "not a pattern"),
         ({"level": 2}, "reboot-node takes no --level"),
         ({"work": "report-faulty-host"}, "reboot-node"),
@@ -171,3 +172,26 @@ async def test_idle_test_gives_way_to_work_even_if_that_came_while_it_waited(dri
         (1, False),
         (1, False),
     ]
+
+
+@slow
+async def test_someone_elses_open_run_is_neither_counted_nor_waited_for(drill, fleet):
+    (vm,) = add(fleet, "gpu-1")
+    await drill.serve()
+    theirs = (await drill.client.start(HoldRequest(target=vm.path, duration="30d"))).run_id
+
+    result = await drill.client.run(RollRequest(target="*", work="hold-node", duration="1m"))
+
+    assert result.details["roll"]["left_out"] == {vm.path: "already_running"}
+    assert (await drill.client.status(theirs)).outcome is None
+
+
+@slow
+async def test_reset_to_just_before_a_vms_run_does_not_restart_it_again(drill, fleet):
+    add(fleet, "gpu-1")
+    await drill.serve()
+    run_id = (await drill.client.run(reboots())).run_id
+
+    await drill.reset(run_id, before="read_guard", last=True)
+
+    assert ((await drill.result(run_id)).details["roll"]["done"], written(fleet)) == (["gpu-1"], ["reset"])

@@ -86,20 +86,30 @@ async def find_unrestored(holder: Holder) -> Owed | None:
 
 @read
 async def await_ending(run_id: str) -> Ending:
-    result = await await_result(run_id)
-    return Ending(outcome=result.outcome, reason=result.reason)
+    """Brief, since a roll waits for several at once."""
+    with reaching_the_record():
+        described = await describe(activity.client(), run_id)
+        status = await status_of(described) if described else None
+    if status is None or status.outcome is None:
+        asks = f" ({status.next_step})" if status and status.gate else ""
+        raise NotYet(f"{run_id.partition('.')[0]}: {status.phase if status else 'starting'}{asks}")
+    return Ending(outcome=status.outcome, reason=status.reason or "")
 
 
 @read
-async def find_work_since(query: WorkQuery) -> list[str]:
-    """The paths of those machines on which it has been done."""
+async def find_work_since(query: WorkQuery) -> dict[str, Ending]:
+    """By path: that the work was done, or else how its latest run ended."""
 
-    def did_it(line: RunLine) -> bool:
-        is_that_work = (line.status.runbook, (line.request or {}).get("level")) == (query.runbook, query.level)
-        return is_that_work and line.began_at >= query.since and line.status.outcome is Outcome.DONE
+    def is_that_work(line: RunLine) -> bool:
+        asked = (line.status.runbook, (line.request or {}).get("level"))
+        return asked == (query.runbook, query.level) and line.began_at >= query.since
 
-    records = await asyncio.gather(*map(what_others_did, query.paths))
-    return [path for path, record in zip(query.paths, records, strict=True) if any(map(did_it, record.lines))]
+    found = dict[str, Ending]()
+    for path, record in zip(query.paths, await asyncio.gather(*map(what_others_did, query.paths)), strict=True):
+        for status in (line.status for line in record.newest_first if is_that_work(line)):
+            if status.outcome is Outcome.DONE or (status.outcome and path not in found):
+                found[path] = Ending(outcome=status.outcome, reason=status.reason or "")
+    return found
 
 
 @read

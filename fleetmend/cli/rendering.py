@@ -11,6 +11,7 @@ from fleetmend.contracts.alerts import AlertRecord, Disposition
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.guard import GuardStatus, Holder, Owed, Pause
 from fleetmend.contracts.intake import ShadowStatus
+from fleetmend.contracts.names import ROLL
 from fleetmend.contracts.results import RunStatus
 from fleetmend.contracts.sizes import spoken_size
 from fleetmend.contracts.text import counted, one_line
@@ -31,7 +32,7 @@ def table(runs: Sequence[RunStatus]) -> str:
     latest = {run.run_id: run for run in reversed(runs)}
     names = [run.run_id if latest[run.run_id] is run else run.name for run in runs]
     rows = [
-        (name, r.outcome or r.phase, r.node_state, _ago(r.started_at), _step(r))
+        (name, r.outcome or r.phase, "" if r.runbook == ROLL else r.node_state, _ago(r.started_at), _step(r))
         for name, r in zip(names, runs, strict=True)
     ]
     return columns([("RUN", "STATE", "NODE", "STARTED", "REASON OR STEP"), *rows])

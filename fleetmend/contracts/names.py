@@ -12,6 +12,8 @@ RECORD = "fleetmend-record"
 RECORD_QUEUE = "records-of-fleetmend"
 """Outside the prefix of our other queues, where an earlier release would list the records as runs."""
 NOT_RUNBOOKS = (GUARD, INTAKE, NOTICE, SHADOW, RECORD)
+ROLL = "roll"
+"""A runbook with no node of its own."""
 
 RUNBOOK = SearchAttributeKey.for_keyword("FleetmendRunbook")
 TARGET = SearchAttributeKey.for_keyword("FleetmendTarget")

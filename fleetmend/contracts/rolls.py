@@ -10,6 +10,7 @@ from fleetmend.contracts.base import Record
 from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.machines import MOST_IN_A_POOL
 from fleetmend.contracts.modes import Word
+from fleetmend.contracts.names import ROLL
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Outcome
 from fleetmend.contracts.routine_requests import GpuTestRequest, HoldRequest, MaintenanceRequest, RebootRequest
@@ -37,7 +38,7 @@ _MODELS: dict[str, type[Request]] = {
 class RollRequest(Request):
     """Reboot, hold, test or maintain many VMs, a few at a time. A target is a VM or a pattern; '*' is the pool."""
 
-    runbook: ClassVar[str] = "roll"
+    runbook: ClassVar[str] = ROLL
     several_targets: ClassVar[bool] = True
     worker_flags: ClassVar[tuple[str, ...]] = ("backup_to", "backup_path", "no_drain")
 
@@ -73,6 +74,8 @@ class RollRequest(Request):
     @field_validator("target")
     @classmethod
     def _canonical(cls, target: str) -> str:
+        if re.search(r"\[[^\]]{0,100},", target[:_LONGEST_TARGET]):
+            raise ValueError("a pattern has no commas: gpu-[1-35] is gpu-1 to gpu-3, and gpu-5")
         names = sorted({_a_pattern(name) if is_pattern(name) else vm_target(name) for name in several_vms(target)})
         if not 1 <= len(names) <= MOST_IN_A_POOL:
             raise ValueError(f"give between 1 and {MOST_IN_A_POOL} VMs or patterns")
@@ -95,6 +98,16 @@ class RollRequest(Request):
         since = began_at if self.work is Work.REBOOT else None
         given = {"target": path, "pool": pool, "mode": self.mode, "evidence_at": since}
         return _MODELS[self.work].model_validate(given | self._inputs)
+
+    @property
+    def words(self) -> list[str]:
+        """As it would be typed after `fleetmend run`."""
+        words = [self.runbook, self.target, "--work", self.work.value]
+        for key, value in self._inputs.items():
+            typed = f"{value.total_seconds():.0f}s" if key == "duration" else str(value)
+            words += [_FLAGS[key]] if value is True else [_FLAGS[key], typed]
+        words += ["--at-once", str(self.at_once), "--max-failures", str(self.max_failures)]
+        return words + (["--mode", self.mode.value] if self.mode else [])
 
     @property
     def subject(self) -> str:

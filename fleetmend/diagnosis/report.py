@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fleetmend.contracts.durations import moment, spoken
+from fleetmend.contracts.names import ROLL
 from fleetmend.contracts.results import Gate, Outcome, RunStatus
 from fleetmend.contracts.text import Row, aligned, one_line, printable, shortened
 from fleetmend.diagnosis.gpus.display import probe_lines
@@ -78,7 +79,7 @@ def _facts(status: RunStatus) -> list[Row]:
     node = "held out of service" if status.node_state == "held" else status.node_state
     then = f" now; it was {status.node_state_at_end} when this run ended" if status.node_state_at_end else ""
     then = "; this run did not touch it" if status.node_state_at_end == "untouched" else then
-    rows: list[Row] = [("Node", node + then)]
+    rows: list[Row] = [("Node", node + then)] if status.runbook != ROLL else []
     rows += [("" if index else "Evidence", text) for index, text in enumerate(details.get("evidence", ()))]
     rows += [("Approved by" if a["approved"] else "Rejected by", _answer(a)) for a in details.get("approvals", ())]
     rows += [("Backup", backup.get("location")), *(("Warning", text) for text in backup.get("warnings", ()))]

@@ -42,13 +42,18 @@ class Progress:
     failed: dict[str, str] = field(default_factory=dict)
     """Reasons by path, as in `left_out`."""
     left_out: dict[str, str] = field(default_factory=dict)
+    failed_before: int = 0
+    """Those that still wait for a person do not stop the roll again."""
     is_proved: bool = False
     """Whether the work has succeeded on a machine since this run began."""
 
-    def settles(self, machine: Member, done: Collection[str], held: Collection[str]) -> bool:
-        """Whether it needs no run. Both are paths."""
-        if machine.path in done:
+    def settles(self, machine: Member, earlier: Ending | None, held: Collection[str]) -> bool:
+        """Whether it needs no run. `earlier` is from before a retry or a Reset."""
+        if earlier is not None and earlier.outcome is Outcome.DONE:
             self.done.append(machine)
+        elif earlier is not None and earlier.outcome is Outcome.NEEDS_HUMAN and machine.path in held:
+            self.failed[machine.path] = earlier.reason
+            self.failed_before += 1
         elif why := "held" if machine.path in held else machine.left_out:
             self.left_out[machine.path] = why
         else:
@@ -66,7 +71,7 @@ class Progress:
 
     @property
     def has_given_up(self) -> bool:
-        return len(self.failed) >= self.request.max_failures
+        return len(self.failed) - self.failed_before >= self.request.max_failures
 
     def next_up(self) -> Member | None:
         """One alone until the work is proved, and never two of one failure domain."""
@@ -80,11 +85,12 @@ class Progress:
         total = sum(map(len, (self.waiting, self.working, self.done, self.failed, self.left_out)))
         groups = {
             "Now": [machine.name for machine in self.working],
+            "To do": [machine.name for machine in self.waiting],
             "Failed": _with_reasons(self.failed),
             "Left out": _with_reasons(self.left_out),
         }
         said = [f"{label}: {some(names)}." for label, names in groups.items() if names]
-        return " ".join([f"{self.request.work} is done on {len(self.done)} of {counted(total, 'VM')}.", *said])
+        return " ".join([f"{self.request.work}: {len(self.done)} of {counted(total, 'VM')} done.", *said])
 
     @property
     def details(self) -> dict[str, object]:
@@ -107,8 +113,9 @@ class Progress:
     @property
     def pace(self) -> str:
         return (
-            f"Take one alone, and then up to {self.request.at_once} at once, one in each failure domain, as the budget "
-            f"allows. Start no more after {counted(self.request.max_failures, 'failure')}."
+            f"Take one alone, and then up to {self.request.at_once} at once, one in each failure domain. Routine work "
+            "may disrupt half of budget.disrupting, which by default is 1 VM at a time. "
+            f"Start no more after {counted(self.request.max_failures, 'failure')}."
         )
 
     def question(self, pool: str) -> Question:

@@ -11,11 +11,13 @@ from temporalio.exceptions import FailureError
 
 from fleetmend.activities.other_runs import await_ending, find_parent, find_work_since
 from fleetmend.activities.providers.activities import ProviderActivities
+from fleetmend.contracts.durations import moment
 from fleetmend.contracts.names import APPROVAL_MEMO
 from fleetmend.contracts.results import Approval
 from fleetmend.contracts.rolls import Ending, Member, RollRequest, Selection, Work, WorkQuery
 from fleetmend.diagnosis.ledger.usage import routine_share
 from fleetmend.diagnosis.rolls import Progress
+from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.approval import approved_if_needed, require_config_still_allows
 from fleetmend.workflows.engine.children import start_child
 from fleetmend.workflows.engine.context import current_run
@@ -36,6 +38,9 @@ from fleetmend.workflows.maintenance.inspection import settle_on_one_pool
 from fleetmend.workflows.maintenance.lease import counted_with_no_run
 
 _RECORDS_AT_ONCE = 25
+_CLOCKS_DIFFER = timedelta(minutes=5)
+_LONGEST_SHOWN = 500
+_OF_ITS_WORKER = ("--backup-to", "--backup-path", "--no-drain")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,32 +57,47 @@ class Roll(Runbook[RollRequest, RollPlan]):
         return await self.execute(raw)
 
     async def assess(self, request: RollRequest) -> RollPlan:
+        if request.evidence_at and request.evidence_at > workflow.now() + _CLOCKS_DIFFER:
+            summary = f"{moment(request.evidence_at)} is in the future, so no VM would count as done."
+            raise Refused("bad_input", summary, "Give --evidence-at the time that the first roll printed.")
         selection = Selection(pool=settle_on_one_pool(), targets=tuple(request.target.split(",")))
         members = await call(ProviderActivities.select_machines, selection, "List the machines")
-        done = await _done_before(request, members) if request.evidence_at else set[str]()
+        earlier = await _done_before(request, members) if request.evidence_at else {}
         held, progress = await counted_with_no_run(), Progress(request, [])
-        progress.waiting = [each for each in members if not progress.settles(each, done, held)]
+        progress.waiting = [each for each in members if not progress.settles(each, earlier.get(each.path), held)]
         current_run().display.details["roll"] = progress.details
         if not progress.waiting:
-            raise NothingToDo("nothing_left", progress.summary)
+            raise _failure(progress) if progress.failed else NothingToDo("nothing_left", progress.summary)
         if request.work is Work.HOLD and request.duration is None:
             _require_room_for_faults(len(progress.waiting))
         return RollPlan(summary=progress.summary, steps=(progress.action, progress.pace), progress=progress)
 
     async def carry_out(self, plan: RollPlan) -> Result:
         run, progress = current_run(), plan.progress
-        since = f"--evidence-at {run.evidence_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-        resume = f"To do the rest, repeat the command with `{since}`."
         await approved_if_needed(progress.question(run.policy.pool))
         stop = await _Roller(progress).roll()
         if stop is not None:
-            raise End.of(stop.outcome, (stop.reason, f"{stop.summary} {progress.summary}", resume))
+            raise End.of(stop.outcome, (stop.reason, f"{stop.summary} {progress.summary}", _how_to_go_on(progress)))
         if progress.failed:
-            reason = "too_many_failures" if progress.has_given_up else "some_failed"
-            next_step = "`fleetmend status` lists the runs that failed. See to those, then run this again."
-            next_step += f" A new roll would start from the beginning, unless it is given `{since}`."
-            raise NeedsHuman(reason, progress.summary, next_step)
-        return self.result(Outcome.DONE, "rolled", progress.summary, resume * bool(progress.left_out))
+            raise _failure(progress)
+        return self.result(Outcome.DONE, "rolled", progress.summary, _how_to_go_on(progress) * bool(progress.left_out))
+
+
+def _how_to_go_on(progress: Progress) -> str:
+    since = ["--evidence-at", f"{current_run().evidence_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"]
+    if len(progress.request.target) > _LONGEST_SHOWN:
+        return f"The same command with `{' '.join(since)}` does only the rest."
+    return f"{commands.command('run', *progress.request.words, *since, keeping=_OF_ITS_WORKER)} does only the rest."
+
+
+def _failure(progress: Progress) -> NeedsHuman:
+    run = current_run()
+    first = progress.request.for_one(next(iter(progress.failed)), run.policy.pool, run.evidence_at).run_id
+    next_step = (
+        f"A VM that failed may be held out of service: `fleetmend status {first}` shows the first. "
+        "See to each, then run this again."
+    )
+    return NeedsHuman("too_many_failures" if progress.has_given_up else "some_failed", progress.summary, next_step)
 
 
 class _Roller:
@@ -110,8 +130,8 @@ class _Roller:
         try:
             self._show()
             # Looked at afresh: a roll lasts for days, and a Reset forgets what it has done.
-            done = await _done_before(progress.request, [machine])
-            if not progress.settles(machine, done, await counted_with_no_run()):
+            earlier = await _done_before(progress.request, [machine])
+            if not progress.settles(machine, earlier.get(machine.path), await counted_with_no_run()):
                 await require_config_still_allows()
                 progress.note(machine, await self._run_for(machine))
         except End as end:
@@ -145,8 +165,8 @@ class _Roller:
         self._run.display.show(Phase.ACTING, self._progress.summary)
 
 
-async def _done_before(request: RollRequest, machines: list[Member]) -> set[str]:
-    found, since = set[str](), current_run().evidence_at
+async def _done_before(request: RollRequest, machines: list[Member]) -> dict[str, Ending]:
+    found, since = dict[str, Ending](), current_run().evidence_at
     for first in range(0, len(machines), _RECORDS_AT_ONCE):
         paths = tuple(machine.path for machine in machines[first : first + _RECORDS_AT_ONCE])
         query = WorkQuery(paths=paths, runbook=request.work, since=since, level=request.level)

@@ -28,6 +28,7 @@ def add(fleet, *names, **how):
         ({"target": [f"gpu-{n}" for n in range(501)]}, "between 1 and 500"),
         ({"target": [f"projects/training/zones/us-central1-a/instances/gpu-{n}" for n in range(500)]}, "not paths"),
         ({"target": "gpu-.*"}, "not a pattern"),
+        ({"target": "gpu-[1-3,5]"}, "no commas"),
         ({"level": 2}, "reboot-node takes no --level"),
         ({"work": "report-faulty-host"}, "reboot-node"),
     ],
@@ -93,7 +94,8 @@ async def test_one_approval_reboots_each_match_once_through_a_restart_and_trips_
     plan, typo = [await drill.client.run(each) for each in (reboots("gpu-*", mode="observe"), reboots("gpu-*,gpu-9"))]
     run_id = (await drill.client.start(reboots(["gpu-*", "cpu-2"], reason="new kernel"))).run_id
     asking = await drill.reaches(run_id, "awaiting_approval")
-    assert (plan.outcome, typo.reason, written(fleet)) == ("planned", "vm_not_found", [])
+    future = await drill.client.run(reboots(evidence_at="2999-01-01T00:00:00Z"))
+    assert (plan.outcome, typo.reason, future.reason, written(fleet)) == ("planned", "vm_not_found", "bad_input", [])
     await drill.client.approve(run_id, by="ops")
     await eventually(lambda: written(fleet))
     await drill.serve(**config)
@@ -101,7 +103,7 @@ async def test_one_approval_reboots_each_match_once_through_a_restart_and_trips_
 
     assert "(new kernel) on 4 VMs: cpu-2, gpu-1, gpu-2, gpu-3." in asking.gate.action
     assert (ending(result), written(fleet)) == (("done", "rolled", "untouched"), ["reset"] * 4)
-    assert result.summary == "reboot-node is done on 4 of 5 VMs. Left out: gpu-off (not_running)."
+    assert result.summary == "reboot-node: 4 of 5 VMs done. Left out: gpu-off (not_running)."
     own = await drill.result(RebootRequest(target=first.path).run_id)
     assert [answer["by"] for answer in own.details["approvals"]] == ["ops"]
 
@@ -117,7 +119,10 @@ async def test_roll_stops_at_its_failures_and_a_retry_does_only_the_rest(drill, 
     await drill.client.retry(stopped.run_id)
     result = await drill.result(stopped.run_id)
 
-    assert result.summary == "test-node is done on 2 of 3 VMs. Left out: gpu-2 (held)."
+    assert (result.reason, result.summary) == (
+        "some_failed",
+        "test-node: 2 of 3 VMs done. Failed: gpu-2 (dcgm_failed).",
+    )
     assert [vm.gpus.commands.count("dcgmi diag -r 2 -j") for vm in (good, bad, last)] == [1, 1, 1]
 
 
@@ -138,6 +143,7 @@ async def test_cancel_ends_the_open_run_and_starts_no_more(drill, fleet):
     result = await drill.result(run_id)
 
     assert (result.reason, result.details["roll"]["waiting"]) == ("cancelled", ["gpu-2"])
+    assert "`fleetmend run roll '*' --work hold-node --for 2592000s --at-once 5 " in result.next_step
     assert ending(await drill.result(own_id)) == ("stopped", "cancelled", "returned")
 
 
@@ -165,7 +171,7 @@ async def test_idle_test_gives_way_to_work_even_if_that_came_while_it_waited(dri
     late.add_pod("trainer-1")
     await drill.client.resume()
 
-    assert rolled.summary == "test-node is done on 1 of 2 VMs. Left out: busy (busy)."
+    assert rolled.summary == "test-node: 1 of 2 VMs done. Left out: busy (busy)."
     assert ending(await drill.result(run_id)) == ("nothing_to_do", "busy", "returned")
     assert [(len(node.pods()), node.unschedulable) for node in (idle, busy, late)] == [
         (0, False),

@@ -15,7 +15,7 @@ from tests.drill import PATIENT
 
 # The worker's is low because each poll costs a round through Temporal. The servers need not match it.
 SPEEDUP, SERVERS_SPEEDUP = 5, 600
-LONGEST_TEST = 450
+LONGEST_TEST = 720  # only against a hang: on a busy machine it takes over 400 s
 PAUSED_POOLS = ("paused", "paused-nico", "paused-atlas")
 _PLENTY = 1000
 

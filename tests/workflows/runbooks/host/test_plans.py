@@ -18,7 +18,7 @@ DONE_BY = {
     "Back up": "back_up",
     "Report the host": "send_act",
     "Restart": "send_act",
-    "Wait for Google": "watch_repair",
+    "Wait for Google": "look_at_repair",  # a quick repair needs no more than this first look
     "Start the VM": "start_vm",
     "Check that the VM": None,  # a judgement of what the wait saw
     "Restore": "restore",

@@ -84,7 +84,8 @@ async def test_host_stays_reported_after_google_has_forgotten_the_operation(dril
 
 async def test_cancel_after_a_reset_does_not_drop_the_report_that_was_sent(drill, fleet):
     vm = fleet.add_vm("gpu-1", files=FILES, automatic_restart=False, repair=Repair(paused=True))
-    await drill.serve(deadlines={"guest": "2d"})
+    # With a long `request`, the look at its disks is still fresh after the Reset, so the run goes on to its backup.
+    await drill.serve(deadlines={"guest": "2d", "request": "2m"})
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing")
     vm.ssh_up = False

@@ -7,7 +7,7 @@ from fleetmend.activities.other_runs import earlier_checkpoints
 from fleetmend.activities.providers.protocol import Providers
 from fleetmend.contracts.acts import Act, Inspection, Observation, Send, Trace
 from fleetmend.contracts.machines import MOST_IN_A_POOL, Machine, Operation, OperationQuery, PoolMachines, VmQuery
-from fleetmend.contracts.rolls import Member, Selection
+from fleetmend.contracts.rolls import RollMember, Selection
 from fleetmend.contracts.targets import is_pattern
 from fleetmend.contracts.text import some
 from fleetmend.diagnosis.rolls import matching, member
@@ -36,7 +36,7 @@ class ProviderActivities:
         return PoolMachines(machines=tuple(machines))
 
     @read
-    async def select_machines(self, selection: Selection) -> list[Member]:
+    async def select_machines(self, selection: Selection) -> list[RollMember]:
         machines, chosen = await self._providers[selection.pool].all_machines(), dict[str, Machine]()
         for target in selection.targets:
             if not (found := matching(target, machines)):

@@ -102,7 +102,7 @@ class Answer(Record):
     keep_out: bool = False
 
 
-class Approval(Record):
+class RollApproval(Record):
     """A person's yes to a roll, as it is handed to the run for one of its machines."""
 
     answer: Answer

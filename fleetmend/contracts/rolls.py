@@ -23,7 +23,7 @@ _LONGEST_TARGET = 25_000
 _FLAGS = {"reason": "--reason", "duration": "--for", "level": "--level", "if_idle": "--if-idle"}
 
 
-class Work(Word):
+class RollWork(Word):
     REBOOT = "reboot-node"
     HOLD = "hold-node"
     TEST = "test-node"
@@ -46,7 +46,7 @@ class RollRequest(Request):
     """VMs and patterns of their names, as a list or joined by commas."""
     evidence_at: Moment | None = None
     """Leave out the VMs on which this work was done since then, to go on with a roll that was stopped."""
-    work: Annotated[Work, Field(json_schema_extra={"metavar": "RUNBOOK"})]
+    work: Annotated[RollWork, Field(json_schema_extra={"metavar": "RUNBOOK"})]
     """reboot-node, hold-node, test-node or perform-maintenance."""
     reason: Line | None = None
     """As for reboot-node and hold-node."""
@@ -95,7 +95,7 @@ class RollRequest(Request):
 
     def for_one(self, path: str, pool: str, began_at: datetime) -> Request:
         """A restart looks for one since `began_at` itself, since a Reset of the roll would replay the roll's look."""
-        since = began_at if self.work is Work.REBOOT else None
+        since = began_at if self.work is RollWork.REBOOT else None
         given = {"target": path, "pool": pool, "mode": self.mode, "evidence_at": since}
         return _MODELS[self.work].model_validate(given | self._inputs)
 
@@ -130,7 +130,7 @@ class Selection(Record):
     targets: tuple[str, ...]
 
 
-class Member(Record):
+class RollMember(Record):
     """As little of a machine as a roll needs, since its history holds hundreds."""
 
     path: str

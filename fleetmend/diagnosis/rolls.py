@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.results import Outcome, Question
-from fleetmend.contracts.rolls import Ending, Member, RollRequest, Work
+from fleetmend.contracts.rolls import Ending, RollMember, RollRequest, RollWork
 from fleetmend.contracts.targets import VmName, is_pattern
 from fleetmend.contracts.text import counted, inert, some
 
@@ -15,8 +15,8 @@ from fleetmend.contracts.text import counted, inert, some
 _LEFT_OUT = ("cancelled", "busy", "opted_out", "not_running", "under_repair", "already_running", "no_maintenance")
 _EVICTED = "Whatever runs on each is drained first, as the pool's `drain` says."
 _AT_RISK = {
-    Work.REBOOT: f"Local SSD is kept, but whatever is not yet written to it is lost. {_EVICTED}",
-    Work.MAINTENANCE: f"Local SSD is erased, after a backup unless the pool's `backup.policy` skips that. {_EVICTED}",
+    RollWork.REBOOT: f"Local SSD is kept, but whatever is not yet written to it is lost. {_EVICTED}",
+    RollWork.MAINTENANCE: f"Local SSD is erased, after a backup unless `backup.policy` skips that. {_EVICTED}",
 }
 
 
@@ -28,17 +28,17 @@ def matching(target: str, machines: Sequence[Machine]) -> list[Machine]:
     return [vm for vm in named if wanted.model_copy(update={"name": vm.name}).may_be(VmName.parse(vm.path))]
 
 
-def member(vm: Machine) -> Member:
+def member(vm: Machine) -> RollMember:
     left_out = "opted_out" if vm.opted_out else None if vm.running else "not_running"
-    return Member(path=vm.path, identity=vm.identity, domain=vm.domain, left_out=left_out)
+    return RollMember(path=vm.path, identity=vm.identity, domain=vm.domain, left_out=left_out)
 
 
 @dataclass
-class Progress:
+class RollProgress:
     request: RollRequest
-    waiting: list[Member]
-    working: list[Member] = field(default_factory=list)
-    done: list[Member] = field(default_factory=list)
+    waiting: list[RollMember]
+    working: list[RollMember] = field(default_factory=list)
+    done: list[RollMember] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """Reasons by path, as in `left_out`."""
     left_out: dict[str, str] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Progress:
     is_proved: bool = False
     """Whether the work has succeeded on a machine since this run began."""
 
-    def settles(self, machine: Member, earlier: Ending | None, held: Collection[str]) -> bool:
+    def settles(self, machine: RollMember, earlier: Ending | None, held: Collection[str]) -> bool:
         """Whether it needs no run. `earlier` is from before a retry or a Reset."""
         if earlier is not None and earlier.outcome is Outcome.DONE:
             self.done.append(machine)
@@ -60,7 +60,7 @@ class Progress:
             return False
         return True
 
-    def note(self, machine: Member, ending: Ending) -> None:
+    def note(self, machine: RollMember, ending: Ending) -> None:
         if ending.outcome is Outcome.DONE or ending.reason == "stale_evidence":  # restarted since the roll began
             self.done.append(machine)
             self.is_proved |= ending.outcome is Outcome.DONE
@@ -73,7 +73,7 @@ class Progress:
     def has_given_up(self) -> bool:
         return len(self.failed) - self.failed_before >= self.request.max_failures
 
-    def next_up(self) -> Member | None:
+    def next_up(self) -> RollMember | None:
         """One alone until the work is proved, and never two of one failure domain."""
         if self.has_given_up or len(self.working) >= (self.request.at_once if self.is_proved else 1):
             return None

@@ -20,7 +20,7 @@ from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.policy import Policy
 from fleetmend.contracts.records import machine_key
 from fleetmend.contracts.requests import Request
-from fleetmend.contracts.results import Approval, NodeState, Retry
+from fleetmend.contracts.results import NodeState, Retry, RollApproval
 from fleetmend.diagnosis.runs.alerts import RunAlerts
 from fleetmend.diagnosis.runs.gates import Gates
 from fleetmend.diagnosis.runs.sent import SentActs
@@ -47,7 +47,7 @@ class Inbox:
 class RunContext:
     def __init__(self) -> None:
         self.display, self.inbox = Display(self._for_a_retry), Inbox()
-        handed = workflow.memo_value(APPROVAL_MEMO, None, type_hint=Approval) if workflow.info().parent else None
+        handed = workflow.memo_value(APPROVAL_MEMO, None, type_hint=RollApproval) if workflow.info().parent else None
         self.gates = Gates(workflow.info().first_execution_run_id, workflow.now, handed)
         self.retry: Retry | None = workflow.memo_value(RETRY_MEMO, None, type_hint=Retry)
         """Set if this run takes an ended one up."""

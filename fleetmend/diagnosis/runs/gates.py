@@ -12,11 +12,11 @@ from fleetmend.contracts.answers import RejectDecision
 from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.names import VERIFIED_UPDATE
 from fleetmend.contracts.requests import Decision
-from fleetmend.contracts.results import Answer, Approval, Gate, Question
+from fleetmend.contracts.results import Answer, Gate, Question, RollApproval
 
 
 class Gates:
-    def __init__(self, first_execution: str, now: Callable[[], datetime], handed: Approval | None = None) -> None:
+    def __init__(self, first_execution: str, now: Callable[[], datetime], handed: RollApproval | None = None) -> None:
         self._first_execution, self._now, self._handed = first_execution, now, handed
         self.gate: Gate | None = None
         self.answers: list[Answer] = [handed.answer] if handed else []

@@ -13,10 +13,10 @@ from fleetmend.activities.other_runs import await_ending, find_parent, find_work
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.names import APPROVAL_MEMO
-from fleetmend.contracts.results import Approval
-from fleetmend.contracts.rolls import Ending, Member, RollRequest, Selection, Work, WorkQuery
+from fleetmend.contracts.results import RollApproval
+from fleetmend.contracts.rolls import Ending, RollMember, RollRequest, RollWork, Selection, WorkQuery
 from fleetmend.diagnosis.ledger.usage import routine_share
-from fleetmend.diagnosis.rolls import Progress
+from fleetmend.diagnosis.rolls import RollProgress
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.approval import approved_if_needed, require_config_still_allows
 from fleetmend.workflows.engine.children import start_child
@@ -45,7 +45,7 @@ _OF_ITS_WORKER = ("--backup-to", "--backup-path", "--no-drain")
 
 @dataclass(frozen=True, kw_only=True)
 class RollPlan(Plan):
-    progress: Progress
+    progress: RollProgress
 
 
 @workflow.defn(name=RollRequest.runbook)
@@ -63,12 +63,12 @@ class Roll(Runbook[RollRequest, RollPlan]):
         selection = Selection(pool=settle_on_one_pool(), targets=tuple(request.target.split(",")))
         members = await call(ProviderActivities.select_machines, selection, "List the machines")
         earlier = await _done_before(request, members) if request.evidence_at else {}
-        held, progress = await counted_with_no_run(), Progress(request, [])
+        held, progress = await counted_with_no_run(), RollProgress(request, [])
         progress.waiting = [each for each in members if not progress.settles(each, earlier.get(each.path), held)]
         current_run().display.details["roll"] = progress.details
         if not progress.waiting:
             raise _failure(progress) if progress.failed else NothingToDo("nothing_left", progress.summary)
-        if request.work is Work.HOLD and request.duration is None:
+        if request.work is RollWork.HOLD and request.duration is None:
             _require_room_for_faults(len(progress.waiting))
         return RollPlan(summary=progress.summary, steps=(progress.action, progress.pace), progress=progress)
 
@@ -83,14 +83,14 @@ class Roll(Runbook[RollRequest, RollPlan]):
         return self.result(Outcome.DONE, "rolled", progress.summary, _how_to_go_on(progress) * bool(progress.left_out))
 
 
-def _how_to_go_on(progress: Progress) -> str:
+def _how_to_go_on(progress: RollProgress) -> str:
     since = ["--evidence-at", f"{current_run().evidence_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"]
     if len(progress.request.target) > _LONGEST_SHOWN:
         return f"The same command with `{' '.join(since)}` does only the rest."
     return f"{commands.command('run', *progress.request.words, *since, keeping=_OF_ITS_WORKER)} does only the rest."
 
 
-def _failure(progress: Progress) -> NeedsHuman:
+def _failure(progress: RollProgress) -> NeedsHuman:
     run = current_run()
     first = progress.request.for_one(next(iter(progress.failed)), run.policy.pool, run.evidence_at).run_id
     next_step = (
@@ -101,14 +101,14 @@ def _failure(progress: Progress) -> NeedsHuman:
 
 
 class _Roller:
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: RollProgress) -> None:
         self._run, self._progress, self._stop = current_run(), progress, list[End]()
 
     async def roll(self) -> End | None:
         """Returns once no run of it is open, with what stopped it early."""
         progress, tasks = self._progress, list[asyncio.Task[None]]()
 
-        def next_up() -> Member | None:
+        def next_up() -> RollMember | None:
             return None if self._stop or self._run.called_off else progress.next_up()
 
         while True:
@@ -125,7 +125,7 @@ class _Roller:
             return end
         return next(iter(self._stop), None)
 
-    async def _work_on(self, machine: Member) -> None:
+    async def _work_on(self, machine: RollMember) -> None:
         progress = self._progress
         try:
             self._show()
@@ -141,11 +141,11 @@ class _Roller:
             progress.working.remove(machine)
         self._show()
 
-    async def _run_for(self, machine: Member) -> Ending:
+    async def _run_for(self, machine: RollMember) -> Ending:
         run, roll, waits = self._run, self._progress.request, self._run.policy.waits
         request = roll.for_one(machine.path, run.policy.pool, run.evidence_at)
         yes = run.gates.answers[-1:]
-        memo = {APPROVAL_MEMO: Approval(answer=yes[0], identity=machine.identity)} if yes else {}
+        memo = {APPROVAL_MEMO: RollApproval(answer=yes[0], identity=machine.identity)} if yes else {}
         if await start_child(request, memo) is None:
             # Only its own, from before a retry, is this roll's to count or to cancel.
             parent = await call(find_parent, request.run_id, f"Ask whose run is open on {machine.name}")
@@ -165,7 +165,7 @@ class _Roller:
         self._run.display.show(Phase.ACTING, self._progress.summary)
 
 
-async def _done_before(request: RollRequest, machines: list[Member]) -> dict[str, Ending]:
+async def _done_before(request: RollRequest, machines: list[RollMember]) -> dict[str, Ending]:
     found, since = dict[str, Ending](), current_run().evidence_at
     for first in range(0, len(machines), _RECORDS_AT_ONCE):
         paths = tuple(machine.path for machine in machines[first : first + _RECORDS_AT_ONCE])

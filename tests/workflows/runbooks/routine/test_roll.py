@@ -4,9 +4,9 @@ import pytest
 from pydantic import ValidationError
 
 from fleetmend import GpuTestRequest, HoldRequest, RebootRequest, ReleaseRequest, RollRequest
-from fleetmend.contracts.results import Approval, Outcome, Question
-from fleetmend.contracts.rolls import Ending, Member
-from fleetmend.diagnosis.rolls import Progress
+from fleetmend.contracts.results import Outcome, Question, RollApproval
+from fleetmend.contracts.rolls import Ending, RollMember
+from fleetmend.diagnosis.rolls import RollProgress
 from fleetmend.diagnosis.runs.gates import Gates
 from tests.drill import ending, eventually, written
 
@@ -52,8 +52,8 @@ def test_same_roll_has_one_id_however_it_is_typed_and_another_has_its_own():
 
 
 def test_one_goes_alone_until_the_work_is_proved_and_then_one_of_each_domain():
-    progress = Progress(
-        reboots(at_once=3), [Member(path=p, identity="", domain=p[0]) for p in ("a1", "a2", "a3", "b1", "c1", "d1")]
+    progress = RollProgress(
+        reboots(at_once=3), [RollMember(path=p, identity="", domain=p[0]) for p in ("a1", "a2", "a3", "b1", "c1", "d1")]
     )
 
     def wave(outcome):
@@ -79,7 +79,7 @@ def test_one_goes_alone_until_the_work_is_proved_and_then_one_of_each_domain():
 )
 def test_approval_of_a_roll_covers_only_plain_work_on_the_machine_that_was_named(identity, how, covered):
     answer = {"gate": "1", "action": "Roll.", "approved": True, "by": "ops", "at": "2026-01-01T00:00:00Z"}
-    gates = Gates("execution", None, Approval(answer=answer, identity="vm"))
+    gates = Gates("execution", None, RollApproval(answer=answer, identity="vm"))
 
     assert gates.is_covered(Question("Restart it.", identity, "", **how)) is covered
 

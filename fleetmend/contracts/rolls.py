@@ -4,16 +4,22 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AliasChoices, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from fleetmend.contracts.base import Record
-from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.machines import MOST_IN_A_POOL
 from fleetmend.contracts.modes import Word
 from fleetmend.contracts.names import ROLL
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Outcome
-from fleetmend.contracts.routine_requests import GpuTestRequest, HoldRequest, MaintenanceRequest, RebootRequest
+from fleetmend.contracts.routine_requests import (
+    DcgmLevel,
+    GpuTestRequest,
+    HoldFor,
+    HoldRequest,
+    MaintenanceRequest,
+    RebootRequest,
+)
 from fleetmend.contracts.targets import is_pattern, several_vms, vm_target
 from fleetmend.contracts.text import Line, Moment
 
@@ -50,14 +56,9 @@ class RollRequest(Request):
     """reboot-node, hold-node, test-node or perform-maintenance."""
     reason: Line | None = None
     """As for reboot-node and hold-node."""
-    duration: Annotated[
-        Duration | None,
-        Field(
-            validation_alias=AliasChoices("duration", "for"), json_schema_extra={"flag": "--for", "metavar": "DURATION"}
-        ),
-    ] = None
+    duration: HoldFor = None
     """As for hold-node."""
-    level: Annotated[int | None, Field(ge=1, le=4, json_schema_extra={"metavar": "1..4"})] = None
+    level: DcgmLevel = None
     """As for test-node."""
     if_idle: bool = False
     """As for test-node."""

@@ -9,6 +9,12 @@ from fleetmend.contracts.requests import MayReport, VmRequest
 from fleetmend.contracts.targets import is_pattern, several_vms, vm_target
 from fleetmend.contracts.text import Line
 
+HoldFor = Annotated[
+    Duration | None,
+    Field(validation_alias=AliasChoices("duration", "for"), json_schema_extra={"flag": "--for", "metavar": "DURATION"}),
+]
+DcgmLevel = Annotated[int | None, Field(ge=1, le=4, json_schema_extra={"metavar": "1..4"})]
+
 
 class VmOrPoolRequest(VmRequest):
     target: Line = ""
@@ -60,12 +66,7 @@ class HoldRequest(RoutineRequest):
 
     reason: Line | None = None
     """Why, for whoever approves and for the record."""
-    duration: Annotated[
-        Duration | None,
-        Field(
-            validation_alias=AliasChoices("duration", "for"), json_schema_extra={"flag": "--for", "metavar": "DURATION"}
-        ),
-    ] = None
+    duration: HoldFor = None
     """Validate it and give it back after this long, like 2h. Default: it stays out until it is released."""
 
 
@@ -74,7 +75,7 @@ class GpuTestRequest(RoutineRequest):
 
     runbook: ClassVar[str] = "test-node"
 
-    level: Annotated[int | None, Field(ge=1, le=4, json_schema_extra={"metavar": "1..4"})] = None
+    level: DcgmLevel = None
     """DCGM's level: 1 (seconds), 2 (minutes), 3 (about 15 minutes) or 4 (hours). Default: the pool's, or else 2."""
     if_idle: bool = False
     """Evict nothing: leave the node alone if any job runs on it."""

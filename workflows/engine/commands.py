@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
+from datetime import UTC
 from itertools import pairwise
 
 from temporalio import workflow
@@ -18,6 +19,10 @@ def command(*words: str, keeping: Iterable[str] = ()) -> str:
     if request is not None and request.pool and "--pool" not in kept:
         kept += ["--pool", request.pool]
     return f"`{shlex.join(['fleetmend', *words, *kept])}`"
+
+
+def evidence_flag() -> list[str]:
+    return ["--evidence-at", f"{current_run().evidence_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"]
 
 
 def _own_flags(*wanted: str) -> list[str]:

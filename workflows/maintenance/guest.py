@@ -65,3 +65,7 @@ async def run_in_guest(
         timeout=timeout,
     )
     return await wait_for_guest(GuestActivities.run_guest_command, job, f"Run {command} on {place.vm.name}")
+
+
+def new_check_id() -> str:
+    return f"{workflow.now():%Y%m%dT%H%M%S%f}"

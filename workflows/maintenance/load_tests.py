@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-from temporalio import workflow
-
 from fleetmend.activities.guest.gpus import GpuActivities
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.probes import GpuTest, GpuTestOutput
@@ -11,7 +9,7 @@ from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.gpus.load_tests import LoadVerdict, judge_dcgm, judge_nccl
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import NeedsHuman
-from fleetmend.workflows.maintenance.guest import wait_for_guest
+from fleetmend.workflows.maintenance.guest import new_check_id, wait_for_guest
 
 # By DCGM's level, at about three times what each usually takes. None is NCCL's.
 _MINUTES = {None: 10, 1: 5, 2: 15, 3: 60, 4: 360}
@@ -41,7 +39,7 @@ async def _run(vm: Machine, node: str | None, level: int | None, gpus: int) -> G
         pool=run.policy.pool,
         vm=vm,
         node=node,
-        check_id=f"{workflow.now():%Y%m%dT%H%M%S%f}",
+        check_id=new_check_id(),
         patience=run.policy.waits.guest,
         level=level,
         gpus=gpus,

@@ -1,20 +1,18 @@
 """The commands that restore a backup, or do without one."""
 
 from collections.abc import Sequence
-from datetime import UTC
 
 from fleetmend.contracts.guard import Owed
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.requests import FaultReason, FaultReport, RestoreBackup
 from fleetmend.contracts.text import inert
-from fleetmend.workflows.engine.commands import command
-from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.commands import command, evidence_flag
 
 
 def report_without_backup(vm: Machine, reasons: Sequence[FaultReason]) -> str:
     said = [word for reason in reasons for word in ("--reason", inert(str(reason), 200))]
     # With this run's evidence, so that a host which the VM has moved to since is left alone.
-    seen = ["--evidence-at", f"{current_run().evidence_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"]
+    seen = evidence_flag()
     words = ["run", FaultReport.runbook, vm.path, *said, *seen, "--no-backup", "--mode", "approve"]
     return command(*words, keeping=("--ssh-host", "--no-drain"))
 

@@ -9,6 +9,7 @@ from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.node_work import Located, NodeQuery
 from fleetmend.contracts.nodes import Node
 from fleetmend.diagnosis.drain_plan import describe_drain, why_not_drainable
+from fleetmend.diagnosis.readiness import expected_accelerators
 from fleetmend.diagnosis.runs.guard_replies import objection_in
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.children import has_own_worker
@@ -31,6 +32,11 @@ class Place:
     @property
     def machine(self) -> MachineRef:
         return MachineRef.of(self.vm, self.node, current_run().policy.pool)
+
+    @property
+    def accelerators(self) -> int | None:
+        """How many it must show to pass validation."""
+        return expected_accelerators(current_run().policy.validation.accelerators, self.vm, self.node)
 
     def blockers(self) -> tuple[Refused, ...]:
         why_not = why_not_drainable(

@@ -2,8 +2,6 @@
 
 import contextlib
 
-from temporalio import workflow
-
 from fleetmend.activities.guest.gpus import GpuActivities
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.probes import Expected, Probe, Probing
@@ -13,6 +11,7 @@ from fleetmend.diagnosis.gpus.findings import Reading, expected_of, judge_probe,
 from fleetmend.workflows.engine.calls import PollRate, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman, Overdue
+from fleetmend.workflows.maintenance.guest import new_check_id
 
 NO_ACCESS = "the pool has no guest access configured"
 GIVE_ACCESS = "Set the pool's backup.ssh or kubernetes, or add --ssh-host."
@@ -28,7 +27,7 @@ async def probe(
         pool=policy.pool,
         vm=vm,
         node=node,
-        check_id=f"{workflow.now():%Y%m%dT%H%M%S%f}",
+        check_id=new_check_id(),
         patience=waits.guest if coming_up_to else waits.request,
         seconds=waits.probe.total_seconds(),
     )

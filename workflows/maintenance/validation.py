@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-from temporalio import workflow
-
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.backups import SiteCheck
@@ -16,7 +14,7 @@ from fleetmend.diagnosis.readiness import SETTLING
 from fleetmend.workflows.engine.calls import PollRate, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman, Overdue
-from fleetmend.workflows.maintenance.guest import wait_for_guest
+from fleetmend.workflows.maintenance.guest import new_check_id, wait_for_guest
 from fleetmend.workflows.maintenance.load_tests import run_load_tests
 from fleetmend.workflows.maintenance.marks import Marks
 from fleetmend.workflows.maintenance.probing import Checkup
@@ -58,7 +56,7 @@ async def validate(
     under_load = await run_load_tests(vm, before.name if before else None, dcgm_level, gpus)
     if policy.validation.has_command:
         run.display.show(Phase.VALIDATING, f"Running the site's check on {vm.name}.")
-        check_id = f"{workflow.now():%Y%m%dT%H%M%S%f}"
+        check_id = new_check_id()
         check = SiteCheck(
             pool=policy.pool, vm=vm, node=before.name if before else None, check_id=check_id, patience=waits.guest
         )

@@ -17,7 +17,7 @@ from fleetmend.diagnosis.gce import eligibility, maintenance
 from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_following, describe_rivals, sum_up_repair
 from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, judge_repair, repairs_in_place
 from fleetmend.diagnosis.gpus.display import describe_probe
-from fleetmend.diagnosis.readiness import describe_validation, expected_accelerators
+from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
     NeedsHuman,
@@ -83,7 +83,7 @@ class RepairPlan(Plan):
 
     @property
     def accelerators(self) -> int | None:
-        return expected_accelerators(current_run().policy.validation.accelerators, self.place.vm, self.place.node)
+        return self.place.accelerators
 
     @property
     def description(self) -> str:

@@ -10,7 +10,7 @@ from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Outcome, Phase, Place, Result, Runbook, inspect_vm
-from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, accelerators_of, plan_routine, take_out, why
+from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, plan_routine, take_out, why
 
 
 @workflow.defn(name=HoldRequest.runbook)
@@ -23,7 +23,7 @@ class HoldNode(Runbook[HoldRequest, RoutinePlan[HoldRequest]]):
 
     async def assess(self, request: HoldRequest) -> RoutinePlan[HoldRequest]:
         def then(place: Place) -> list[str]:
-            validation = describe_validation(place.node, accelerators_of(place), current_run().policy)
+            validation = describe_validation(place.node, place.accelerators, current_run().policy)
             return [_keeping(place.vm.name, request), *[validation] * (request.duration is not None)]
 
         return await plan_routine(request, "held out of service", then)
@@ -42,7 +42,7 @@ class HoldNode(Runbook[HoldRequest, RoutinePlan[HoldRequest]]):
             await self.unless_cancelled(workflow.sleep(wait, summary="Keep the node out"))
             # It is held so that people can work on it, and they may have restarted it.
             now = (await inspect_vm(vm.path)).vm
-            await node.validate(now, rebooted=False, accelerators=plan.accelerators)
+            await node.validate(now, rebooted=False, accelerators=plan.place.accelerators)
         summary = f"{vm.name} was out of service for {spoken(request.duration)} ({why(request.reason)})."
         return self.result(Outcome.DONE, "hold_ended", summary)
 

@@ -11,7 +11,7 @@ from fleetmend.diagnosis.gce.eligibility import has_booted_since
 from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import NothingToDo, Outcome, Place, Result, Runbook, restart
-from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, accelerators_of, plan_routine, why
+from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, plan_routine, why
 
 
 @workflow.defn(name=RebootRequest.runbook)
@@ -24,7 +24,7 @@ class RebootNode(Runbook[RebootRequest, RoutinePlan[RebootRequest]]):
 
     async def assess(self, request: RebootRequest) -> RoutinePlan[RebootRequest]:
         def then(place: Place) -> list[str]:
-            validation = describe_validation(place.node, accelerators_of(place), current_run().policy)
+            validation = describe_validation(place.node, place.accelerators, current_run().policy)
             return [f"Restart {place.vm.name} with a hard reset, for {why(request.reason)}.", validation]
 
         run, plan = current_run(), await plan_routine(request, "restarted", then)
@@ -39,5 +39,5 @@ class RebootNode(Runbook[RebootRequest, RoutinePlan[RebootRequest]]):
         vm, reason = plan.place.vm, why(plan.request.reason)
         async with plan.out_of_service() as node:
             rebooted = await restart(node, vm, reason)
-            await node.validate(vm, rebooted=rebooted, accelerators=plan.accelerators)
+            await node.validate(vm, rebooted=rebooted, accelerators=plan.place.accelerators)
         return self.result(Outcome.DONE, "rebooted", f"{vm.name} was restarted ({reason}).")

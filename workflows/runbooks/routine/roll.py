@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass
-from datetime import UTC, timedelta
+from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
@@ -84,7 +84,7 @@ class Roll(Runbook[RollRequest, RollPlan]):
 
 
 def _how_to_go_on(progress: RollProgress) -> str:
-    since = ["--evidence-at", f"{current_run().evidence_at.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"]
+    since = commands.evidence_flag()
     if len(progress.request.target) > _LONGEST_SHOWN:
         return f"The same command with `{' '.join(since)}` does only the rest."
     return f"{commands.command('run', *progress.request.words, *since, keeping=_OF_ITS_WORKER)} does only the rest."

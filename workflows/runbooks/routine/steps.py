@@ -11,7 +11,6 @@ from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.routine_requests import RoutineRequest
 from fleetmend.contracts.text import inert
 from fleetmend.diagnosis.gce.eligibility import repair_under_way
-from fleetmend.diagnosis.readiness import expected_accelerators
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
@@ -44,14 +43,6 @@ class RoutinePlan(Plan, Generic[R]):
 
     def out_of_service(self) -> AbstractAsyncContextManager[OutOfServiceNode]:
         return out_of_service(self.place.machine, self.place.node, Purpose.DISRUPT, routine=True)
-
-    @property
-    def accelerators(self) -> int | None:
-        return accelerators_of(self.place)
-
-
-def accelerators_of(place: Place) -> int | None:
-    return expected_accelerators(current_run().policy.validation.accelerators, place.vm, place.node)
 
 
 async def plan_routine(request: R, done: str, then: Callable[[Place], Sequence[str]]) -> RoutinePlan[R]:

@@ -10,7 +10,7 @@ from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Outcome, Place, Refused, Result, Runbook
 from fleetmend.workflows.maintenance.probing import GIVE_ACCESS, NO_ACCESS, probe
-from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, accelerators_of, busy, plan_routine, take_out
+from fleetmend.workflows.runbooks.routine.steps import RoutinePlan, busy, plan_routine, take_out
 
 _USUAL_LEVEL = 2
 
@@ -33,7 +33,7 @@ class RunGpuTests(Runbook[GpuTestRequest, RoutinePlan[GpuTestRequest]]):
                 raise Refused("no_scheduler", summary, "Set the pool's kubernetes or slurm, or leave --if-idle out.")
             if request.if_idle and place.located and place.located.workloads.total:
                 raise busy(place.vm.name)
-            return [describe_validation(place.node, accelerators_of(place), policy, dcgm_level=_level(request))]
+            return [describe_validation(place.node, place.accelerators, policy, dcgm_level=_level(request))]
 
         plan = await plan_routine(request, "tested", then)
         if current_run().mode is not Mode.OBSERVE and not plan.blockers:
@@ -45,7 +45,7 @@ class RunGpuTests(Runbook[GpuTestRequest, RoutinePlan[GpuTestRequest]]):
         async with plan.out_of_service() as node:
             action = f"Take {vm.name} out of service, and test its GPUs at DCGM's level {level}."
             await take_out(plan, node, action, if_idle=plan.request.if_idle)
-            await node.validate(vm, rebooted=False, accelerators=plan.accelerators, dcgm_level=level)
+            await node.validate(vm, rebooted=False, accelerators=plan.place.accelerators, dcgm_level=level)
         return self.result(Outcome.DONE, "tests_passed", f"{vm.name} passed its tests.")
 
 

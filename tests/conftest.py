@@ -30,8 +30,10 @@ os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
 os.environ["TEMPORAL_DEBUG"] = "1"
 for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"):
     os.environ[name] = "127.0.0.1:9"
-# The suite is short of processor time, not of memory. GOGC is for Temporal, etcd and the API server.
+# The suite is short of processor time, not of memory. These two are for Temporal, etcd and the API server, which
+# otherwise spend a tenth of their time looking for work for a second thread.
 os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMAXPROCS", "1")
 gc.set_threshold(50_000)
 
 

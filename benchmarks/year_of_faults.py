@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from fleetmend.config.budget import Budget
+from fleetmend.config.budget import Budget, PoolBudget
 from fleetmend.config.policy import limits_at
 from fleetmend.config.settings import Config
-from fleetmend.contracts.guard import Admission, Ask, Event, Finish, GiveBackTurn, MachineRef, Reply, Resume
+from fleetmend.contracts.guard import Admission, Ask, Confirm, Event, Finish, GiveBackTurn, MachineRef, Reply, Resume
 from fleetmend.diagnosis.ledger.admission import Round
 from fleetmend.diagnosis.ledger.holds import State
 from fleetmend.diagnosis.ledger.ledger import Ledger
@@ -25,7 +25,7 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 NODES_IN_A_DOMAIN = 18
 # Failures in 1,000 node-days on two of Meta's clusters (arXiv 2410.21680).
 LOW_RATE, HIGH_RATE = 2.34, 6.50
-PERSON_TAKES = DAY
+PERSON_TAKES, PROBE_TAKES = DAY, timedelta(seconds=20)
 
 
 def moved(draw: random.Random) -> timedelta:
@@ -44,6 +44,8 @@ class Fleet:
     repair: Callable[[random.Random], timedelta]
     needs_a_person: float = 0.05
     """The share of repairs after which the node is held."""
+    confirmed: float = 0.9
+    """The share of faults that the probe bears out."""
     days: int = 365
 
 
@@ -64,10 +66,10 @@ class Year:
     """A node whose run gives up or is turned away is left to people, and is as good as new."""
 
     def __init__(self, fleet: Fleet, budget: Budget, seed: int = 1) -> None:
-        config = Config(budget=budget)
+        config = Config(budget=budget, pools={"train": {"gce": {"project": "training"}}})
         self._fleet, self._limits, self._patience = fleet, limits_at(config, START), config.deadlines.queue
         # Apart, so that every budget meets the same faults.
-        self._faults, self._draw = random.Random(seed), random.Random(-seed)
+        self._faults, self._draw, self._probes = random.Random(seed), random.Random(-seed), random.Random(f"{seed}")
         self._ledger, self._now, self._tally = Ledger(), START, Tally()
         self._agenda: list[tuple[datetime, int, Callable[[], None]]] = []
         self._order = itertools.count()
@@ -116,6 +118,8 @@ class Year:
         self._faulty[hold], self._waiting[hold] = node, now
         run_id = f"gpu-{node}.triage-gpu-fault.{node:08x}"
         self._apply(Ask(hold_id=hold, run_id=run_id, machines=(machine,), at=now, evidence_at=now, turn=True))
+        if self._probes.random() < self._fleet.confirmed:
+            self._after(PROBE_TAKES, partial(self._apply, Confirm(hold_id=hold, pool_size=self._fleet.nodes)))
         self._after(self._patience, partial(self._give_up, hold))
 
     def _decide(self) -> None:
@@ -165,12 +169,13 @@ def cases() -> Iterator[tuple[Fleet, Budget]]:
     yield Fleet(2000, LOW_RATE, moved), Budget()
     for caps in (budget(3, 1), budget(5, 2), Budget(), budget(20, 6)):
         yield Fleet(2000, HIGH_RATE, moved), caps
-    for caps in (Budget(), budget(65, 3, 6)):
-        yield Fleet(2000, LOW_RATE, in_place), caps
-    for caps in (Budget(), budget(150, 3, 6)):
-        yield Fleet(2000, HIGH_RATE, in_place), caps
+    for rate, by_hand in ((LOW_RATE, 65), (HIGH_RATE, 150)):
+        for confirmed in (1.0, 0.9, 0.0):
+            yield Fleet(2000, rate, in_place, confirmed=confirmed), Budget()
+        yield Fleet(2000, rate, in_place, confirmed=0), budget(by_hand, 3, 6)
+    yield Fleet(2000, HIGH_RATE, in_place), Budget(out_of_service=25, confirmed_share=0.1)
     for nodes in (8000, 12000):
-        yield Fleet(nodes, HIGH_RATE, in_place, days=45), budget(nodes // 10, 10, 6)
+        yield Fleet(nodes, HIGH_RATE, in_place, confirmed=1, days=45), Budget(disrupting=10)
 
 
 def row(fleet: Fleet, caps: Budget, tally: Tally) -> list[str]:
@@ -179,7 +184,8 @@ def row(fleet: Fleet, caps: Budget, tally: Tally) -> list[str]:
         f"{fleet.nodes:,}" + (f", {fleet.days} days" if fleet.days != Fleet.days else ""),
         f"{fleet.rate:.2f}",
         fleet.repair.__name__.replace("_", " "),
-        f"{caps.out_of_service}, {caps.disrupting}",
+        f"{fleet.confirmed:.0%}",
+        f"{caps.out_of_service} + {caps.confirmed_share_of(PoolBudget()):.0%}, {caps.disrupting}",
         f"{tally.faults:,}",
         f"{sum(wait > 0 for wait in minutes) / len(minutes):.1%}",
         f"{statistics.quantiles(minutes, n=100)[-1]:,.0f} min",
@@ -193,8 +199,8 @@ def row(fleet: Fleet, caps: Budget, tally: Tally) -> list[str]:
 
 
 def main() -> None:
-    heads = ["Nodes", "Rate", "Repair", "Budget", "Faults", "Queued", "p99 wait", "Gave up", "Node-hours out"]
-    heads += ["Most out", "Most held or waiting", "Breaker trips", "Ledger"]
+    heads = ["Nodes", "Rate", "Repair", "Confirmed", "Budget", "Faults", "Queued", "p99 wait", "Gave up"]
+    heads += ["Node-hours out", "Most out", "Most held or waiting", "Breaker trips", "Ledger"]
     print("| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
     for fleet, caps in cases():
         print("| " + " | ".join(row(fleet, caps, Year(fleet, caps).play())) + " |", flush=True)

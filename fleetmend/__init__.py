@@ -31,6 +31,7 @@ from fleetmend.contracts.routine_requests import (
     MaintenanceRequest,
     RebootRequest,
 )
+from fleetmend.contracts.sub_blocks import SubBlockReport
 from fleetmend.contracts.workload_requests import SlowWorkload
 
 if TYPE_CHECKING:
@@ -78,5 +79,6 @@ __all__ = [
     "RunNotFound",
     "RunStatus",
     "SlowWorkload",
+    "SubBlockReport",
     "TemporalUnavailable",
 ]

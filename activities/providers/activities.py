@@ -1,5 +1,9 @@
 """Looking at any provider's machine, and acting on it once."""
 
+import asyncio
+import time
+from collections import defaultdict
+
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.guard.leases import confirm
 from fleetmend.activities.kinds import once, read
@@ -13,11 +17,14 @@ from fleetmend.contracts.text import some
 from fleetmend.diagnosis.rolls import matching, member
 
 _MOST_CHECKPOINTS = 5
+_SECONDS_BETWEEN_COUNTS = 3600
 
 
 class ProviderActivities:
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
+        self._sizes: dict[str, tuple[float, int]] = {}
+        self._counting: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @read
     async def inspect_vms(self, query: VmQuery) -> list[Inspection]:
@@ -34,6 +41,15 @@ class ProviderActivities:
             message = f"Pool {pool} has {len(machines):,} machines, and one run takes {MOST_IN_A_POOL} at most."
             raise Permanent("pool_too_large", message, fix="Name one machine, or split the pool by gce.names.")
         return PoolMachines(machines=tuple(machines))
+
+    @read
+    async def count_machines(self, pool: str) -> int:
+        """Those that have accelerators. A listing of thousands is too slow to make for every fault."""
+        async with self._counting[pool]:
+            if pool not in self._sizes or time.monotonic() - self._sizes[pool][0] > _SECONDS_BETWEEN_COUNTS:
+                machines = await self._providers[pool].all_machines()
+                self._sizes[pool] = (time.monotonic(), sum(bool(each.accelerators) for each in machines))
+        return self._sizes[pool][1]
 
     @read
     async def select_machines(self, selection: Selection) -> list[RollMember]:

@@ -10,6 +10,8 @@ includedPermissions:
   - compute.instances.start
   - compute.instances.stop
   - compute.instances.update  # what reportHostAsFaulty asks for
+  - compute.reservationSubBlocks.get  # only report-faulty-sub-block
+  - compute.reservationSubBlocks.reportFaulty  # the same
   - compute.reservations.get
   - compute.zoneOperations.get
   - compute.zoneOperations.list

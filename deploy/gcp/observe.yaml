@@ -4,6 +4,7 @@ stage: GA
 includedPermissions:
   - compute.instances.get
   - compute.instances.list
+  - compute.reservationSubBlocks.get  # only report-faulty-sub-block
   - compute.reservations.get
   - compute.zoneOperations.get
   - compute.zoneOperations.list

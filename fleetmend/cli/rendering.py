@@ -9,7 +9,7 @@ import click
 
 from fleetmend.contracts.alerts import AlertRecord, Disposition
 from fleetmend.contracts.durations import moment, spoken
-from fleetmend.contracts.guard import GuardStatus, Holder, Owed, Pause
+from fleetmend.contracts.guard import GuardStatus, Holder, Owed, Pause, Slot
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.names import ROLL
 from fleetmend.contracts.results import RunStatus
@@ -59,10 +59,12 @@ def describe_pause(pause: Pause) -> str:
 def budget(guard: GuardStatus, stranded: Sequence[Holder]) -> str:
     out = [holder for holder in guard.holders if holder.state != "waiting"]
     waiting, disrupting = len(guard.holders) - len(out), sum(holder.disrupting for holder in out)
+    confirmed = Counter(holder.pool for holder in guard.using(Slot.CONFIRMED))
     lines = [
         *(f"{describe_pause(pause)}. `fleetmend resume` lifts it." for pause in guard.pauses),
-        f"Out of service: {len(out)} of {guard.caps.out_of_service}. "
-        f"Being disrupted: {disrupting} of {guard.caps.disrupting}. Waiting for a place: {waiting}.",
+        f"Out of service: {len(guard.using(Slot.OUT_OF_SERVICE))} of {guard.caps.out_of_service}. "
+        + "".join(f"Confirmed faults in {pool}: {n} of {guard.confirmed_caps[pool]}. " for pool, n in confirmed.items())
+        + f"Being disrupted: {disrupting} of {guard.caps.disrupting}. Waiting for a place: {waiting}.",
     ]
     if guard.unlisted:
         lines[-1] = f"{guard.unlisted} machines are held or waiting. Only a running worker can list so many."
@@ -74,7 +76,7 @@ def budget(guard: GuardStatus, stranded: Sequence[Holder]) -> str:
         release = f"`fleetmend release {name}`, but first see `fleetmend status {holder.run_id}`"
         then = "a restore is owed" if lacks else release
         holds = f"no open run ({holder.reason or 'ended'}): {then}" if holder in stranded else holder.run_id
-        slot = "disrupting" if holder.disrupting else "out of service"
+        slot = "disrupting" if holder.disrupting else holder.slot.replace("_", " ")
         rows.append((name, holder.pool, slot, _ago(holder.out_since or holder.since), holds))
     return "\n".join([*lines, *([columns(rows)] if out else []), *map(_describe_owed, owed)])
 

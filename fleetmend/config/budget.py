@@ -12,6 +12,15 @@ from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.modes import Word
 
 Count = Annotated[int, Field(ge=0)]
+USUAL_CONFIRMED_SHARE = 0.1
+
+
+def _from_percent(value: Any) -> Any:
+    found = re.fullmatch(r"(\d{1,3}(?:\.\d+)?) ?%", value.strip()) if isinstance(value, str) else None
+    return float(found[1]) / 100 if found else value
+
+
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_from_percent)]
 
 
 class Day(Word):
@@ -57,6 +66,7 @@ class Window(Input):
 
 class PoolBudget(Input):
     out_of_service: Count | None = None
+    confirmed_share: Share | None = None
     disrupting: Count | None = None
     windows: tuple[Window, ...] = ()
     """Empty: the top level's."""
@@ -84,6 +94,8 @@ class Repeats(Input):
 
 class Budget(Input):
     out_of_service: Count = 10
+    confirmed_share: Share | None = None
+    """Of each pool, for faults that the probe has confirmed. Default: 0.1, or 0 where `out_of_service` is set."""
     disrupting: Count = 3
     per_domain: DomainBudget = DomainBudget()
     rate: Rate = Rate()
@@ -91,3 +103,11 @@ class Budget(Input):
     repeats: Repeats = Repeats()
     windows: tuple[Window, ...] = ()
     """Empty: always."""
+
+    def confirmed_share_of(self, pool: PoolBudget) -> float:
+        """Whoever has written down how many machines may be out is not given more unasked."""
+        is_capped = pool.out_of_service is not None or any(
+            "out_of_service" in caps.model_fields_set for caps in (self, self.per_domain)
+        )
+        shares = (pool.confirmed_share, self.confirmed_share)
+        return next((share for share in shares if share is not None), 0 if is_capped else USUAL_CONFIRMED_SHARE)

@@ -12,6 +12,7 @@ from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.names import GUARD, site_queue
 from fleetmend.contracts.policy import BackupPolicy, DrainPolicy, Policy, RepairPolicy, ValidationPolicy, Waits
 from fleetmend.contracts.requests import PoolKind
+from fleetmend.contracts.routine_requests import MaintenanceRequest
 from fleetmend.contracts.targets import VmName
 from fleetmend.contracts.workloads import StragglerPolicy
 
@@ -69,6 +70,7 @@ def policy_for(config: Config, name: str, workflow_queue: str, guard: str = GUAR
         validation=ValidationPolicy(**pool.validation.model_dump(), has_command=bool(pool.validation.command)),
         probes=pool.probe,
         reaches_guests=pool.reaches_guests,
+        confirms=pool.probe and pool.reaches_guests and config.budget.confirmed_share_of(pool.budget) > 0,
         waits=_waits(config, pool.validation.settle),
         xids=pool.xids,
         stragglers=_straggler_policy(pool.stragglers, config.speedup),
@@ -107,6 +109,7 @@ def intake_rules(config: Config, pool: str, workflow_queue: str) -> IntakeRules:
         max_age=alerts.max_age,
         patience=policy.waits.api,
         keeps_stopped=True,
+        planned_work=MaintenanceRequest.runbook,
     )
 
 
@@ -121,13 +124,14 @@ def limits_at(config: Config, now: datetime) -> Limits:
     windows = {name: pool.budget.windows or budget.windows for name, pool in pools.items()}
     return Limits(
         fleet=Caps(**budget.model_dump(include=set(Caps.model_fields))),
-        pools={name: Caps(**pool.budget.model_dump(exclude={"windows"})) for name, pool in pools.items()},
+        pools={name: Caps(**pool.budget.model_dump(include=set(Caps.model_fields))) for name, pool in pools.items()},
         domain=Caps(**budget.per_domain.model_dump()),
         # Of the three windows only the rate's is a wait; the others measure the age of evidence.
         rate=Allowance(count=budget.rate.machines, window=budget.rate.window / config.speedup),
         breaker=Allowance(count=budget.breaker.machines, window=budget.breaker.window),
         repeats=Allowance(count=budget.repeats.repairs, window=budget.repeats.window),
         outside_window=tuple(name for name, own in windows.items() if own and not any(w.is_open(now) for w in own)),
+        confirmed_shares={name: budget.confirmed_share_of(pool.budget) for name, pool in pools.items()},
     )
 
 

@@ -184,7 +184,8 @@ _ASCEND_SCHEDULE = """\
 """
 _TAIL = """
 ## The most machines that may be out of service, and being drained or reported, at one time.
-# budget: {out_of_service: 10, disrupting: 3}
+## Those whose fault the probe has confirmed count apart, up to a share of their pool.
+# budget: {out_of_service: 10, confirmed_share: 0.1, disrupting: 3}
 
 ## Takes alerts and REST calls. Beyond loopback it needs callers; `openssl rand -hex 32` makes a token.
 # gateway:

@@ -11,6 +11,21 @@ from fleetmend.contracts.nodes import Claim
 from fleetmend.contracts.requests import FaultReason
 
 
+class SharedAct(Record):
+    """One call to a whole failure domain. A run on each of its machines looks for it, and only one sends it."""
+
+    path: str
+    id: str
+    request_id: str
+    component: str
+    machines: tuple[str, ...]
+    """The ids of those that are made ready for it."""
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
 class Act(Record):
     pool: str
     action: Action
@@ -30,6 +45,7 @@ class Act(Record):
     """Whether this starts the repair that a report has only scheduled, so that the report is no sign of it."""
     planned: bool = False
     """Whether it starts maintenance, whatever Google has planned that for."""
+    shared: SharedAct | None = None
     in_doubt: bool = False
     """Whether this run may have sent it already."""
 

@@ -30,6 +30,8 @@ class Vm(Machine):
     zone: str
     provisioning_model: str | None = None
     reservation: str | None = None
+    sub_block: str | None = None
+    """The path of its reservation's sub-block."""
     automatic_restart: bool = True
     maintenance: Maintenance | None = None
     instance_group: str | None = None

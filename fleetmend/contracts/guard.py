@@ -109,6 +109,10 @@ class Ask(Record):
     """It is for no fault, so it is no repeat of one, and leaves room for them."""
     vouched_for: bool = False
     """A person has started its fault after it was stopped, so the breaker does not count it."""
+    unhurried: bool = False
+    """Nothing is gained by a cordon before the pool's next window."""
+    led_by: str | None = None
+    """The hold of a run whose one act, which a person has approved, disrupts this machine too."""
     inherits: str | None = None
     """A hold on the same machines whose place this one takes, with no gap."""
     follows_call: bool = False
@@ -121,6 +125,13 @@ class GiveBackTurn(Record):
     hold_id: str
     at: datetime
     acted: bool = False
+
+
+class Confirm(Record):
+    kind: Literal["confirm"] = "confirm"
+    hold_id: str
+    pool_size: int
+    """0 if the probe does not bear the fault out after all."""
 
 
 class Finish(Record):
@@ -200,7 +211,8 @@ class MarksSeen(Record):
 
 
 Event = Annotated[
-    Ask | GiveBackTurn | Finish | Owe | Intend | Pause | Resume | RunSeen | MarksSeen, Field(discriminator="kind")
+    Ask | Confirm | GiveBackTurn | Finish | Owe | Intend | Pause | Resume | RunSeen | MarksSeen,
+    Field(discriminator="kind"),
 ]
 
 
@@ -274,6 +286,16 @@ class Limits(Record):
     repeats: Allowance
     outside_window: tuple[str, ...] = ()
     """The pools whose maintenance windows are all shut at this moment."""
+    confirmed_shares: dict[str, float] = Field(default_factory=dict)
+
+
+class Slot(StrEnum):
+    """What a machine that is out of service counts against."""
+
+    OUT_OF_SERVICE = "out_of_service"
+    CONFIRMED = "confirmed"
+    SHARED = "shared"
+    """Another machine's place, since one act disrupts both."""
 
 
 class Holder(Record):
@@ -289,6 +311,7 @@ class Holder(Record):
     reason: str
     out_since: datetime | None = None
     """When the machine was taken out, under whichever run. None while it waits, or from an older guard."""
+    slot: Slot = Slot.OUT_OF_SERVICE
 
     @property
     def as_machine(self) -> MachineRef:
@@ -319,6 +342,11 @@ class GuardStatus(Record):
     """How many holders were left out for want of room."""
     meters: dict[str, Meter] = Field(default_factory=dict)
     owed: tuple[Owed, ...] = ()
+    confirmed_caps: dict[str, int] = Field(default_factory=dict)
+    """Of each pool that has had a confirmed fault."""
+
+    def using(self, slot: Slot) -> list[Holder]:
+        return [holder for holder in self.holders if holder.state != "waiting" and holder.slot == slot]
 
     def abridged(self) -> Self:
         """Long lists are left out, since the memo is written again at every change."""

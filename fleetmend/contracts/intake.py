@@ -28,6 +28,8 @@ class IntakeRules(Record):
     max_age: timedelta
     patience: timedelta
     """How long the inventory may be out of reach before a person is told."""
+    planned_work: str = ""
+    """The runbook whose alerts tell of no fault."""
     keeps_stopped: bool = False
     """Whether a stopped alert stays so when it is sent again. False only in older histories."""
 
@@ -45,6 +47,8 @@ class Confirmed(Record):
     domain: str | None = None
     host: str | None = None
     last_start: datetime | None = None
+    in_sub_block: bool = False
+    """Whether Google names its sub-block, which can then be reported."""
 
 
 class Unconfirmed(Record):

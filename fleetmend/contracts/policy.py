@@ -155,6 +155,8 @@ class Policy(Record):
     probes: bool = False
     """The default is for a run that began before there was a probe, and goes on without."""
     reaches_guests: bool = False
+    confirms: bool = False
+    """Whether a fault that the probe bears out has a cap of its own."""
 
 
 class PolicyQuery(Record):

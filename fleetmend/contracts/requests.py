@@ -143,11 +143,7 @@ class FaultReason(Input):
         return f"{self.behavior}={self.description}" if self.description else self.behavior.value
 
 
-class FaultReport(MayReport, VmRequest):
-    """Report a VM's host to Google as faulty, and see the repair through."""
-
-    runbook: ClassVar[str] = "report-faulty-host"
-
+class ReportRequest(MayReport, VmRequest):
     reasons: Annotated[
         tuple[FaultReason, ...],
         Field(
@@ -157,6 +153,30 @@ class FaultReport(MayReport, VmRequest):
     ] = (FaultReason(),)
     """Repeatable: performance, silent_data_corruption, unrecoverable_gpu_error, chip_error, straggler or
     behavior_unspecified (the default)."""
+
+    @classmethod
+    def inputs_for_alert(cls, name: str, xid: int | None) -> dict[str, Any]:
+        return {"reasons": [f"unspecified=alert {name}" if xid is None else f"xid={code_name(xid)}"]}
+
+    @field_validator("reasons", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | dict | FaultReason) else value
+
+    @field_validator("reasons")
+    @classmethod
+    def _distinct(cls, reasons: tuple[FaultReason, ...]) -> tuple[FaultReason, ...]:
+        distinct = tuple(dict.fromkeys(reasons))
+        if not 1 <= len(distinct) <= MOST_REASONS:
+            raise ValueError(f"give between 1 and {MOST_REASONS} reasons")
+        return distinct
+
+
+class FaultReport(ReportRequest):
+    """Report a VM's host to Google as faulty, and see the repair through."""
+
+    runbook: ClassVar[str] = "report-faulty-host"
+
     report_anyway: bool = False
     """Report the host even if Google has a repair pending that could be started instead."""
     again: bool = False
@@ -176,23 +196,6 @@ class FaultReport(MayReport, VmRequest):
             again: bool = False,
             no_backup: bool = False,
         ) -> None: ...
-
-    @classmethod
-    def inputs_for_alert(cls, name: str, xid: int | None) -> dict[str, Any]:
-        return {"reasons": [f"unspecified=alert {name}" if xid is None else f"xid={code_name(xid)}"]}
-
-    @field_validator("reasons", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | dict | FaultReason) else value
-
-    @field_validator("reasons")
-    @classmethod
-    def _distinct(cls, reasons: tuple[FaultReason, ...]) -> tuple[FaultReason, ...]:
-        distinct = tuple(dict.fromkeys(reasons))
-        if not 1 <= len(distinct) <= MOST_REASONS:
-            raise ValueError(f"give between 1 and {MOST_REASONS} reasons")
-        return distinct
 
 
 def xid_from(value: Any) -> int:

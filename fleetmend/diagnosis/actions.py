@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fleetmend.contracts.acts import Checkpoint, Inspection, Intent
+from fleetmend.contracts.acts import Act, Checkpoint, Inspection, Intent
 from fleetmend.contracts.machines import Action, Machine, Operation
 from fleetmend.contracts.results import Outcome
 
@@ -24,6 +24,10 @@ def request_id(action: str, vm: Machine, last_failure: Operation | None) -> str:
     started = vm.last_start.astimezone(UTC).isoformat() if vm.last_start else ""
     parts = (action, vm.id, vm.host or "", started, last_failure.name if last_failure else "")
     return str(uuid.uuid5(_NAMESPACE, "\n".join(parts)))
+
+
+def id_of(act: Act) -> str:
+    return act.shared.request_id if act.shared else request_id(act.action, act.vm, act.last_failure)
 
 
 def difference(assessed: Machine, now: Machine | None) -> str | None:

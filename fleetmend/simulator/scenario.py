@@ -123,6 +123,7 @@ class VmSpec(_Strict):
     pending_repair: MaintenanceReason | None = None
     can_reschedule: bool = True
     repair: RepairSpec = RepairSpec()
+    sub_block: str | None = None
     ssh_up: bool = True
     xid: Count = 0
     reported: bool = False
@@ -229,6 +230,7 @@ class Scenario(_Strict):
     operation_list_lag: Seconds = 0
     operation_retention: Duration = Settings.operation_retention
     page_size: int | None = Field(None, ge=1)
+    other_projects_vms: int = Field(0, ge=0)
 
     @field_validator("vms")
     @classmethod
@@ -249,6 +251,7 @@ class Scenario(_Strict):
         fleet.operation_list_lag = self.operation_list_lag
         fleet.operation_retention = self.operation_retention
         fleet.page_size = self.page_size
+        fleet.other_projects_vms = self.other_projects_vms
         for fault in self.faults:
             fault.add_to(fleet)
         vms = [vm.add_to(fleet) for vm in self.vms]

@@ -19,6 +19,7 @@ from fleetmend.contracts.machines import Action
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.contracts.targets import VmName
 from fleetmend.contracts.workloads import LogSearch
+from fleetmend.diagnosis.gce.sub_blocks import report_of
 from fleetmend.simulator.gce.contract import BY_LIBRARY, METHODS, OTHER_APIS
 from fleetmend.simulator.gce.prometheus import SPEED
 from tests.deploy.chart import ROOT
@@ -57,6 +58,7 @@ async def read_everything(fleet, compute, log, metrics):
     await compute.search_vms(fleet.project, vm.name)
     await compute.reservation_mode(vm)
     await compute.operations(vm)
+    await compute.sub_block_reports(vm.sub_block, (await compute.sub_block(vm, vm.sub_block)).id)
     await compute.get_operation(vm, "operation-1")
     await compute.permissions_among(vm, ["compute.instances.get"])
     search = LogSearch(pool="p", project=fleet.project, instance_ids=(vm.id,), since=now - hour, until=now)
@@ -83,6 +85,8 @@ async def test_roles_are_exactly_what_every_call_of_the_clients_needs(fleet):
         soon = datetime.now(UTC) + timedelta(minutes=5)
         for number, action in enumerate(Action):
             await compute.act(action, vms[f"gpu-{number}"], str(uuid.uuid4()), [FaultReason()], soon)
+        sub_block = await compute.sub_block(vms["gpu-2"], vms["gpu-2"].sub_block)
+        await compute.report_sub_block(report_of(sub_block, vms["gpu-2"], "hosts"), [FaultReason()], soon)
         await compute.host_keys(vms["stopped"])
         await compute.start(vms["stopped"], str(uuid.uuid4()))
 

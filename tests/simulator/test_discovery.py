@@ -54,10 +54,11 @@ def test_method_has_googles_path_and_parameters(discovery: Any, method: contract
     parameters = theirs["parameters"].items()
     assert (method.verb, contract.PREFIX + method.path) == (
         theirs["httpMethod"],
-        discovery["basePath"] + theirs["path"],
+        discovery["basePath"] + theirs.get("flatPath", theirs["path"]),
     )
     assert method.parameters == {name: p["type"] for name, p in parameters if p["location"] == "query"}
-    assert all(contract.PATH_PATTERNS[n] == p["pattern"] for n, p in parameters if p["location"] == "path")
+    patterns = {name: p["pattern"] for name, p in parameters if f"{{{name}}}" in method.path and "pattern" in p}
+    assert patterns.items() <= contract.PATH_PATTERNS.items()
 
 
 def test_tables_are_googles(discovery: Any) -> None:
@@ -73,6 +74,10 @@ def test_tables_are_googles(discovery: Any) -> None:
     assert tuple(fields["InstancesReportHostAsFaultyRequest"]) == contract.REPORT_FIELDS
     assert tuple(reason) == contract.FAULT_REASON_FIELDS
     assert tuple(reason["behavior"]["enum"]) == contract.BEHAVIORS
+    of_a_sub_block = fields["ReservationSubBlocksReportFaultyRequestFaultReason"]["behavior"]["enum"]
+    assert tuple(of_a_sub_block) == contract.SUB_BLOCK_BEHAVIORS
+    components = fields["ReservationSubBlocksReportFaultyRequest"]["failureComponent"]["enum"]
+    assert tuple(components) == contract.FAILURE_COMPONENTS
     assert tuple(fields["Instance"]["status"]["enum"]) == get_args(Status)
     assert tuple(fields["Scheduling"]["provisioningModel"]["enum"]) == get_args(ProvisioningModel)
     assert tuple(fields["UpcomingMaintenance"]["maintenanceReasons"]["items"]["enum"]) == get_args(MaintenanceReason)
@@ -106,6 +111,12 @@ def test_every_kind_of_reply_fits_its_schema(discovery: Any, fleet: Fleet, googl
     settled(moved)
     for reservation in ("managed-block", "all-capacity-block"):
         call("reservations.get", reservation=reservation)
+    consumed = call("instances.get", instance="moved")["resourceStatus"]["reservationConsumptionInfo"]
+    ids = consumed["consumedReservationSubBlock"].split("/")[5::2]
+    names = dict(zip(("reservationsId", "reservationBlocksId", "reservationSubBlock"), ids, strict=True))
+    call("reservationSubBlocks.get", **names)
+    body = REPORT | {"failureComponent": "NVLINK_SWITCH", "faultReasons": [{"behavior": "SWITCH_FAILURE"}]}
+    call(contract.REPORT_SUB_BLOCK, body=body, **names)
     for name in ("instances.list", "instances.aggregatedList", "operations.list"):
         call(name)
         call(name, "?maxResults=1")

@@ -7,6 +7,7 @@ from fleetmend.config.kubernetes import ReportVia
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.text import counted, some
 from fleetmend.diagnosis.gce.repair_verdict import repairs_in_place
+from fleetmend.diagnosis.ledger.slots import confirmed_cap
 from fleetmend.workers.doctor.checks import Check, Checks, failed, failure, ok, unchecked, warning
 from fleetmend.workers.doctor.permissions import FOLLOW, ON_A_VM, needed_on_a_vm
 from fleetmend.workers.doctor.pool import Pool
@@ -92,13 +93,17 @@ async def reservation(pool: Pool) -> Checks:
 def _room_for_repairs(pool: Pool, vms: int) -> Check:
     caps = (pool.config.budget.out_of_service, pool.settings.budget.out_of_service)
     cap, usual = min(cap for cap in caps if cap is not None), round(vms * _USUALLY_AWAY)
+    share = pool.config.budget.confirmed_share_of(pool.settings.budget)
+    if pool.settings.probe and pool.settings.reaches_guests:
+        cap += confirmed_cap(share, vms)
     if cap >= usual:
         return ok("compute.budget", f"The budget lets {cap:,} of {counted(vms, 'VM')} be away for repair.")
     summary = (
         f"Repairs in this reservation take 3 to 14 days, so at published failure rates {usual:,} or more of "
         f"{vms:,} VMs are away at a time. The budget allows {cap:,}, and the rest would wait in service."
     )
-    return warning("compute.budget", summary, "Raise budget.out_of_service. docs/setup/sizing.md says how far.")
+    fix = "Let fleetmend probe the pool's guests, with budget.confirmed_share at 0.1. See docs/setup/sizing.md."
+    return warning("compute.budget", summary, fix)
 
 
 async def writes(pool: Pool) -> Checks:

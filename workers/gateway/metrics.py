@@ -18,7 +18,7 @@ from fleetmend.client.reading import status_of
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import Disposition, Source
 from fleetmend.contracts.errors import TemporalUnavailable
-from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus
+from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus, Slot
 from fleetmend.contracts.names import site_queue
 from fleetmend.contracts.results import Outcome, Phase
 from fleetmend.workers.gateway.link import PATIENCE_SECONDS, GatewayClient, Link
@@ -166,6 +166,7 @@ class Metrics:
         caps = {("", slot): getattr(guard.caps, slot) for slot in _SLOTS} | {
             (name, slot): getattr(pool.budget, slot) for name, pool in self._config.pools.items() for slot in _SLOTS
         }
+        caps |= {(self._pool(pool), Slot.CONFIRMED.value): cap for pool, cap in guard.confirmed_caps.items()}
         now, meters = datetime.now(UTC), [((self._pool(pool),), meter) for pool, meter in guard.meters.items()]
         hours = _tally(pools, ((pool, meter.seconds_at(now) / 3600) for pool, meter in meters))
         out = _tally(pools, ((pool, meter.out) for pool, meter in meters))
@@ -185,7 +186,7 @@ class Metrics:
         used = _tally(
             product(self._pools, _SLOTS),
             [
-                *(((pool, "out_of_service"), holder.state != "waiting") for pool, holder in holders),
+                *(((pool, holder.slot.value), holder.state != "waiting") for pool, holder in holders),
                 *(((pool, "disrupting"), holder.disrupting) for pool, holder in holders),
             ],
         )

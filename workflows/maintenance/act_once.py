@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from temporalio import workflow
@@ -12,7 +13,7 @@ from fleetmend.contracts.acts import Act, Intent, Observation, Send, Trace
 from fleetmend.contracts.guard import Lease
 from fleetmend.contracts.machines import Action, Machine
 from fleetmend.contracts.results import Phase
-from fleetmend.diagnosis.actions import request_id
+from fleetmend.diagnosis.actions import id_of
 from fleetmend.workflows.engine.calls import PollRate, call, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, CallRefused, End, NeedsHuman, Overdue
@@ -55,6 +56,19 @@ class Sender:
             raise self._outcome_unknown(self._last_doubt)
         return None if seen.trace is Trace.NONE else self._noted(seen)
 
+    async def let_another_send(self, give_the_word: Callable[[], Awaitable[None]], doing: str) -> Observation | None:
+        """For a shared act. From the word on it is as if this run had sent it, and the reply were lost."""
+        intent, self.act = self._intend(), self.act.model_copy(update={"in_doubt": True})
+        await give_the_word()
+        seen = await self._watch(intent.watch_until, doing)
+        if seen.trace is Trace.LOST:
+            raise self._outcome_unknown("")
+        if seen.trace is not Trace.NONE:
+            return self._noted(seen)
+        self._checkpoints.forget(intent)
+        self.act = self.act.model_copy(update={"in_doubt": False})
+        return None
+
     async def despite(self, end: End) -> Observation:
         """Raises `end`, unless it came too late: the run may have sent the call before a Reset took it back here."""
         if end.reason == "vm_changed":
@@ -64,7 +78,7 @@ class Sender:
             if seen.before_a_reset and seen.watch_until is not None:
                 if (watched := await self._watch(seen.watch_until)).trace is Trace.FOUND:
                     return self._noted(watched)
-            elif seen.before_a_reset and seen.trace is Trace.FOUND:
+            elif (seen.before_a_reset or self.act.shared) and seen.trace is Trace.FOUND:
                 return self._noted(seen)
         raise end
 
@@ -75,13 +89,16 @@ class Sender:
         self._checkpoints.note_operation(self.act.action, seen.operation)
         return seen
 
-    async def _send(self, lease: Lease, checked_at: datetime) -> Observation:
-        act, waits, now = self.act, self._run.policy.waits, workflow.now()
-        self._run.display.show(Phase.ACTING, f"{self._summary}.")
-        ours = request_id(act.action, act.vm, act.last_failure)
-        intent = Intent(action=act.action, request_id=ours, at=now, watch_until=now + waits.send_settling)
+    def _intend(self) -> Intent:
+        now, settling = workflow.now(), self._run.policy.waits.send_settling
+        intent = Intent(action=self.act.action, request_id=id_of(self.act), at=now, watch_until=now + settling)
         self._checkpoints.note(intents=(*self._checkpoints.intents, intent))
-        not_after = min(checked_at, now) + waits.send_window
+        return intent
+
+    async def _send(self, lease: Lease, checked_at: datetime) -> Observation:
+        self._run.display.show(Phase.ACTING, f"{self._summary}.")
+        act, intent = self.act, self._intend()
+        not_after = min(checked_at, intent.at) + self._run.policy.waits.send_window
         send = Send(act=act, lease=lease, not_after=not_after, watch_until=intent.watch_until)
         try:
             seen = await call(ProviderActivities.send_act, send, self._summary)
@@ -106,11 +123,11 @@ class Sender:
             else seen
         )
 
-    async def _watch(self, until: datetime) -> Observation:
+    async def _watch(self, until: datetime, doing: str = "") -> Observation:
         """Only looks, for as long as a call that was sent could still arrive or show up."""
         act, left = self.act, until - workflow.now()
         doubt = f"{act.action} may or may not have reached {act.vm.provider_name}."
-        self._run.display.show(Phase.ACTING, f"{doubt} Looking for it before any resend.")
+        self._run.display.show(Phase.ACTING, doing or f"{doubt} Looking for it before any resend.")
         try:
             return await poll(ProviderActivities.watch_for_act, act, "Look for the call", left, pace=PollRate.FAST)
         except Overdue:

@@ -151,9 +151,10 @@ async def disrupt(
     return done
 
 
-def describe_disruption(place: Place, backup: BackupPlan | None) -> list[str | None]:
+def describe_disruption(place: Place, backup: BackupPlan | None, *, always_asks: bool = False) -> list[str | None]:
     """For a plan: what comes between the cordon and the backup."""
     ask = "Ask for approval, unless the mode is auto." if current_run().policy.mode is not Mode.AUTO else None
+    ask = "Ask a person to approve, whatever the mode." if always_asks else ask
     ask = "Ask a person to approve, and to waive the backup." if backup and backup.declined else ask
     return [backup.describe_check() if backup else None, ask, place.describe_drain()]
 

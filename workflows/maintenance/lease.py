@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from temporalio import workflow
@@ -15,10 +15,12 @@ from fleetmend.contracts.durations import moment
 from fleetmend.contracts.guard import (
     Admission,
     Ask,
+    Confirm,
     Event,
     Finish,
     GiveBackTurn,
     GuardMessage,
+    Holder,
     Lease,
     MachineRef,
     Owe,
@@ -27,6 +29,7 @@ from fleetmend.contracts.guard import (
     Reply,
 )
 from fleetmend.contracts.names import HOLD_MEMO
+from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.results import NodeState, Phase, Result
 from fleetmend.diagnosis.runs.guard_replies import turned_away
 from fleetmend.workflows.engine.approval import await_correlation
@@ -52,11 +55,14 @@ def inherited_hold() -> str | None:
 
 async def counted_with_no_run() -> tuple[str, ...]:
     """What ended runs have left in this pool's budget. It stays there even if people have removed its holds."""
+    return tuple(holder.machine for holder in await holders_in_the_pool() if holder.is_left_behind)
+
+
+async def holders_in_the_pool() -> list[Holder]:
     policy, guard = current_run().policy, None
     with contextlib.suppress(CallFailed):
         guard = await call(read_guard, policy.guard, "Ask the guard who is out of service")
-    holders = guard.holders if guard else ()
-    return tuple(h.machine for h in holders if h.pool == policy.pool and h.is_left_behind)
+    return [holder for holder in (guard.holders if guard else ()) if holder.pool == policy.pool]
 
 
 async def report_leaked_hold() -> None:
@@ -83,14 +89,19 @@ class GuardHold:
         routine: bool = False,
         evidence_at: datetime | None = None,
         hold: str | None = None,
+        planned: bool = False,
+        led_by: str | None = None,
     ) -> None:
+        """`planned` work is what the provider has announced, so many alerts of it are no storm."""
         self._run = current_run()
         self.hold_id = hold or run_key()
         self._evidence_at = evidence_at or self._run.evidence_at
         self._machines, self.purpose, self._by_hand = machines, purpose, by_hand
         self._names = ", ".join(machine.name for machine in machines)
         self._follows_call, self._may_have_turn = follows_call, False
-        self.routine, self.waited = routine, False
+        self.routine, self.waited = routine or planned, False
+        self._planned, self._led_by = planned, led_by
+        self.on_a_full_budget: Callable[[], object] = bool
         self.repeat_offence: str | None = None
         self.steering: Steering | None = None
         self.owed: list[Owed] = []
@@ -133,6 +144,9 @@ class GuardHold:
             await call(tell_guard, self._message(event), "Tell the guard that a restore is owed")
         else:
             await self._tell(event, "Tell the guard which restores are owed")
+
+    async def confirm(self, pool_size: int) -> None:
+        await self._tell(Confirm(hold_id=self.hold_id, pool_size=pool_size), "Tell the guard what the probe found")
 
     async def turn(self) -> None:
         await await_correlation()
@@ -205,6 +219,8 @@ class GuardHold:
                     # A person's pause is the emergency stop, so nothing begins under it.
                     if self.steering is not None and not turn and last.reason != "paused":
                         self.steering.start()
+                    if not turn and last.reason == "budget_full":
+                        self.on_a_full_budget()
         return last
 
     async def _hand_over_evidence(self, reply: Reply) -> None:
@@ -227,6 +243,12 @@ class GuardHold:
         to_settle = how_to_settle(reply.owed[-1]) if reply.owed else None
         return End.of(*turned_away(reply, self._names, self._run.policy.waits.queue, previous, to_settle))
 
+    @property
+    def _is_unhurried(self) -> bool:
+        """Where jobs are left to finish, the cordon must come well before the window."""
+        is_one_of_many = self._planned or (self.routine and workflow.info().parent is not None)
+        return is_one_of_many and self._run.policy.drain.how is DrainHow.EVICT
+
     def _asking(self, *, turn: bool) -> Ask:
         return Ask(
             hold_id=self.hold_id,
@@ -241,7 +263,9 @@ class GuardHold:
             inherits=inherited_hold(),
             follows_call=self._follows_call,
             by_alert=self._run.alerts.first is not None,
-            vouched_for=bool(self._run.alerts.first and self._run.alerts.first.started_by),
+            vouched_for=self._planned or bool(self._run.alerts.first and self._run.alerts.first.started_by),
+            unhurried=self._is_unhurried,
+            led_by=self._led_by,
         )
 
     def _message(self, event: Event) -> GuardMessage:

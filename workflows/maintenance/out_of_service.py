@@ -18,6 +18,7 @@ from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
 from fleetmend.workflows.engine.tasks import until
 from fleetmend.workflows.maintenance.checkpoints import Checkpoints
+from fleetmend.workflows.maintenance.confirming import Confirmation
 from fleetmend.workflows.maintenance.draining import Drain
 from fleetmend.workflows.maintenance.evidence import Evidence
 from fleetmend.workflows.maintenance.lease import GuardHold, inherited_hold
@@ -45,6 +46,7 @@ class OutOfServiceNode:
             hold.steering = Steering(self.marks.claim)
         self.checkpoints = Checkpoints()
         self.checkup, self.evidence = Checkup(hold.machine.node), Evidence(hold.machine.node)
+        self.confirmation: Confirmation | None = None
         self.grant: Reply | None = None
         self.back_at: datetime | None = None
         """When the machine came back from its repair."""
@@ -86,6 +88,8 @@ class OutOfServiceNode:
         """Probes, unless it has, and begins to save the logs."""
         await self.checkup.look(vm)
         self.evidence.collect(vm, self.checkup)
+        if self.confirmation is not None:
+            await self.confirmation.settle(self.checkup.health, took_over=bool(self.grant and self.grant.took_over))
 
     def show(self, phase: NodePhase) -> None:
         if self.marks is not None:
@@ -161,11 +165,7 @@ class OutOfServiceNode:
     async def close(self, end: End | None) -> None:
         """Gives the machine back, or leaves it held. Raises if it should go back and cannot."""
         run, reason, failure = self._run, end.reason if end else self.success, None
-        if isinstance(end, NeedsHuman):
-            await self.evidence.saved()
-        await self.evidence.stop()
-        if self.marks is not None:
-            await self.marks.stop_watching()
+        await self._end_background_work(end)
         keep = self.grant is not None and self._keeps(end)
         if not (keep or self.mends_faults or reason in GONE) and run.inbox.for_other_runbooks:
             before = end.summary if end else f"The work on {self._machine.name} is done."
@@ -202,6 +202,15 @@ class OutOfServiceNode:
             await say_what_stays_suspended(self.marks)
         if failure is not None:
             raise failure
+
+    async def _end_background_work(self, end: End | None) -> None:
+        if isinstance(end, NeedsHuman):
+            await self.evidence.saved()
+        await self.evidence.stop()
+        if self.confirmation is not None:
+            await self.confirmation.stop(stays_out=isinstance(end, NeedsHuman))
+        if self.marks is not None:
+            await self.marks.stop_watching()
 
     def _stands_in_the_way(self, end: End | None) -> Owed | None:
         """A run that is called off leaves a node as it found it, unless its own backup is what the node lacks."""
@@ -255,10 +264,10 @@ def out_of_service(
     `routine` work is for no fault: it is never counted as a repair, and faults go before it.
     """
     hold = GuardHold((machine,), purpose, by_hand=by_hand, follows_call=follows_call, routine=routine)
-    return _OutOfService(OutOfServiceNode(node, hold), node)
+    return OutOfServiceBlock(OutOfServiceNode(node, hold), node)
 
 
-class _OutOfService:
+class OutOfServiceBlock:
     # Not a generator: when a worker exits, one may be collected before the run that is paused in it.
 
     def __init__(self, out: OutOfServiceNode, node: Node | None) -> None:

@@ -74,7 +74,7 @@ async def locate(vm: Machine, *, needs_node: bool = True) -> Place:
     return Place(vm, located)
 
 
-async def guards_objection(hold: GuardHold, *, of_repeats: bool = True) -> str | None:
+async def guards_objection(hold: GuardHold, *, of_repeats: bool = True, confirms: bool = False) -> str | None:
     """Only an observe run asks beforehand; any other simply finds out."""
     reply = await hold.preview() if current_run().mode is Mode.OBSERVE else None
-    return objection_in(reply, of_repeats=of_repeats) if reply else None
+    return objection_in(reply, of_repeats=of_repeats, confirms=confirms) if reply else None

@@ -12,6 +12,7 @@ from fleetmend.contracts.durations import moment
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import MOST_IN_A_POOL, Action, Operation
 from fleetmend.contracts.repairs import Repair, Start
+from fleetmend.contracts.sub_blocks import SubBlock, SubBlockQuery
 from fleetmend.diagnosis.actions import request_id
 from fleetmend.diagnosis.gce.gke import gke_failure
 from fleetmend.diagnosis.gce.google_errors import STOCKOUT, meaning_of
@@ -64,6 +65,11 @@ class GceActivities:
         """Those with the nearest windows. A later sweep comes to the rest."""
         pending = [vm for vm in await self._clients[pool].list_vms() if is_pending(vm) and not vm.opted_out]
         return soonest_first(pending)[:MOST_IN_A_POOL]
+
+    @read
+    async def inspect_sub_block(self, query: SubBlockQuery) -> SubBlock:
+        assert query.vm.sub_block is not None
+        return await self._clients[query.pool].sub_block(query.vm, query.vm.sub_block)
 
     @write
     async def start_vm(self, start: Start) -> None:

@@ -15,15 +15,17 @@ from typing import Any, TypeVar
 
 from fleetmend.activities.errors import AdapterError, Permanent, Transient, require_in_time
 from fleetmend.activities.policy import settings_of
-from fleetmend.activities.providers.gce.digests import operation_from, vm_from, wire_reason
+from fleetmend.activities.providers.gce.digests import operation_from, vm_from, wire_reason, wire_sub_block_report
 from fleetmend.activities.providers.gce.errors import translate
 from fleetmend.activities.providers.gce.library import service
 from fleetmend.activities.providers.gce.readings import SharedReading
 from fleetmend.config.pools import Credentials, GceSettings
 from fleetmend.config.settings import Config
+from fleetmend.contracts.acts import SharedAct
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action, Machine, Operation
 from fleetmend.contracts.requests import FaultReason
+from fleetmend.contracts.sub_blocks import SubBlock
 from fleetmend.contracts.targets import VmName
 from fleetmend.diagnosis.gce.repair_progress import in_order
 
@@ -78,17 +80,19 @@ class Compute:
                 "no_pool", "With no pool configured, there is no project to list.", fix="Name a VM by its path."
             )
 
-        def list_zone(api: Any, request: dict[str, str]) -> tuple[list[Vm], str]:
-            page = api.instances.list(request, **self._options)
-            return [vm_from(vm, self._project, request["zone"]) for vm in page.items], page.next_page_token
-
         reading, found = SharedReading(), list[Vm]()
         if not self.settings.zones:
             return self._in_the_pool(await self._search(reading, self._project))
         for zone in self.settings.zones:
-            request = {"project": self._project, "zone": zone}
-            found += await self._all_pages(reading, "list the pool's VMs", list_zone, request)
+            found += await self._list_zone(reading, self._project, zone)
         return self._in_the_pool(found)
+
+    async def _list_zone(self, reading: SharedReading, project: str, zone: str) -> list[Vm]:
+        def one_page(api: Any, request: dict[str, str]) -> tuple[list[Vm], str]:
+            page = api.instances.list(request, **self._options)
+            return [vm_from(vm, project, zone) for vm in page.items], page.next_page_token
+
+        return await self._all_pages(reading, "list the pool's VMs", one_page, {"project": project, "zone": zone})
 
     async def search_vms(self, project: str, name_or_id: str) -> list[Vm]:
         """The project's VMs with this name or id, in every zone."""
@@ -157,6 +161,50 @@ class Compute:
             return await self._call(f"read reservation {name}", get)
         except Permanent:
             return None
+
+    async def sub_block(self, vm: Vm, path: str) -> SubBlock:
+        """`vm` gives the project and the zone in which to look for its other VMs."""
+
+        def get(api: Any) -> Any:
+            return api.sub_blocks.get(_naming(path), **self._options).resource
+
+        found = await self._call(f"read the sub-block of {vm.name}", get)
+        inside = [v for v in await self._list_zone(SharedReading(), vm.project, vm.zone) if v.sub_block == path]
+        up = [each for each in inside if not each.stopped and each.status != "REPAIRING"]
+        ours = [each for each in self._in_the_pool(up) if each.running]
+        return SubBlock(
+            path=path,
+            id=str(found.id),
+            running=tuple(ours),
+            strangers=tuple(each.name for each in up if each not in ours),
+            unseen=max(found.in_use_count - sum(not each.stopped for each in inside), 0),
+            reports=await self.sub_block_reports(path, str(found.id)),
+        )
+
+    async def sub_block_reports(self, path: str, target_id: str, request_id: str = "") -> tuple[Operation, ...]:
+        """Google does not say what such an operation targets, so ours is also looked for by its request id."""
+
+        def one_page(api: Any, request: dict[str, str]) -> tuple[list[Operation], str]:
+            page = api.operations.list(request, **self._options)
+            found = [operation_from(op) for op in page.items]
+            return [
+                op for op in found if op.type.endswith("reportFaulty") or op.request_id == request_id
+            ], page.next_page_token
+
+        wanted = f'(targetId = "{target_id}")' + f' OR (clientOperationId = "{request_id}")' * bool(request_id)
+        request = {key: _naming(path)[key] for key in ("project", "zone")} | {"filter": wanted}
+        return in_order(await self._all_pages(SharedReading(), "list the sub-block's operations", one_page, request))
+
+    async def report_sub_block(
+        self, shared: SharedAct, reasons: Sequence[FaultReason], not_after: datetime
+    ) -> Operation:
+        def write(api: Any) -> Operation:
+            require_in_time(not_after)
+            report = wire_sub_block_report(shared.component, reasons)
+            fields = {"request_id": shared.request_id, "reservation_sub_blocks_report_faulty_request_resource": report}
+            return operation_from(api.sub_blocks.report_faulty_unary(_naming(shared.path) | fields, **self._options))
+
+        return await self._call(f"report the sub-block {shared.name}", write, writes=True)
 
     async def operations(self, vm: Vm) -> tuple[Operation, ...]:
         def one_page(api: Any, request: dict[str, str]) -> tuple[list[Operation], str]:
@@ -263,6 +311,7 @@ class Compute:
                     instances=service("instances").InstancesClient(**options),
                     operations=service("zone_operations").ZoneOperationsClient(**options),
                     reservations=service("reservations").ReservationsClient(**options),
+                    sub_blocks=service("reservation_sub_blocks").ReservationSubBlocksClient(**options),
                 )
             return self._api
 
@@ -270,6 +319,11 @@ class Compute:
         api, self._api = self._api, None
         for client in vars(api or SimpleNamespace()).values():
             client.transport.close()
+
+
+def _naming(sub_block: str) -> dict[str, str]:
+    _, project, _, zone, *parent, _, name = sub_block.split("/")
+    return {"project": project, "zone": zone, "parent_name": "/".join(parent), "reservation_sub_block": name}
 
 
 class ComputeClients:

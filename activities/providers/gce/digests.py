@@ -1,11 +1,14 @@
 """From the library's resources to our small records, and from our reasons to Google's."""
 
+import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from fleetmend.contracts.gce import Maintenance, Vm
 from fleetmend.contracts.machines import OPT_OUT_LABEL, Operation
 from fleetmend.contracts.requests import Behavior, FaultReason
+from fleetmend.contracts.sub_blocks import Component
 
 
 def _time(text: str) -> datetime | None:
@@ -34,6 +37,7 @@ def vm_from(instance: Any, project: str, zone: str) -> Vm:
         last_start=_time(instance.last_start_timestamp),
         provisioning_model=scheduling.provisioning_model or None,
         reservation=_reservation(instance),
+        sub_block=_sub_block(instance),
         local_ssds=sum(disk.type_ == "SCRATCH" for disk in instance.disks),
         # The library reads an absent automaticRestart as False; the API's default is true.
         automatic_restart=scheduling.automatic_restart or "automatic_restart" not in scheduling,
@@ -58,6 +62,12 @@ def _reservation(instance: Any) -> str | None:
     # A VM that insists on one reservation cannot run outside it.
     affinity = instance.reservation_affinity
     return next(iter(affinity.values), None) if affinity.consume_reservation_type == "SPECIFIC_RESERVATION" else None
+
+
+def _sub_block(instance: Any) -> str | None:
+    name = instance.resource_status.reservation_consumption_info.consumed_reservation_sub_block
+    found = re.search(r"projects/[^/]+/zones/[^/]+/reservations/[^/]+/reservationBlocks/[^/]+/[^/]+/[^/]+$", name)
+    return found[0] if found else None
 
 
 def _maintenance(status: Any) -> Maintenance | None:
@@ -108,3 +118,20 @@ def wire_reason(reason: FaultReason) -> dict[str, str]:
     if behavior is Behavior.STRAGGLER:
         behavior, description = Behavior.PERFORMANCE, ": ".join(filter(None, ["straggler node", description]))
     return {"behavior": behavior.value} | ({"description": description} if description else {})
+
+
+def wire_sub_block_report(component: str, reasons: Sequence[FaultReason]) -> dict[str, Any]:
+    """A sub-block's behaviors are another enum."""
+    of_the_switch = component == Component.NVLINK_SWITCH
+    behaviors = {
+        Behavior.UNRECOVERABLE_GPU_ERROR.value: "GPU_ERROR",
+        Behavior.CHIP_ERROR.value: "GPU_ERROR",
+        Behavior.BEHAVIOR_UNSPECIFIED.value: "SWITCH_FAILURE" if of_the_switch else "FAULT_BEHAVIOR_UNSPECIFIED",
+    }
+    return {
+        "disruption_schedule": "IMMEDIATE",
+        "failure_component": "NVLINK_SWITCH" if of_the_switch else "MULTIPLE_FAULTY_HOSTS",
+        "fault_reasons": [
+            each | {"behavior": behaviors.get(each["behavior"], each["behavior"])} for each in map(wire_reason, reasons)
+        ],
+    }

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fleetmend.activities.errors import OutcomeUnknown, require_in_time
+from fleetmend.activities.errors import OutcomeUnknown, Permanent, require_in_time
 from fleetmend.activities.providers.gce.client import Compute
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.schedulers.kubernetes.gke import require_no_rival
@@ -12,9 +12,10 @@ from fleetmend.contracts.acts import Act, Checkpoint, Inspection, Observation, S
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Machine, Operation
 from fleetmend.contracts.targets import VmName
-from fleetmend.diagnosis.actions import request_id
+from fleetmend.diagnosis.actions import id_of
 from fleetmend.diagnosis.gce.gke import gke_has_report, gke_request_id
 from fleetmend.diagnosis.gce.sending import find_trace
+from fleetmend.diagnosis.gce.sub_blocks import who_is_unprepared
 
 
 class GceProvider:
@@ -41,7 +42,10 @@ class GceProvider:
         return await self._compute.refresh(Vm.of(machine))
 
     async def look_for(self, act: Act, earlier: Sequence[Checkpoint]) -> Observation:
-        operations = await self._compute.operations(Vm.of(act.vm))
+        if shared := act.shared:
+            operations = await self._compute.sub_block_reports(shared.path, shared.id, shared.request_id)
+        else:
+            operations = await self._compute.operations(Vm.of(act.vm))
         # The VM last, so that this check is the closest to a send.
         seen = find_trace(act, await self._compute.refresh(Vm.of(act.vm)), operations, earlier, datetime.now(UTC))
         if act.gke and seen.trace is not Trace.FOUND:
@@ -53,12 +57,17 @@ class GceProvider:
     async def require_no_rival(self, act: Act) -> None:
         if act.gke_node:
             await require_no_rival(self._schedulers.kube_api(act.pool), act.gke_node)
+        if shared := act.shared:
+            now = await self._compute.sub_block(Vm.of(act.vm), shared.path)
+            if objection := who_is_unprepared(now, shared.machines):
+                raise Permanent(objection.reason, objection.summary, fix=objection.next_step)
 
     async def send(self, send: Send) -> Operation | None:
         act = send.act
+        if act.shared:
+            return await self._compute.report_sub_block(act.shared, act.reasons, send.not_after)
         if act.gke is None:
-            ours = request_id(act.action, act.vm, act.last_failure)
-            return await self._compute.act(act.action, Vm.of(act.vm), ours, act.reasons, send.not_after)
+            return await self._compute.act(act.action, Vm.of(act.vm), id_of(act), act.reasons, send.not_after)
         require_in_time(send.not_after)
         try:
             # It reads before it writes, and must not do so for ever.

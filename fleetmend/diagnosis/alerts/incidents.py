@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from fleetmend.contracts.alerts import Disposition, Fault
 from fleetmend.contracts.intake import Confirmed, IncidentDecision
+from fleetmend.contracts.sub_blocks import SubBlockReport
 from fleetmend.contracts.xids import RECOVERY_CHANGED
 
 _MOST_NAMED = 20
@@ -60,6 +61,18 @@ class Incident(BaseModel):
             fate=Disposition.SHARED_FAULT,
             summary=f"{together}, with no single origin, so none was drained or reported: {named}.",
             next_step="Look at what they share, such as a switch, power or cooling. Repair any that is at fault with "
-            "`fleetmend run`.",
+            f"`fleetmend run`.{_offer_of_a_report(members)}",
         )
         return dict.fromkeys(self.members, shared)
+
+
+def _offer_of_a_report(members: list[IncidentMember]) -> str:
+    # A failure domain may be a label's, and span several.
+    sub_blocks = {(member.found.host or "").rpartition("/")[0] for member in members}
+    if len(sub_blocks) > 1 or not all(member.found.in_sub_block for member in members):
+        return ""
+    command = f"fleetmend run {SubBlockReport.runbook} {members[0].found.machine} --component hosts"
+    return (
+        f" If the whole sub-block is, `{command}` has Google repair it (`--component nvlink_switch` for its switch). "
+        "That stops every VM in it, and always asks first."
+    )

@@ -84,7 +84,9 @@ class Inventory:
             )
         (vm,) = found.values()
         domain = self._domains.get(vm.path) or vm.domain
-        return Confirmed(machine=vm.path, domain=domain, host=vm.host, last_start=vm.last_start)
+        return Confirmed(
+            machine=vm.path, domain=domain, host=vm.host, last_start=vm.last_start, in_sub_block=bool(vm.sub_block)
+        )
 
     def _meant_by(self, name: str) -> list[Vm]:
         node = next((self._nodes[known] for known in node_names(name) if known in self._nodes), None)

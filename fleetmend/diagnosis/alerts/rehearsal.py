@@ -13,6 +13,7 @@ from fleetmend.contracts.intake import Alerted, Confirmed, RunEnded, ShadowStatu
 from fleetmend.contracts.names import TASK_QUEUE
 from fleetmend.contracts.requests import GpuFault, Request
 from fleetmend.contracts.results import RESTARTED, Outcome
+from fleetmend.contracts.routine_requests import MaintenanceRequest
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.xids import Remedy
 from fleetmend.diagnosis.alerts.inventory import as_vm
@@ -144,7 +145,8 @@ class _Stage:
             return self._end(run_id, Outcome.DIAGNOSED, "")
         machines, evidence_at = (MachineRef(key=alerted.machine, pool=pool),), alerted.faults[0].evidence_at
         ask = Ask(hold_id=alerted.incident, run_id=run_id, machines=machines, at=self._now, evidence_at=evidence_at)
-        self.shadow.apply(ask, self._now)
+        is_planned = alerted.faults[0].runbook == MaintenanceRequest.runbook
+        self.shadow.apply(ask.model_copy(update={"routine": is_planned}), self._now)
         return self._hear_the_shadow()
 
     def _hear_the_shadow(self) -> None:

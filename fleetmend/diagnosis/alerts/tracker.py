@@ -22,6 +22,8 @@ from fleetmend.diagnosis.ledger.admission import MOST_MACHINES
 
 MOST_FAULTS = 10
 """Of one machine, in one run's memo."""
+MOST_PLANNED = 100
+"""Open runs for planned work, which must leave the guard room for faults."""
 _LINGERS_FOR_WINDOWS = 5
 _LONGEST_SILENCE = timedelta(hours=6)
 _LONGEST_RUN = timedelta(days=60)
@@ -42,6 +44,7 @@ class _Handling(BaseModel):
     run_id: str
     incident: str
     since: datetime
+    is_planned: bool = False
     told: dict[str, tuple[int, datetime]] = Field(default_factory=dict)
     """By cause: how often the run has been told, and when it may be again."""
     unsent: dict[str, Fault] = Field(default_factory=dict)
@@ -135,15 +138,8 @@ class AlertTracker:
         for fault in ended.stopped:
             self._stop(fault, ended.machine, disposition, ended.summary)
         if ended.stopped and disposition is Disposition.WAITING:
-            self.notices.append(
-                Notice(
-                    event=NoticeKind.NEEDS_HUMAN,
-                    incident=digest(self._rules.pool, ended.reason, f"{self.now:%F %H}"),
-                    target=f"pool {self._rules.pool}",
-                    summary=f"Faulty machines are left in service, with no run. {ended.summary}",
-                    next_step=_TO_DECIDE,
-                )
-            )
+            summary = f"Faulty machines are left in service, with no run. {ended.summary}"
+            self._say_that_faults_wait(ended.reason, summary)
 
     def follow_decisions(self) -> None:
         state = self.state
@@ -199,6 +195,8 @@ class AlertTracker:
             if by := started_by.get(member.found.machine):
                 self._start(member, _id(member), caveat=f"{by} started it after it had been stopped.", by=by)
         newcomers = [member for member in newcomers if member.found.machine not in started_by]
+        self._start_planned_work([member for member in newcomers if self._is_planned(member)])
+        newcomers = [member for member in newcomers if not self._is_planned(member)]
         if storm := self._storm(newcomers):
             self._abandon(newcomers, storm)
         else:
@@ -230,6 +228,8 @@ class AlertTracker:
         machine = member.found.machine
         if (run := self.state.handling.get(machine)) is None:
             return False
+        if run.is_planned and not self._is_planned(member):
+            return False  # that run may wait for days, and the guard lets a fault go before it
         if (incident := self.state.incidents.get(_domain(member))) and machine in incident.members:
             incident.members[machine].faults = _distinct(incident.members[machine].faults + member.faults)
         news = [fault for fault in _distinct(member.faults) if run.worth_telling(fault, member.found, self.now)]
@@ -239,6 +239,35 @@ class AlertTracker:
         for fault in member.faults:
             self._note(fault, Disposition.JOINED, "", machine, run.run_id)
         return True
+
+    def _is_planned(self, member: IncidentMember) -> bool:
+        return all(fault.runbook == self._rules.planned_work for fault in member.faults)
+
+    def _start_planned_work(self, members: Sequence[IncidentMember]) -> None:
+        """A provider announces it for whole racks, so it is neither a storm nor an incident."""
+        if not members:
+            return
+        room = max(MOST_PLANNED - sum(run.is_planned for run in self.state.handling.values()), 0)
+        why = f"{MOST_PLANNED} runs of {self._rules.planned_work} are open already."
+        for member in members[:room]:
+            self._start(member, _id(member))
+        for member in members[room:]:
+            for fault in member.faults:
+                self._note(fault, Disposition.WAITING, why, member.found.machine)
+                self._stop(fault, member.found.machine, Disposition.WAITING, why)
+        if members[room:] and not self.observing:
+            self._say_that_faults_wait("planned", f"Machines with maintenance pending are left with no run. {why}")
+
+    def _say_that_faults_wait(self, reason: str, summary: str) -> None:
+        self.notices.append(
+            Notice(
+                event=NoticeKind.NEEDS_HUMAN,
+                incident=digest(self._rules.pool, reason, f"{self.now:%F %H}"),
+                target=f"pool {self._rules.pool}",
+                summary=summary,
+                next_step=_TO_DECIDE,
+            )
+        )
 
     def _storm(self, newcomers: Sequence[IncidentMember]) -> str | None:
         state, breaker, seconds = self.state, self._rules.breaker, int(self.now.timestamp())
@@ -357,12 +386,15 @@ class AlertTracker:
         by: str | None = None,
     ) -> None:
         state, machine, faults = self.state, member.found.machine, _distinct(member.faults)
+        faults.sort(key=lambda fault: fault.runbook == self._rules.planned_work)
         mode = Mode.OBSERVE if self.observing else Mode.AUTO
         for fault in faults:
             mode = mode.lowered_to(fault.mode)
         target = in_pool(machine, self._rules.pool) if member.found.in_pool else machine
         run_id = run_id_for(faults[0].runbook, target, mode, self._rules.pool)
-        state.handling[machine] = _Handling(run_id=run_id, incident=incident, since=self.now)
+        state.handling[machine] = _Handling(
+            run_id=run_id, incident=incident, since=self.now, is_planned=self._is_planned(member)
+        )
         alerted = self._handed_over(member, faults, incident)
         alerted = alerted.model_copy(update={"awaits_ruling": awaits_ruling, "caveat": caveat, "started_by": by})
         state.orders.append(Order(run_id=run_id, alerted=alerted, mode=mode))

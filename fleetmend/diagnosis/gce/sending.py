@@ -6,7 +6,7 @@ from datetime import datetime
 from fleetmend.contracts.acts import Act, Checkpoint, Observation, Trace
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action, Operation
-from fleetmend.diagnosis.actions import difference, request_id
+from fleetmend.diagnosis.actions import difference, id_of
 from fleetmend.diagnosis.gce.eligibility import customer_reported, has_startable_repair, may_be_started
 from fleetmend.diagnosis.gce.maintenance import can_be_started
 
@@ -23,7 +23,7 @@ def find_trace(
 def _find_trace(
     act: Act, vm: Vm | None, operations: Sequence[Operation], checkpoints: Sequence[Checkpoint], now: datetime
 ) -> Observation:
-    ours = request_id(act.action, act.vm, act.last_failure)
+    ours = id_of(act)
     if operation := _adoptable(act, ours, operations) or _remembered(act, checkpoints):
         return Observation(trace=Trace.FOUND, vm=vm, operation=operation)
     if vm is not None and _shows_signs(act, vm):
@@ -45,6 +45,9 @@ def _find_trace(
 
 
 def _adoptable(act: Act, ours: str, operations: Sequence[Operation]) -> Operation | None:
+    if act.shared:
+        theirs = (op for op in operations if not op.failed and op.since(act.evidence_at))
+        return next((op for op in operations if op.request_id == ours), next(theirs, None))
     repairs = (Action.REPORT, Action.START_REPAIR)
     kinds = repairs if act.action in repairs and not act.after_report else (act.action,)
     recent = [op for op in operations if op.type in kinds and op.since(act.evidence_at)]

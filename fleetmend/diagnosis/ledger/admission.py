@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from fleetmend.contracts.durations import moment, spoken
-from fleetmend.contracts.guard import BREAKER, Admission, Ask, Limits, Pause, Purpose, Reply
+from fleetmend.contracts.guard import BREAKER, Admission, Ask, Limits, Pause, Purpose, Reply, Slot
 from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.ledger import Ledger
+from fleetmend.diagnosis.ledger.slots import Slots
 from fleetmend.diagnosis.ledger.usage import FLEET, Measure, Usage, routine_share
 
 MOST_MACHINES = 550
@@ -41,7 +42,8 @@ class Round:
     def _admit_holds(self) -> None:
         holds = sorted(self._ledger.holds.values(), key=lambda hold: hold.ask.routine)
         granted = [hold for hold in holds if hold.state is not State.WAITING]
-        usage = Usage("out_of_service", self._limits, (m for hold in granted for m in hold.ask.machines))
+        slots = self._ledger.slots(self._limits)
+        usage = Usage("out_of_service", self._limits, slots.counted)
         self._routine = self._routine_usage("out_of_service", granted)
         for hold in granted:
             self._line_up(hold)
@@ -56,7 +58,7 @@ class Round:
             self._line_up(hold)
             if not any(rival.has_run for rival in rivals):
                 self._count_for_breaker(hold)
-                self._hold_or_wait(hold, rivals, usage)
+                self._hold_or_wait(hold, rivals, usage, slots)
 
     def _routine_usage(self, measure: Measure, holds: Iterable[Hold]) -> Usage:
         """A node that routine work has left held waits for a person, as a faulty one does, and holds up no more."""
@@ -117,23 +119,25 @@ class Round:
         if hold.counted or hold.ask.purpose is not Purpose.DISRUPT:
             return
         hold.counted = True
-        if ledger.breaker is not None or hold.ask.vouched_for or (hold.ask.routine and not hold.ask.by_alert):
+        is_meant = hold.ask.vouched_for or hold.ask.led_by or (hold.ask.routine and not hold.ask.by_alert)
+        if ledger.breaker is not None or is_meant:
             return
         ledger.askers |= dict.fromkeys((machine.key for machine in hold.ask.machines), self._now)
         if len(ledger.askers) > breaker.count:
             reason = f"the breaker tripped: {len(ledger.askers)} machines asked within {spoken(breaker.window)}"
             ledger.apply(Pause(reason=reason, by=BREAKER, at=self._now), self._now)
 
-    def _hold_or_wait(self, hold: Hold, rivals: list[Hold], usage: Usage) -> None:
+    def _hold_or_wait(self, hold: Hold, rivals: list[Hold], usage: Usage, slots: Slots) -> None:
         purpose = hold.ask.purpose
         taken = {lock for rival in rivals for machine in rival.ask.machines for lock in locks(machine)}
-        extra = [machine for machine in hold.ask.machines if not taken & locks(machine)]
+        counts = slots.of(hold) is Slot.OUT_OF_SERVICE
+        extra = [machine for machine in hold.ask.machines if counts and not taken & locks(machine)]
         doubt = next((rival for rival in rivals if rival.intent_is_open(self._now)), None)
         if doubt is not None and doubt.intent_until is not None and purpose is not Purpose.FOLLOW:
             summary = f"Run {doubt.ask.run_id} may have sent a call; nobody acts until {moment(doubt.intent_until)}."
             return self._wait(hold, "intent_open", summary, "Wait.")
         if purpose is Purpose.DISRUPT:
-            if self._waits_for_pause(hold):
+            if self._waits_for_pause(hold) or (hold.ask.unhurried and self._waits_for_window(hold)):
                 return None
             # Nobody overtakes a request that waits for room in the fleet, or a large one would starve.
             if scope := usage.full_scope(extra) or (FLEET if self._jammed and extra else None):
@@ -143,6 +147,7 @@ class Round:
                 return self._wait(hold, "budget_full", self._routine.describe(scope), _SEE_STATUS)
         for rival in rivals:
             self._take_over(hold, rival)
+        slots.give(hold)
         usage.add(extra)
         self._routine.add(extra if hold.ask.routine else ())
         hold.state, hold.since, hold.reason, hold.owed_reply = State.ACTIVE, self._now, "", True
@@ -160,7 +165,8 @@ class Round:
 
     def _admit_turns(self) -> None:
         holds = self._ledger.holds.values()
-        usage = Usage("disrupting", self._limits, (m for hold in holds if hold.turn for m in hold.ask.machines))
+        disrupted = (m for hold in holds if hold.turn and not hold.ask.led_by for m in hold.ask.machines)
+        usage = Usage("disrupting", self._limits, disrupted)
         active = [hold for hold in holds if hold.state is State.ACTIVE]
         self._jammed = False
         self._routine = self._routine_usage("disrupting", (hold for hold in holds if hold.turn))
@@ -171,7 +177,9 @@ class Round:
                     # Others may use the turn meanwhile. Having begun, this one is first in line afterwards.
                     hold.turn, hold.turn_asked_at = False, hold.since
                 continue
-            if wants_turn and not hold.turn:
+            if wants_turn and hold.ask.led_by:
+                hold.turn = True  # its leader's covers it
+            elif wants_turn and not hold.turn:
                 if self._waits_for_turn(hold, usage):
                     continue
                 usage.add(hold.ask.machines)
@@ -188,9 +196,9 @@ class Round:
 
     def _waits_for_turn(self, hold: Hold, usage: Usage) -> bool:
         machines, rate = hold.ask.machines, self._limits.rate.count
-        if shut := next((m.pool for m in machines if m.pool in self._limits.outside_window), None):
-            self._wait(hold, "outside_window", f"Pool {shut} is outside its maintenance windows.", "Wait for the next.")
-        elif scope := usage.full_scope(machines) or (FLEET if self._jammed else None):
+        if self._waits_for_window(hold):
+            return True
+        if scope := usage.full_scope(machines) or (FLEET if self._jammed else None):
             self._jammed |= scope == FLEET
             self._wait(hold, "budget_full", usage.describe(scope), _SEE_STATUS)
         elif hold.ask.routine and (scope := self._routine.full_scope(machines)):
@@ -201,6 +209,11 @@ class Round:
         else:
             return False
         return True
+
+    def _waits_for_window(self, hold: Hold) -> bool:
+        if shut := next((m.pool for m in hold.ask.machines if m.pool in self._limits.outside_window), None):
+            self._wait(hold, "outside_window", f"Pool {shut} is outside its maintenance windows.", "Wait for the next.")
+        return shut is not None
 
     def _waits_for_pause(self, hold: Hold) -> bool:
         pause = self._ledger.pause_of(hold)

@@ -6,7 +6,7 @@ from itertools import product
 
 from pydantic import BaseModel, Field
 
-from fleetmend.contracts.guard import Admission, Ask, Holder, MachineRef, Reply
+from fleetmend.contracts.guard import Admission, Ask, Holder, MachineRef, Reply, Slot
 
 
 class State(StrEnum):
@@ -28,6 +28,7 @@ class Hold(BaseModel):
     took_over: bool = False
     counted: bool = False
     """Whether the breaker has seen it."""
+    confirmed: bool = False
     acted: bool = False
     intent_by: str | None = None
     intent_until: datetime | None = None
@@ -50,7 +51,7 @@ class Hold(BaseModel):
 
     def succeed(self, earlier: "Hold") -> None:
         """It takes over those machines of `earlier` that it has asked for."""
-        self.took_over = True
+        self.took_over, self.confirmed = True, self.confirmed or earlier.confirmed
         for ours, theirs in product(self.ask.machines, earlier.ask.machines):
             if locks(ours) & locks(theirs):
                 self.out_before[ours.name] = earlier.out_since(theirs)
@@ -71,7 +72,7 @@ class Hold(BaseModel):
             took_over=self.took_over,
         )
 
-    def holders(self) -> list[Holder]:
+    def holders(self, slot: Slot = Slot.OUT_OF_SERVICE) -> list[Holder]:
         return [
             Holder(
                 machine=machine.key,
@@ -79,10 +80,11 @@ class Hold(BaseModel):
                 node=machine.node,
                 run_id=self.ask.run_id,
                 state=self.state,
-                disrupting=self.turn,
+                disrupting=self.turn and not self.ask.led_by,
                 since=self.since,
                 reason=self.reason,
                 out_since=None if self.state is State.WAITING else self.out_since(machine),
+                slot=slot,
             )
             for machine in self.ask.machines
         ]

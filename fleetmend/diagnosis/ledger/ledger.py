@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from fleetmend.contracts.guard import (
     BREAKER,
     Ask,
+    Confirm,
     Event,
     Finish,
     GiveBackTurn,
@@ -28,6 +29,7 @@ from fleetmend.contracts.guard import (
 )
 from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.memory import Memory
+from fleetmend.diagnosis.ledger.slots import Slots
 
 MOST_PAUSES = 50
 _MOST_FINISHED = 1000
@@ -52,6 +54,8 @@ class Ledger(BaseModel):
     reminded_at: datetime | None = None
     owed: list[Owed] = Field(default_factory=list)
     """Apart from the holds, since neither a person's uncordon nor a lost VM makes a backup needless."""
+    pool_sizes: dict[str, int] = Field(default_factory=dict)
+    """As each pool's last confirmed fault told."""
 
     @property
     def breaker(self) -> Pause | None:
@@ -61,6 +65,8 @@ class Ledger(BaseModel):
         match event:
             case Ask():
                 self._ask(event, now)
+            case Confirm():
+                self._confirm(event)
             case GiveBackTurn() | Finish():
                 self._give_back(event, now)
             case Owe():
@@ -85,10 +91,15 @@ class Ledger(BaseModel):
             if message.event is not None:
                 self.apply(message.event, now)
 
+    def slots(self, limits: Limits) -> Slots:
+        return Slots(self.holds.values(), limits, self.pool_sizes)
+
     def status(self, limits: Limits) -> GuardStatus:
+        slots = self.slots(limits)
         return GuardStatus(
             caps=limits.fleet,
-            holders=tuple(holder for hold in self.holds.values() for holder in hold.holders()),
+            holders=tuple(holder for hold in self.holds.values() for holder in hold.holders(slots.of(hold))),
+            confirmed_caps=slots.caps,
             pauses=tuple(self.pauses),
             meters=dict(self.meters),
             owed=tuple(self.owed),
@@ -153,6 +164,12 @@ class Ledger(BaseModel):
             hold.state = State.ACTIVE  # a Reset has brought its run back
         hold.ask, hold.owed_reply, hold.seen_alive_at = ask, True, now
         hold.turn_asked_at = (hold.turn_asked_at or now) if ask.turn else None
+
+    def _confirm(self, event: Confirm) -> None:
+        if (hold := self.holds.get(event.hold_id)) is not None:
+            hold.confirmed = event.pool_size > 0
+            if hold.confirmed:
+                self.pool_sizes[hold.ask.machines[0].pool] = event.pool_size
 
     def _inherit(self, successor: Hold, now: datetime) -> None:
         old = self.holds.get(successor.ask.inherits or "")

@@ -43,8 +43,7 @@ def _budget(ledger: Ledger, limits: Limits, now: datetime) -> Notice | None:
     first = next((hold for hold in holds if hold.state is State.WAITING and hold.reason == "budget_full"), None)
     if first is None:
         return None
-    out = (machine for hold in holds if hold.state is not State.WAITING for machine in hold.ask.machines)
-    usage, machine = Usage("out_of_service", limits, out), first.ask.machines[0]
+    usage, machine = Usage("out_of_service", limits, ledger.slots(limits).counted), first.ask.machines[0]
     return Notice(
         event=NoticeKind.BUDGET_FULL,
         incident=first.ask.hold_id,

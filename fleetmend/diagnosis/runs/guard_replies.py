@@ -24,9 +24,10 @@ def turned_away(
     return outcome, Objection(reply.reason, summary, next_step)
 
 
-def objection_in(preview: Reply, *, of_repeats: bool) -> str | None:
+def objection_in(preview: Reply, *, of_repeats: bool, confirms: bool = False) -> str | None:
     if preview.ruling is not Admission.GRANTED:
         would = "make it wait" if preview.ruling is Admission.WAIT else "end the run"
+        would += ", unless a probe confirms the fault" * (confirms and preview.reason == "budget_full")
         return f"The guard would now {would}: {preview.summary}"
     if preview.repeat_offence and of_repeats:
         return f"The guard would leave the decision to a person: {preview.repeat_offence}"

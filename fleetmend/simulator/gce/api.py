@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from datetime import timedelta
 
 from fleetmend.simulator.gce import maintenance, power, wire
-from fleetmend.simulator.gce.contract import INSTANCE_FIELDS, OPERATION_FIELDS, Method
+from fleetmend.simulator.gce.contract import INSTANCE_FIELDS, OPERATION_FIELDS, REPORT_SUB_BLOCK, Method
 from fleetmend.simulator.gce.errors import PROJECT_NUMBER, ApiError, Json, invalid, not_found, not_ready
 from fleetmend.simulator.gce.paging import page
 from fleetmend.simulator.gce.vm import Vm
@@ -34,8 +34,11 @@ class Call:
             "operations.get": lambda: wire.operation(self._operation()),
             "operations.list": self._list_operations,
             "reservations.get": self._reservation,
+            "reservationSubBlocks.get": self._get_sub_block,
         }
         with self.world.lock:
+            if self.method.name == REPORT_SUB_BLOCK:
+                return wire.operation(self._repeated() or self._report_sub_block())
             if self.method.writes:
                 return wire.operation(self._repeated() or self._write(self._vm()))
             return reads[self.method.name]()
@@ -93,6 +96,23 @@ class Call:
                 return reply
         raise self._missing("reservations", self.names["reservation"])
 
+    def _sub_block(self) -> list[Vm]:
+        within = self.resource.removesuffix("/reportFaulty").split("/", 2)[2]
+        if members := [vm for vm in self.world.existing_vms(self.zone) if wire.sub_block_of(vm).endswith(within)]:
+            return members
+        raise self._missing("reservationSubBlocks", self.names["reservationSubBlock"])
+
+    def _get_sub_block(self) -> Json:
+        return wire.sub_block(self._sub_block(), self.world.settings.other_projects_vms)
+
+    def _report_sub_block(self) -> Operation:
+        members = self._sub_block()
+        operation = self.world.begin(members[0], "reportFaulty", CALLER, self.query.get("requestId"))
+        operation.target_path = wire.sub_block_of(members[0])
+        operation.target_id = wire.id_of(operation.target_path)
+        maintenance.report_together(self.world, members, operation)
+        return operation
+
     def _list(self, kind: str, items: list[Json], fields: frozenset[str]) -> Json:
         items, token = page(items, self.query, fields, self.world.settings.page_size)
         links = {"id": self.resource, "selfLink": f"{wire.LINKS}/{self.resource}"}
@@ -130,9 +150,9 @@ class Call:
         if request_id is None or self.world.settings.ignore_request_id:
             return None
         for operation in self.world.remembered_operations(self.zone):
-            same_call = (operation.request_id, operation.type) == (request_id, self.method.name)
+            same_call = (operation.request_id, operation.type) == (request_id, self.method.name.rpartition(".")[2])
             targets = (operation.target_id, operation.target_path.rpartition("/")[2])
-            if same_call and self.names["instance"] in targets:
+            if same_call and self.names.get("instance", self.names.get("reservationSubBlock")) in targets:
                 return operation
         return None
 

@@ -23,6 +23,9 @@ PATH_PATTERNS = {
     "resource": NAME_OR_ID,
     "operation": NAME_OR_ID,
     "reservation": NAME_OR_ID,
+    "reservationsId": NAME_OR_ID,
+    "reservationBlocksId": NAME_OR_ID,
+    "reservationSubBlock": NAME_OR_ID,
 }
 
 COMMON_PARAMETERS = {"prettyPrint": "boolean"} | dict.fromkeys(
@@ -41,6 +44,18 @@ BEHAVIORS = (
 )
 REPORT_FIELDS = ("disruptionSchedule", "faultReasons")
 FAULT_REASON_FIELDS = ("behavior", "description")
+SUB_BLOCK_BEHAVIORS = (
+    "FAULT_BEHAVIOR_UNSPECIFIED",
+    "GPU_ERROR",
+    "NVSWITCH_FAULT_CONTROLLER_ERROR",
+    "NVSWITCH_FAULT_DEGRADED_BANDWIDTH",
+    "NVSWITCH_FAULT_SWITCH_ERROR",
+    "PERFORMANCE",
+    "SILENT_DATA_CORRUPTION",
+    "SWITCH_FAILURE",
+)
+FAILURE_COMPONENTS = ("FAILURE_COMPONENT_UNSPECIFIED", "MULTIPLE_FAULTY_HOSTS", "NVLINK_SWITCH")
+REPORT_SUB_BLOCK = "reservationSubBlocks.reportFaulty"
 
 INSTANCE_FIELDS = frozenset(
     """advancedMachineFeatures canIpForward confidentialInstanceConfig cpuPlatform creationTimestamp
@@ -81,6 +96,8 @@ class Method:
 _ZONE = "projects/{project}/zones/{zone}"
 _VM = _ZONE + "/instances/{instance}"
 _OPERATION = _ZONE + "/operations/{operation}"
+_BLOCK = _ZONE + "/reservations/{reservationsId}/reservationBlocks/{reservationBlocksId}"
+_SUB_BLOCK = _BLOCK + "/reservationSubBlocks/{reservationSubBlock}"
 _LIST = {"filter": "string", "maxResults": "integer", "orderBy": "string", "pageToken": "string"}
 _AGGREGATED = _LIST | {"includeAllScopes": "boolean", "serviceProjectNumber": "string"}
 _WRITE = {"requestId": "string"}
@@ -113,6 +130,8 @@ METHODS = {
         Method("operations.list", "GET", f"{_ZONE}/operations", "compute.zoneOperations.list", _LIST),
         Method("operations.wait", "POST", f"{_OPERATION}/wait", "compute.zoneOperations.get"),
         Method("reservations.get", "GET", _ZONE + "/reservations/{reservation}", "compute.reservations.get"),
+        Method("reservationSubBlocks.get", "GET", _SUB_BLOCK, "compute.reservationSubBlocks.get", {"view": "string"}),
+        Method(REPORT_SUB_BLOCK, "POST", f"{_SUB_BLOCK}/reportFaulty", f"compute.{REPORT_SUB_BLOCK}", _WRITE),
     )
 }
 
@@ -165,7 +184,11 @@ def check(method: Method, names: Mapping[str, str], query: Mapping[str, str], bo
     if query.get("filter") and query.get("orderBy") and method.name != "instances.aggregatedList":
         raise invalid("orderBy", query["orderBy"], "A list filter and a sort order cannot both be specified.")
     if method.name == "reportHostAsFaulty":
-        _check_report({} if body is None else body)
+        _check_report({} if body is None else body, REPORT_FIELDS, BEHAVIORS)
+    elif method.name == REPORT_SUB_BLOCK:
+        _check_report({} if body is None else body, (*REPORT_FIELDS, "failureComponent"), SUB_BLOCK_BEHAVIORS)
+        if (component := body.get("failureComponent", "")) not in FAILURE_COMPONENTS[1:]:
+            raise invalid("resource.failureComponent", component, "It is required.")
     elif method is TEST_PERMISSIONS:
         _check_permissions({} if body is None else body)
     elif body is not None:
@@ -210,16 +233,16 @@ def _check_permissions(body: Any) -> None:
             raise invalid("resource.permissions", permission, "It is not valid for this resource.")
 
 
-def _check_report(body: Any) -> None:
-    _check_fields(body, REPORT_FIELDS, "resource")
+def _check_report(body: Any, fields: tuple[str, ...], behaviors: tuple[str, ...]) -> None:
+    _check_fields(body, fields, "resource")
     reasons = body.get("faultReasons", [])
     if not isinstance(reasons, list):
         raise invalid("resource.faultReasons", reasons, "Must be a list.")
     for index, reason in enumerate(reasons):
         where = f"resource.faultReasons[{index}]"
         _check_fields(reason, FAULT_REASON_FIELDS, where)
-        if reason.get("behavior", BEHAVIORS[0]) not in BEHAVIORS:
-            raise invalid(f"{where}.behavior", reason["behavior"], f"Must be one of {', '.join(BEHAVIORS)}.")
+        if reason.get("behavior", behaviors[0]) not in behaviors:
+            raise invalid(f"{where}.behavior", reason["behavior"], f"Must be one of {', '.join(behaviors)}.")
         if not isinstance(reason.get("description", ""), str):
             raise invalid(f"{where}.description", reason["description"], "Must be a string.")
     if (schedule := body.get("disruptionSchedule", "")) != "IMMEDIATE":

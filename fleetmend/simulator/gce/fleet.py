@@ -1,5 +1,6 @@
 """The simulator's Python API: one object that owns the servers, the VMs and every switch."""
 
+import hashlib
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -139,8 +140,9 @@ class Fleet(Traffic, Settings):
         can_reschedule: bool = True,
         repair: Repair | None = None,
         gpus: int = 0,
+        sub_block: str | None = None,
     ) -> Vm:
-        """With no `gpus`, its guest has no nvidia-smi."""
+        """With no `gpus`, its guest has no nvidia-smi. VMs that give the same `sub_block` are in one."""
         zone = zone or self.zone
         _require("name", name, NAME)
         _require("zone", zone, ZONE)
@@ -180,6 +182,9 @@ class Fleet(Traffic, Settings):
                 last_start=yesterday,
                 maintenance=maintenance.pending_repair(pending_repair, can_reschedule) if pending_repair else None,
             )
+            if sub_block is not None:
+                block, rack = (hashlib.sha256(name.encode()).hexdigest()[:32] for name in (zone, sub_block))
+                vm.host = f"/{block}/{rack}/{vm.host.rpartition('/')[2]}"
             if vm.metadata.get("enable-guest-attributes", "").upper() == "TRUE":
                 vm.host_keys = self._ssh.host_keys
         return vm

@@ -1,6 +1,7 @@
 """What Compute Engine does after a host is reported, or a pending repair is started early."""
 
 import time
+from dataclasses import replace
 from datetime import timedelta
 
 from fleetmend.simulator.gce import power
@@ -44,6 +45,16 @@ def report(world: World, vm: Vm, user: str, request_id: str | None = None) -> Op
     else:
         _Chain(world, vm, operation, (CUSTOMER_REPORTED,)).begin()
     return operation
+
+
+def report_together(world: World, vms: list[Vm], operation: Operation) -> None:
+    """Google says only that all are disrupted. Here each goes as after its own report, unless the first fails."""
+    up = [vm for vm in vms if vm.status == "RUNNING" and not vm.under_repair]
+    if not up:
+        world.finish(vms[0], operation)
+    for vm in up[:1] if up and up[0].repair.operation_error else up:
+        own = operation if vm is up[0] else replace(operation)
+        _Chain(world, vm, own, ("FAILURE_GPU_MULTIPLE_FAULTY_HOSTS_CUSTOMER_REPORTED",)).begin()
 
 
 def perform(world: World, vm: Vm, user: str, request_id: str | None) -> Operation:

@@ -111,7 +111,11 @@ def _resource_status(vm: Vm) -> Json:
         }
     if vm.reservation:
         consumed = f"{_zone(vm)}/reservations/{RESERVATION_NAMES[vm.reservation]}"
-        status["reservationConsumptionInfo"] = {"consumedReservation": consumed}
+        status["reservationConsumptionInfo"] = {
+            "consumedReservation": consumed,
+            "consumedReservationBlock": sub_block_of(vm).partition("/reservationSubBlocks/")[0],
+            "consumedReservationSubBlock": sub_block_of(vm),
+        }
     return present(status)
 
 
@@ -130,7 +134,7 @@ def _maintenance(notice: Maintenance | None) -> Json | None:
 
 
 def operation(op: Operation) -> Json:
-    zone = f"{LINKS}/{op.target_path.partition('/instances/')[0]}"
+    zone = f"{LINKS}/{'/'.join(op.target_path.split('/')[:4])}"
     return present(
         {
             "kind": "compute#operation",
@@ -158,7 +162,7 @@ def reservation(mode: ReservationMode, members: list[Vm]) -> Json:
     path = f"{_zone(first)}/reservations/{name}"
     return {
         "kind": "compute#reservation",
-        "id": str(int.from_bytes(hashlib.sha256(path.encode()).digest()[:8])),
+        "id": id_of(path),
         "name": name,
         "zone": f"{LINKS}/{_zone(first)}",
         "selfLink": f"{LINKS}/{path}",
@@ -172,3 +176,30 @@ def reservation(mode: ReservationMode, members: list[Vm]) -> Json:
         },
         "advancedDeploymentControl": {"reservationOperationalMode": mode},
     }
+
+
+def id_of(path: str) -> str:
+    return str(int.from_bytes(hashlib.sha256(path.encode()).digest()[:8]))
+
+
+def sub_block_of(vm: Vm) -> str:
+    """Its path, or nothing for a VM with no reservation."""
+    if vm.reservation is None:
+        return ""
+    block, sub_block = (hashlib.sha256(part.encode()).hexdigest()[:8] for part in vm.host.split("/")[1:3])
+    reservation = f"{_zone(vm)}/reservations/{RESERVATION_NAMES[vm.reservation]}"
+    return f"{reservation}/reservationBlocks/block-{block}/reservationSubBlocks/sub-block-{sub_block}"
+
+
+def sub_block(members: list[Vm], of_other_projects: int) -> Json:
+    path = sub_block_of(members[0])
+    resource = {
+        "kind": "compute#reservationSubBlock",
+        "id": id_of(path),
+        "name": path.rpartition("/")[2],
+        "selfLink": f"{LINKS}/{path}",
+        "status": "READY",
+        "count": len(members) + of_other_projects,
+        "inUseCount": sum(vm.status == "RUNNING" for vm in members) + of_other_projects,
+    }
+    return {"resource": resource}

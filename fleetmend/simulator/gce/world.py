@@ -39,6 +39,8 @@ class Settings:
     """Real seconds before a new operation is listed."""
     operation_retention: timedelta = timedelta(days=14)
     """Simulated time for which a DONE operation, and its requestId, is remembered."""
+    other_projects_vms: int = 0
+    """How many more run in each sub-block, as where a reservation is shared."""
     page_size: int | None = None
     """The most items on a page. When set, every list also begins with an empty page that has a token."""
 

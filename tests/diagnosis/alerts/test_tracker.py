@@ -10,7 +10,7 @@ from fleetmend.contracts.alerts import AlertLog, Fault, Naming
 from fleetmend.contracts.intake import Confirmed, RunEnded
 from fleetmend.diagnosis.alerts.incidents import Incident, IncidentMember
 from fleetmend.diagnosis.alerts.logbook import record_of, with_records
-from fleetmend.diagnosis.alerts.tracker import AlertTracker, TrackerState
+from fleetmend.diagnosis.alerts.tracker import MOST_PLANNED, AlertTracker, TrackerState
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 RULES = intake_rules(Config(pools={"train": {"gce": {"project": "p"}}}), "train", "fleetmend")
@@ -125,3 +125,13 @@ def test_code_that_is_logged_every_few_minutes_for_two_weeks_is_signalled_seldom
         orders += one_round(state, now, fault("a", at=now))
 
     assert len(orders) < 80
+
+
+def test_maintenance_of_a_whole_pool_is_no_storm_and_keeps_no_fault_waiting():
+    state, notice = TrackerState(), {"runbook": "perform-maintenance", "xid": None, "name": "Maintenance", "inputs": {}}
+
+    started = one_round(state, NOON, *(fault(f"gpu-{n}").model_copy(update=notice) for n in range(MOST_PLANNED + 5)))
+    (repair,) = one_round(state, NOON, fault("gpu-0"))
+
+    assert (len(started), len(state.stopped), state.tripped) == (MOST_PLANNED, 5, False)
+    assert (".triage-gpu-fault." in repair.run_id, repair.mode) == (True, "auto")

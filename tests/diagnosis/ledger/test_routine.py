@@ -51,3 +51,11 @@ def test_reboots_are_no_repairs_and_a_repair_keeps_none_from_happening():
     world.post(fault)
     world.finish("fault")
     assert world.post(routine(world, "again", "gpu-1")) == {"again": "granted"}
+
+
+def test_unhurried_work_takes_no_node_out_before_the_window():
+    world = World(outside_window=("p",))
+
+    assert world.post(routine(world, "a", unhurried=True, turn=False)) == {"a": "outside_window"}
+    world.limits = world.limits.model_copy(update={"outside_window": ()})
+    assert world.post() == {"a": "granted"}

@@ -98,7 +98,8 @@ class _Follower:
         self._waits, self._mode = self._run.policy.waits, self._run.mode
         self._repair, self._node, self._hold, self._ssd = repair, node, node.hold, ssd
         self._name, self._in_place = repair.before.name, plan.in_place
-        self._planned = plan.planned
+        self._planned, self._shared = plan.planned, plan.shared
+        self._work = "maintenance" if plan.planned else "repair"
         self._ends_at = workflow.now() + self._waits.repair
         self._confirmed = self._restart_tried = False
         self._starts = 0
@@ -144,6 +145,10 @@ class _Follower:
         return self._repair.vm or self._repair.before
 
     async def _requested(self) -> None:
+        if self._shared:  # Google gives no time for this, and no restart of one VM would hurry it
+            await self._confirm()
+            await self._wait_out(f"Google is working on the report of sub-block {self._shared.name}")
+            return
         limit = self._waits.nothing_happened if self._restart_tried else self._waits.stuck_operation
         if await self._moves_on(f"Google is working on the request for {self._name}, which takes 10 to 12 min", limit):
             return
@@ -164,7 +169,7 @@ class _Follower:
         assert notice is not None
         opens = self._opens = notice.window_start or self._opens or workflow.now()
         self._ends_at = max(self._ends_at, opens + self._waits.repair)
-        waiting = f"Google has scheduled the repair of {self._name} for {moment(opens)}"
+        waiting = f"Google has scheduled the {self._work} of {self._name} for {moment(opens)}"
         # After a restart, neither the drain nor the files are those that this run knew.
         unchanged = vm.is_same_boot_as(self._repair.before) and not may_be_wiped(self._repair)
         # Days later, neither the approval nor the drain can be relied on.
@@ -238,7 +243,7 @@ class _Follower:
         fact = f"{self._name} was stopped by {stop.user if stop and stop.user else 'someone else'}"
         if not await self._moves_on(f"{fact}; waiting for them to start it", self._waits.nothing_happened):
             next_step = "Start the VM when it is wanted, and check that its physical host has changed."
-            raise NeedsHuman("stopped_by_someone_else", f"{fact} during the repair, and stays so.", next_step)
+            raise NeedsHuman("stopped_by_someone_else", f"{fact} during the {self._work}, and stays so.", next_step)
 
     async def _missing(self) -> None:
         waiting = f"Waiting for the instance group to recreate {self._name}"

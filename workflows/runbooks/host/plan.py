@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from temporalio import workflow
 
 from fleetmend.activities.guest.agent.exclusions import BUILT_IN
-from fleetmend.contracts.acts import Checkpoint, Inspection
+from fleetmend.contracts.acts import Checkpoint, Inspection, SharedAct
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Action
 from fleetmend.contracts.repairs import SOON, Repair
-from fleetmend.contracts.requests import FaultReason, FaultReport
+from fleetmend.contracts.requests import FaultReason, GpuFault, ReportRequest
 from fleetmend.diagnosis import actions
 from fleetmend.diagnosis.drain_plan import would_stop
 from fleetmend.diagnosis.gce import eligibility, maintenance
 from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_following, describe_rivals, sum_up_repair
 from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, judge_repair, repairs_in_place
+from fleetmend.diagnosis.gce.sub_blocks import describe_report
 from fleetmend.diagnosis.gpus.display import describe_probe
 from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine.context import current_run
@@ -29,11 +30,12 @@ from fleetmend.workflows.kit import (
     Refused,
     backup_blockers,
     locate,
-    out_of_service,
 )
+from fleetmend.workflows.maintenance.confirming import Confirmation
 from fleetmend.workflows.maintenance.disrupt import describe_disruption
 from fleetmend.workflows.maintenance.lease import GuardHold
 from fleetmend.workflows.maintenance.local_ssd import plan_backup
+from fleetmend.workflows.maintenance.out_of_service import OutOfServiceBlock
 from fleetmend.workflows.maintenance.place import guards_objection
 
 
@@ -51,6 +53,8 @@ class RepairPlan(Plan):
     """If set, the machine is only held for a person."""
     planned: bool = False
     """Whether it is Google's maintenance that is to be started, for no fault that we know of."""
+    shared: SharedAct | None = None
+    """Set if it is the VM's whole sub-block that is reported."""
 
     @property
     def vm(self) -> Vm:
@@ -67,19 +71,36 @@ class RepairPlan(Plan):
 
     @property
     def may_need_reviving(self) -> bool:
-        is_down = self.place.node is not None and not self.place.node.ready and self.vm.running
+        run, node = current_run(), self.place.node
+        # With no node to go by there is only the guest's silence, which a report by hand may owe to a typo.
+        may_be_down = not node.ready if node else isinstance(run.request, GpuFault) and run.policy.reaches_guests
         is_ours_to_send = not (self.under_way or self.planned or self.action is Action.RESET)
-        return is_down and is_ours_to_send and current_run().policy.probes
+        return may_be_down and self.vm.running and is_ours_to_send and run.policy.probes
 
     @property
     def purpose(self) -> Purpose:
         return Purpose.FOLLOW if self.under_way else Purpose.DISRUPT
 
-    def out_of_service(self) -> AbstractAsyncContextManager[OutOfServiceNode]:
-        machine, node = self.place.machine, self.place.node
-        return out_of_service(
-            machine, node, self.purpose, by_hand=self.by_hand, follows_call=bool(self.under_way), routine=self.planned
+    @property
+    def may_be_confirmed(self) -> bool:
+        return current_run().policy.confirms and not (self.planned or self.under_way)
+
+    def hold(self, led_by: str | None = None) -> GuardHold:
+        return GuardHold(
+            (self.place.machine,),
+            self.purpose,
+            by_hand=self.by_hand,
+            follows_call=bool(self.under_way),
+            planned=self.planned,
+            led_by=led_by,
         )
+
+    def out_of_service(self, led_by: str | None = None) -> AbstractAsyncContextManager[OutOfServiceNode]:
+        run, node = current_run(), OutOfServiceNode(self.place.node, self.hold(led_by))
+        if self.may_be_confirmed and not led_by:
+            told = run.request.xid if isinstance(run.request, GpuFault) else ()
+            node.confirmation = Confirmation(node.hold, self.vm, told)
+        return OutOfServiceBlock(node, self.place.node)
 
     @property
     def accelerators(self) -> int | None:
@@ -87,6 +108,8 @@ class RepairPlan(Plan):
 
     @property
     def description(self) -> str:
+        if self.shared:
+            return describe_report(self.shared, self.reasons)
         return (
             maintenance.describe_start(self.vm) if self.planned else describe_action(self.vm, self.action, self.reasons)
         )
@@ -94,13 +117,14 @@ class RepairPlan(Plan):
     def judge(self, repair: Repair, after: Vm) -> RepairVerdict:
         if self.planned:
             return maintenance.judge_maintenance(repair, after)
-        return judge_repair(repair, after, self.in_place, current_run().policy.waits.shortest_repair_in_place)
+        may_stay = self.in_place or self.shared is not None  # a switch is mended without moving anyone
+        return judge_repair(repair, after, may_stay, current_run().policy.waits.shortest_repair_in_place)
 
     @property
     def gke_node(self) -> str | None:
         """Set where the report goes through GKE's label, and so never through the API."""
         node = self.place.node
-        return node.name if node and node.gke and self.action is Action.REPORT else None
+        return node.name if node and node.gke and self.action is Action.REPORT and not self.shared else None
 
     @property
     def caveats(self) -> str:
@@ -132,7 +156,12 @@ def _what_is_under_way(seen: Inspection) -> tuple[Inspection, eligibility.UnderW
 
 
 async def plan_host_repair(
-    seen: Inspection, reasons: tuple[FaultReason, ...], *, report_anyway: bool = False, by_hand: bool = False
+    seen: Inspection,
+    reasons: tuple[FaultReason, ...],
+    *,
+    report_anyway: bool = False,
+    by_hand: bool = False,
+    shared: SharedAct | None = None,
 ) -> RepairPlan:
     seen, under_way = _what_is_under_way(seen)
     vm = seen.vm
@@ -154,6 +183,8 @@ async def plan_host_repair(
         action, under_way = Action.START_REPAIR, None
     blockers = () if under_way else backup_blockers(vm) + place.blockers()
     plan = replace(plan, action=action, under_way=under_way, after_report=after_report, blockers=blockers)
+    if shared and action is Action.REPORT and not under_way:
+        return await _spelt_out(replace(plan, shared=shared), f"The sub-block of {vm.name} would be reported.")
     return await _spelt_out(plan, sum_up_repair(vm.name, action, under_way=under_way is not None))
 
 
@@ -213,9 +244,7 @@ async def plan_cordon(seen: Inspection, reasons: tuple[FaultReason, ...], fault:
 
 async def _spelt_out(plan: RepairPlan, summary: str) -> RepairPlan:
     place = plan.place
-    objection = await guards_objection(
-        GuardHold((place.machine,), plan.purpose, by_hand=plan.by_hand, routine=plan.planned)
-    )
+    objection = await guards_objection(plan.hold(), confirms=plan.may_be_confirmed)
     drains = not (plan.under_way or plan.unreportable)
     stops = drains and place.located is not None and would_stop(place.located.workloads, current_run().policy.drain)
     caveats = [plan.caveats or None, objection, stops and "As things stand, the run would stop at the drain."]
@@ -232,7 +261,7 @@ def _choose_action(seen: Inspection, *, report_anyway: bool) -> tuple[Action, ac
     action = Action.START_REPAIR if eligibility.has_startable_repair(vm) and not report_anyway else Action.REPORT
     if objection := eligibility.why_not_reportable(vm, run.policy.repair, action):
         # Whoever asks for the report itself is there to read the refusal.
-        only_asked_to_report = isinstance(run.request, FaultReport) and run.alerts.first is None
+        only_asked_to_report = isinstance(run.request, ReportRequest) and run.alerts.first is None
         if only_asked_to_report or not seen.vm.running or not workflow.patched("hold-unreportable"):
             raise Refused(*objection)
     if stale := eligibility.why_stale(seen, run.evidence_at):
@@ -250,8 +279,9 @@ def _steps(plan: RepairPlan) -> list[str | None]:
     probes = policy.probes and policy.reaches_guests
     before = [describe_probe(policy.backup.destination) if probes else None]
     if plan.may_need_reviving:
-        before.append("Its node is not Ready. If that lasts, and stops the drain or the backup, restart the VM first.")
-    before += describe_disruption(place, ssd)
+        hung = "Its node is not Ready. If that lasts, and" if place.node else "If it has hung, and that"
+        before.append(f"{hung} stops the drain or the backup, restart the VM first.")
+    before += describe_disruption(place, ssd, always_asks=plan.shared is not None)
     steps = [place.describe_cordon(), *([] if plan.under_way else before)]
     if probes and plan.action is Action.RESET and policy.repair.gpu_reset and vm.can_reset_gpus and not plan.under_way:
         steps.append(

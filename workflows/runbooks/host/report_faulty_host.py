@@ -49,6 +49,7 @@ async def repair_host(
     node: OutOfServiceNode,
     later_reasons: Callable[[], Sequence[FaultReason]],
     probed: Callable[[], object] = bool,
+    requesting: Callable[..., steps.RepairRequest] = steps.RepairRequest,
 ) -> RepairVerdict:
     """Returns once the machine is repaired and validated. `probed` is called before anyone is asked."""
     # 1. Note the physical host. `assess` has checked Google's requirements.
@@ -63,7 +64,7 @@ async def repair_host(
         if plan.under_way:
             operation = await steps.adopt_repair(plan, plan.under_way, node, ssd)
         else:
-            report = steps.RepairRequest(plan, node, reasons, backup=ssd, probed=probed)
+            report = requesting(plan, node, reasons, backup=ssd, probed=probed)
             operation = await report.accepted(await disrupt(report))
 
         # 4. Follow Google's operations, and 5. start the VM if Google leaves it stopped.

@@ -14,8 +14,9 @@ from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.actions import resets
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.kit import NothingToDo, OutOfServiceNode, Place, disrupt, locate
+from fleetmend.workflows.kit import CallFailed, NothingToDo, OutOfServiceNode, Place, disrupt, locate
 from fleetmend.workflows.maintenance.local_ssd import plan_backup
+from fleetmend.workflows.maintenance.probing import probe
 from fleetmend.workflows.maintenance.restart import wait_for_restart
 from fleetmend.workflows.runbooks.host import steps
 from fleetmend.workflows.runbooks.host.plan import RepairPlan
@@ -30,13 +31,15 @@ class _Answers(NothingToDo):
 class _Revival(steps.RepairRequest):
     def __init__(self, plan: RepairPlan, node: OutOfServiceNode, probed: Callable[[], object]) -> None:
         action = f"Restart {plan.vm.name} with a hard reset, since it does not answer. Its host's repair comes next."
-        super().__init__(replace(plan, action=Action.RESET), node, lambda: plan.reasons, probed=probed, action=action)
+        super().__init__(
+            replace(plan, action=Action.RESET, shared=None), node, lambda: plan.reasons, probed=probed, action=action
+        )
         # Nothing can confirm an eviction, and an evicted pod's emptyDir would go as soon as the kubelet is back.
         self.drain = None
 
     async def act(self, checked_at: datetime) -> Observation | None:
-        if not _is_down(await locate(self._vm, needs_node=False)):
-            return await self.despite(_Answers("answers", f"{self._vm.name} is Ready again."))
+        if not (await _look_at(self._plan))[1]:
+            return await self.despite(_Answers("answers", f"{self._vm.name} answers again."))
         return await super().act(checked_at)
 
 
@@ -50,21 +53,29 @@ async def revive_if_hung(plan: RepairPlan, node: OutOfServiceNode, probed: Calla
     await restart.cordon()
     if not _stands_in_the_way(plan.place, node):
         return
-    doing = f"The node of {vm.name} is not Ready. It has {spoken(waits.dead_kubelet)} to come back by itself."
-    run.display.show(Phase.WATCHING, doing)
-    place = await run.unless_cancelled(_once_it_is_up(plan, waits.dead_kubelet))
-    if not (_is_down(place) and _stands_in_the_way(place, node)):
+    sign = f"The node of {vm.name} is not Ready" if plan.place.node else f"{vm.name} does not answer"
+    run.display.show(Phase.WATCHING, f"{sign}. It has {spoken(waits.dead_kubelet)} to come back by itself.")
+    place, is_down = await run.unless_cancelled(_once_it_is_up(plan, waits.dead_kubelet))
+    if not (is_down and _stands_in_the_way(place, node)):
         return
     node.checkpoints.note(revived=True)
     with contextlib.suppress(_Answers):
         await wait_for_restart(node, vm, await restart.accepted(await disrupt(restart)), repairs=False)
         run.display.notes.append("It did not answer, so it was restarted first.")
-        place = await _once_it_is_up(plan, waits.guest)
+        place, _ = await _once_it_is_up(plan, waits.guest)
         node.note_restart(place.node)
 
 
-def _is_down(place: Place) -> bool:
-    return place.node is not None and not place.node.ready
+async def _look_at(plan: RepairPlan) -> tuple[Place, bool]:
+    """Also whether it is down: by its node, or with no scheduler by its guest."""
+    place = await locate(plan.vm, needs_node=False)
+    if plan.place.node is not None:
+        return place, place.node is not None and not place.node.ready
+    try:
+        await probe(plan.vm, None)
+    except CallFailed as failure:
+        return place, failure.reason == "guest_unreachable"
+    return place, False
 
 
 def _stands_in_the_way(place: Place, node: OutOfServiceNode) -> bool:
@@ -78,9 +89,9 @@ def _stands_in_the_way(place: Place, node: OutOfServiceNode) -> bool:
     return blocks_drain or (is_silent and plan_backup(place.vm).backs_up)
 
 
-async def _once_it_is_up(plan: RepairPlan, limit: timedelta) -> Place:
+async def _once_it_is_up(plan: RepairPlan, limit: timedelta) -> tuple[Place, bool]:
     """Or as it is at the limit."""
     ends_at = workflow.now() + limit
-    while _is_down(place := await locate(plan.vm, needs_node=False)) and workflow.now() < ends_at:
-        await workflow.sleep(limit / _LOOKS, summary="Wait for the node to be Ready")
-    return place
+    while (seen := await _look_at(plan))[1] and workflow.now() < ends_at:
+        await workflow.sleep(limit / _LOOKS, summary="Wait for it to answer")
+    return seen

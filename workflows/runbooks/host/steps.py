@@ -56,6 +56,7 @@ class RepairRequest(ProviderAction):
             last_failure=forerunner(plan.seen, plan.action),
             after_report=plan.after_report,
             planned=plan.planned,
+            shared=plan.shared,
             gke_node=plan.place.machine.node if in_gke or plan.gke_node else None,
             gke=node.marks.claim if plan.gke_node and node.marks else None,
         )

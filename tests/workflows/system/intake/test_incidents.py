@@ -63,6 +63,7 @@ async def test_rack_with_no_single_origin_goes_to_a_person_once(site, drill, fle
     assert (ending(result), written(fleet)) == (("needs_human", "shared_fault", "held"), [])
     (page,) = await site.heard("needs_human")
     assert all(f"gpu-{n} (Xid 79)" in page["summary"] for n in range(5))
+    assert f"`fleetmend run report-faulty-sub-block {result.target} --component hosts`" in page["next_step"]
     assert sorted(each.target[-5:] for each in await drill.client.waiting_faults()) == [f"gpu-{n}" for n in range(1, 6)]
 
 

@@ -193,3 +193,14 @@ async def test_run_that_is_terminated_in_its_gpu_reset_is_retried_with_the_label
     result = await drill.result((await drill.client.retry(run_id)).run_id)
 
     assert (ending(result), vm.gpus.resets, node.labels) == (RESTARTED, [[3]], labels)
+
+
+async def test_hung_vm_with_no_scheduler_is_restarted_for_its_backup(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES)
+    vm.ssh_up = False
+    fleet.on_request("reset", lambda: setattr(vm, "ssh_up", True))
+    await drill.serve()
+
+    result = await triage(drill, vm, xid=79)
+
+    assert (ending(result), written(fleet), vm.files()) == (MOVED, ["reset", REPORT], FILES)

@@ -128,10 +128,11 @@ class GiveBackTurn(Record):
 
 
 class Confirm(Record):
+    """It is never taken back, or the place that it frees could be taken by one healthy machine after another."""
+
     kind: Literal["confirm"] = "confirm"
     hold_id: str
     pool_size: int
-    """0 if the probe does not bear the fault out after all."""
 
 
 class Finish(Record):

@@ -33,6 +33,8 @@ class Repair(Record):
     action: Action
     before: Vm
     since: datetime
+    sub_block: str | None = None
+    """Set if that is what was reported. The operation is then in the project that owns it."""
     gke_node: str | None = None
     after_report: bool = False
     """Whether the repair that was started is one that an earlier report had only scheduled."""

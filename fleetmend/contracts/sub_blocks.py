@@ -22,6 +22,8 @@ class SubBlockReport(ReportRequest):
     """Report the whole sub-block of a VM to Google as faulty. It stops every VM there, and always asks first."""
 
     runbook: ClassVar[str] = "report-faulty-sub-block"
+    # The others would speak for one VM, and be applied to all.
+    worker_flags: ClassVar[tuple[str, ...]] = ("backup_to", "backup_path", "no_drain")
     leaves_runs_open: ClassVar[bool] = True
 
     component: Annotated[Component, Field(json_schema_extra={"metavar": "PART"})]

@@ -92,6 +92,11 @@ def board(stack, token):
         return browser.post("/sign-in", data=dict(hidden, token=token)).raise_for_status().text
 
 
+def health_of_rules(stack):
+    groups = stack.get(9090, "/api/v1/rules").json()["data"]["groups"]
+    return {rule["health"] for group in groups for rule in group["rules"]}
+
+
 def secrets_of(stack):
     return {path: path.read_text() for path in stack.volume("").glob("*-secret/secret")}
 
@@ -136,8 +141,8 @@ def test_after_up_an_alert_fires_and_one_verified_repair_follows(tmp_path):
         wait_until(lambda: len(query("fleetmend_workers == 1")) == 3)
         wait_until(lambda: any(run["phase"] == "awaiting_approval" for run in runs()))
         assert "gpu-2" in board(stack, token)
-        groups = stack.get(9090, "/api/v1/rules").json()["data"]["groups"]
-        assert {rule["health"] for group in groups for rule in group["rules"]} == {"ok"}
+        wait_until(lambda: "unknown" not in health_of_rules(stack))  # a group may take a minute to be first evaluated
+        assert health_of_rules(stack) == {"ok"}
         assert {series["metric"]["alertname"] for series in query('ALERTS{alertstate="firing"}')} <= {"GpuXidError"}
 
         for name in ("worker", "gateway", "simulator"):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.machines import Machine
+from fleetmend.diagnosis.gpus.faults import confirms_a_fault
 from fleetmend.diagnosis.gpus.findings import Reading, expected_of, judge_probe
-from fleetmend.diagnosis.gpus.ladder import confirms_a_fault
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed
@@ -34,22 +34,20 @@ class Confirmation:
             found = await probe(self._vm, self._hold.machine.node)
             if found.has_smi:
                 health = judge_probe(found, expected_of(self._vm, self._policy.validation), self._policy.xids)
-                await self._tell(health, may_retract=False)
+                await self._tell(health)
 
-    async def settle(self, health: Reading | None, *, took_over: bool) -> None:
+    async def settle(self, health: Reading | None) -> None:
         """By the repair's own first probe."""
         if not self._is_settled:
-            self._is_settled, may_retract = True, took_over or self._task is not None
+            self._is_settled = True
             await self.stop()
-            self._task = asyncio.create_task(self._tell(health, may_retract=may_retract)) if health else None
+            self._task = asyncio.create_task(self._tell(health)) if health else None
 
-    async def _tell(self, health: Reading, *, may_retract: bool) -> None:
+    async def _tell(self, health: Reading) -> None:
         with contextlib.suppress(CallFailed):
             if confirms_a_fault(health.findings, self._told_xids, self._policy.xids):
                 size = await call(ProviderActivities.count_machines, self._policy.pool, "Count the pool's machines")
                 await self._hold.confirm(size)
-            elif may_retract:
-                await self._hold.confirm(0)
 
     async def stop(self, *, stays_out: bool = False) -> None:
         if self._task is not None and stays_out and self._is_settled:

@@ -89,7 +89,7 @@ class OutOfServiceNode:
         await self.checkup.look(vm)
         self.evidence.collect(vm, self.checkup)
         if self.confirmation is not None:
-            await self.confirmation.settle(self.checkup.health, took_over=bool(self.grant and self.grant.took_over))
+            await self.confirmation.settle(self.checkup.health)
 
     def show(self, phase: NodePhase) -> None:
         if self.marks is not None:

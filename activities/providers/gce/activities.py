@@ -33,7 +33,9 @@ class GceActivities:
         if leading and leading.unfinished and all(op.name != leading.name for op in operations):
             # Either the list lags, or the operation finished and expired while nobody looked.
             expired = leading.model_copy(update={"status": "EXPIRED"})
-            operations.append(await compute.get_operation(repair.before, leading.name) or expired)
+            owner = {"project": repair.sub_block.split("/")[1]} if repair.sub_block else {}
+            found = await compute.get_operation(repair.before.model_copy(update=owner), leading.name)
+            operations.append(found or expired)
         if (
             repair.gke_node
             and leading is None

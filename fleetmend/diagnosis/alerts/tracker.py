@@ -226,10 +226,8 @@ class AlertTracker:
 
     def _joins(self, member: IncidentMember) -> bool:
         machine = member.found.machine
-        if (run := self.state.handling.get(machine)) is None:
+        if (run := self._run_for_its_faults(member)) is None:
             return False
-        if run.is_planned and not self._is_planned(member):
-            return False  # that run may wait for days, and the guard lets a fault go before it
         if (incident := self.state.incidents.get(_domain(member))) and machine in incident.members:
             incident.members[machine].faults = _distinct(incident.members[machine].faults + member.faults)
         news = [fault for fault in _distinct(member.faults) if run.worth_telling(fault, member.found, self.now)]
@@ -239,6 +237,11 @@ class AlertTracker:
         for fault in member.faults:
             self._note(fault, Disposition.JOINED, "", machine, run.run_id)
         return True
+
+    def _run_for_its_faults(self, member: IncidentMember) -> _Handling | None:
+        """One for planned work may wait for days, and the guard lets a fault go before it."""
+        run = self.state.handling.get(member.found.machine)
+        return None if run is not None and run.is_planned and not self._is_planned(member) else run
 
     def _is_planned(self, member: IncidentMember) -> bool:
         return all(fault.runbook == self._rules.planned_work for fault in member.faults)
@@ -323,7 +326,7 @@ class AlertTracker:
 
     def _page(self, decision: IncidentDecision, incident: Incident) -> Notice:
         first = next(iter(incident.members.values()))
-        run = self.state.handling.get(first.found.machine)
+        run = self._run_for_its_faults(first)
         held = f" `fleetmend release {first.name}` gives back the first, if it was cordoned." if run else ""
         return Notice(
             event=NoticeKind.NEEDS_HUMAN,
@@ -335,7 +338,7 @@ class AlertTracker:
         )
 
     def _carry_out(self, decision: IncidentDecision, member: IncidentMember) -> None:
-        machine, run = member.found.machine, self.state.handling.get(member.found.machine)
+        machine, run = member.found.machine, self._run_for_its_faults(member)
         if run is not None:
             self.state.orders.append(Order(run_id=run.run_id, ruling=decision))
         if decision.fate is not Disposition.STARTED:

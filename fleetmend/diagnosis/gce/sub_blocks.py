@@ -4,10 +4,12 @@ from collections.abc import Collection, Sequence
 
 from fleetmend.contracts.acts import SharedAct
 from fleetmend.contracts.gce import Vm
+from fleetmend.contracts.policy import BackupNeed, BackupPolicy
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.contracts.sub_blocks import Component, SubBlock
 from fleetmend.contracts.text import counted, inert, some
 from fleetmend.diagnosis.actions import Objection, request_id
+from fleetmend.diagnosis.gce.eligibility import customer_reported, pending_repair
 
 _MOST_NAMED = 20
 
@@ -42,8 +44,11 @@ def objections(sub_block: SubBlock, others: Sequence[Vm], with_runs: Collection[
     """`with_runs` are the paths of the machines that have an open run."""
     found = [who_is_unprepared(sub_block, [vm.id for vm in sub_block.running])]
     if any(op.unfinished for op in sub_block.reports):
-        next_step = "Run report-faulty-host on each of its VMs, which follows the repair."
+        next_step = "Once a VM of it is REPAIRING, and no sooner, report-faulty-host follows that VM's repair."
         found.append(Objection("under_repair", "The sub-block has been reported already.", next_step))
+    elif reported := [vm.name for vm in others if customer_reported(vm.maintenance) and pending_repair(vm)]:
+        summary = f"The host of {some(reported)} has been reported, and its repair has not begun."
+        found.append(Objection("under_repair", summary, "Run this again once that VM has stopped."))
     if opted_out := [vm.name for vm in others if vm.opted_out]:
         summary = f"The report would stop {some(opted_out)}, which opted out of fleetmend."
         found.append(Objection("opted_out", summary, "Remove that label to let fleetmend act."))
@@ -61,10 +66,14 @@ def describe_report(shared: SharedAct, reasons: Sequence[FaultReason]) -> str:
     )
 
 
-def describe_others(others: Sequence[Vm]) -> str:
+def describe_others(others: Sequence[Vm], backup: BackupPolicy) -> str:
     if not others:
         return "No other VM runs in the sub-block."
+    saved = {
+        BackupNeed.REQUIRED: "Each is first drained and backed up, or nothing is sent.",
+        BackupNeed.SKIP: "Each is first drained, but NONE IS BACKED UP.",
+    }.get(backup.need, "Each is first drained, but one whose backup fails LOSES ITS FILES.")
     return (
         f"The others there lose their work and their Local SSD too: {some((vm.name for vm in others), _MOST_NAMED)}. "
-        "Each is first drained, and backed up as the pool's policy says, by a run of its own."
+        + saved
     )

@@ -1,7 +1,7 @@
 """The faults that a run is told of, then or later, and those that it finds; and what they call for together."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from fleetmend.diagnosis.actions import Objection
 from fleetmend.diagnosis.gce.eligibility import last_restart
 from fleetmend.diagnosis.gpus.findings import Reading
 from fleetmend.diagnosis.gpus.ladder import RUNGS
-from fleetmend.diagnosis.xids import XidFinding, judge, of_kind, restarts_for, takes_a_recovery
+from fleetmend.diagnosis.xids import XidFinding, judge, of_kind, restarts_for, rule_for, takes_a_recovery
 
 R = TypeVar("R", GpuFault, FaultReport)
 
@@ -194,3 +194,15 @@ class GpuFaults:
             f"--reason 'xid={code_name(finding.xid)}' --again`. "
             "The pool's `xids` can say what this code calls for.",
         )
+
+
+def confirms_a_fault(findings: Sequence[NodeFinding], told: Collection[int], rules: Mapping[int, XidRule]) -> bool:
+    """One that leaves the machine unfit for work. A logged Xid that nobody has `told` of may have been cured."""
+    remedies = (
+        RUNGS[each.kind].first
+        if each.xid is None
+        else rule_for(each.xid, rules, Recovery(each.recovery) if each.recovery else None).first
+        for each in findings
+        if each.xid is None or each.xid in told
+    )
+    return any(remedy.rank >= _RESTART.rank for remedy in remedies)

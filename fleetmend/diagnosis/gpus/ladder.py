@@ -1,6 +1,6 @@
 """Which rung each fault enters at, and whether a GPU reset can work. Xids have their own table in xids.py."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,8 +8,7 @@ from fleetmend.contracts.acts import Inspection
 from fleetmend.contracts.probes import NodeFinding, Probe
 from fleetmend.contracts.symptoms import Symptom
 from fleetmend.contracts.text import some
-from fleetmend.contracts.xids import NVLINK5, SXIDS, Recovery, Remedy, XidRule
-from fleetmend.diagnosis.xids import rule_for
+from fleetmend.contracts.xids import NVLINK5, SXIDS, Recovery, Remedy
 
 _PERSON, _RESTART, _ASK, _REPORT = Remedy.PERSON, Remedy.RESTART, Remedy.REPORT_IF_APPROVED, Remedy.REPORT
 
@@ -47,18 +46,6 @@ RUNGS = {
 _OF_NVLINK = (74, *NVLINK5)
 # Before Hopper, NVLink peers are reset together, or only while Fabric Manager runs.
 _RESET_TOGETHER = (None, "Kepler", "Maxwell", "Pascal", "Volta", "Turing", "Ampere")
-
-
-def confirms_a_fault(findings: Sequence[NodeFinding], told: Collection[int], rules: Mapping[int, XidRule]) -> bool:
-    """One that leaves the machine unfit for work. A logged Xid that nobody has `told` of may have been cured."""
-    remedies = (
-        RUNGS[each.kind].first
-        if each.xid is None
-        else rule_for(each.xid, rules, Recovery(each.recovery) if each.recovery else None).first
-        for each in findings
-        if each.xid is None or each.xid in told
-    )
-    return any(remedy.rank >= _RESTART.rank for remedy in remedies)
 
 
 def why_no_gpu_reset(seen: Inspection, probe: Probe, faults: Sequence[NodeFinding], recently: datetime) -> str | None:

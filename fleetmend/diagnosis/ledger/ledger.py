@@ -167,9 +167,7 @@ class Ledger(BaseModel):
 
     def _confirm(self, event: Confirm) -> None:
         if (hold := self.holds.get(event.hold_id)) is not None:
-            hold.confirmed = event.pool_size > 0
-            if hold.confirmed:
-                self.pool_sizes[hold.ask.machines[0].pool] = event.pool_size
+            hold.confirmed, self.pool_sizes[hold.ask.machines[0].pool] = True, event.pool_size
 
     def _inherit(self, successor: Hold, now: datetime) -> None:
         old = self.holds.get(successor.ask.inherits or "")

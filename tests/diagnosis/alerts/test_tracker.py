@@ -135,3 +135,15 @@ def test_maintenance_of_a_whole_pool_is_no_storm_and_keeps_no_fault_waiting():
 
     assert (len(started), len(state.stopped), state.tripped) == (MOST_PLANNED, 5, False)
     assert (".triage-gpu-fault." in repair.run_id, repair.mode) == (True, "auto")
+
+
+def test_shared_fault_waits_for_a_person_also_on_a_machine_whose_maintenance_has_a_run():
+    state = TrackerState()
+    one_round(state, NOON, fault("c").model_copy(update={"runbook": "perform-maintenance", "xid": None}))
+    tracker = AlertTracker(state, RULES, NOON)
+    tracker.receive([fault(name) for name in "abc"])
+    tracker.admit([(f, Confirmed(machine=f.naming.names["node"], domain="rack")) for f in state.unconfirmed.values()])
+
+    one_round(state, NOON + RULES.window)
+
+    assert [each.machine for each in state.stopped.values()] == ["b", "c"]

@@ -5,7 +5,7 @@ import pytest
 from fleetmend.config.settings import Config
 from fleetmend.contracts.guard import Allowance, Caps, Confirm, Pause, Slot
 from fleetmend.contracts.probes import NodeFinding
-from fleetmend.diagnosis.gpus.ladder import confirms_a_fault
+from fleetmend.diagnosis.gpus.faults import confirms_a_fault
 from tests.diagnosis.ledger.test_ledger import HOUR, World
 
 
@@ -35,7 +35,6 @@ def test_fault_that_is_confirmed_while_it_waits_passes_those_that_are_not(world)
     world.post(*map(world.asking, "abc"))
 
     assert confirm(world, "c") == {"c": "granted"}
-    assert (confirm(world, "c", 0), slots(world)["out_of_service"]) == ({}, ["a", "c"])
 
 
 @pytest.mark.parametrize(("pool_size", "cap"), [(9, 0), (10, 1), (70, 7), (2000, 200)])

@@ -78,6 +78,7 @@ async def follow_repair(
             default=run.evidence_at,
         ),
         gke_node=plan.gke_node,
+        sub_block=plan.sub_block,
         after_report=plan.after_report,
         soon=SOON / run.policy.speedup,
         operation=operation,
@@ -98,7 +99,7 @@ class _Follower:
         self._waits, self._mode = self._run.policy.waits, self._run.mode
         self._repair, self._node, self._hold, self._ssd = repair, node, node.hold, ssd
         self._name, self._in_place = repair.before.name, plan.in_place
-        self._planned, self._shared = plan.planned, plan.shared
+        self._planned = plan.planned
         self._work = "maintenance" if plan.planned else "repair"
         self._ends_at = workflow.now() + self._waits.repair
         self._confirmed = self._restart_tried = False
@@ -145,9 +146,9 @@ class _Follower:
         return self._repair.vm or self._repair.before
 
     async def _requested(self) -> None:
-        if self._shared:  # Google gives no time for this, and no restart of one VM would hurry it
+        if self._repair.sub_block:  # Google gives no time for this, and no restart of one VM would hurry it
             await self._confirm()
-            await self._wait_out(f"Google is working on the report of sub-block {self._shared.name}")
+            await self._wait_out(f"Google is working on the report of the sub-block of {self._name}")
             return
         limit = self._waits.nothing_happened if self._restart_tried else self._waits.stuck_operation
         if await self._moves_on(f"Google is working on the request for {self._name}, which takes 10 to 12 min", limit):

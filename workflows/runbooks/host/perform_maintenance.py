@@ -6,19 +6,23 @@ from typing import Any
 
 from temporalio import workflow
 
+from fleetmend.activities.other_runs import await_ending
 from fleetmend.activities.providers.gce.activities import GceActivities
 from fleetmend.contracts.alerts import digest
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.contracts.routine_requests import MaintenanceRequest
 from fleetmend.diagnosis.gce import maintenance
+from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict
 from fleetmend.workflows.engine.children import MOST_NEW_RUNS, announce, start_child
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.kit import NothingToDo, Outcome, Plan, Result, Runbook, call, inspect_vm
+from fleetmend.workflows.kit import NothingToDo, Outcome, Phase, Plan, Result, Runbook, call, inspect_vm, poll
 from fleetmend.workflows.maintenance.inspection import settle_on_one_pool
 from fleetmend.workflows.maintenance.lease import counted_with_no_run
 from fleetmend.workflows.runbooks.host.plan import RepairPlan, plan_maintenance
 from fleetmend.workflows.runbooks.host.report_faulty_host import repair_host
+
+_MOST_GIVING_WAY = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,12 +49,29 @@ class PerformMaintenance(Runbook[MaintenanceRequest, RepairPlan | MaintenanceSwe
             return self.result(Outcome.DONE, "swept", plan.summary)
         warning = asyncio.create_task(_warn_in_time(plan.vm))
         try:
-            # As for a repair: drain, back up, start it once, follow it, restore and validate.
-            async with plan.out_of_service() as node:
-                verdict = await repair_host(plan, node, tuple)
+            verdict = await _maintain(plan, _MOST_GIVING_WAY if current_run().alerts.first else 0)
         finally:
             warning.cancel()
         return self.result(Outcome.DONE, verdict.reason, verdict.summary)
+
+
+async def _maintain(plan: RepairPlan, may_give_way: int) -> RepairVerdict:
+    try:
+        # As for a repair: drain, back up, start it once, follow it, restore and validate.
+        async with plan.out_of_service() as node:
+            return await repair_host(plan, node, tuple)
+    except NothingToDo as end:
+        if end.reason != "already_running" or not may_give_way:
+            raise
+    # A fault has gone first. A sweep comes back to the VM, but an alert is not heard twice.
+    run = current_run()
+    first = run.display.details.pop("first_run_id")
+    run.display.show(Phase.AWAITING_BUDGET, f"Waiting for run {first} to end.")
+    await run.unless_cancelled(poll(await_ending, first, "Wait for the run that went first", run.policy.waits.repair))
+    plan = await plan_maintenance(await inspect_vm(plan.vm.path))
+    if plan.blockers:
+        raise plan.blockers[0]
+    return await _maintain(plan, may_give_way - 1)
 
 
 async def _warn_in_time(vm: Vm) -> None:

@@ -53,8 +53,10 @@ class RepairPlan(Plan):
     """If set, the machine is only held for a person."""
     planned: bool = False
     """Whether it is Google's maintenance that is to be started, for no fault that we know of."""
-    shared: SharedAct | None = None
+    sub_block: str | None = None
     """Set if it is the VM's whole sub-block that is reported."""
+    shared: SharedAct | None = None
+    """That report, unless it has been sent."""
 
     @property
     def vm(self) -> Vm:
@@ -117,14 +119,14 @@ class RepairPlan(Plan):
     def judge(self, repair: Repair, after: Vm) -> RepairVerdict:
         if self.planned:
             return maintenance.judge_maintenance(repair, after)
-        may_stay = self.in_place or self.shared is not None  # a switch is mended without moving anyone
+        may_stay = self.in_place or self.sub_block is not None  # a switch is mended without moving anyone
         return judge_repair(repair, after, may_stay, current_run().policy.waits.shortest_repair_in_place)
 
     @property
     def gke_node(self) -> str | None:
         """Set where the report goes through GKE's label, and so never through the API."""
         node = self.place.node
-        return node.name if node and node.gke and self.action is Action.REPORT and not self.shared else None
+        return node.name if node and node.gke and self.action is Action.REPORT and not self.sub_block else None
 
     @property
     def caveats(self) -> str:
@@ -184,7 +186,8 @@ async def plan_host_repair(
     blockers = () if under_way else backup_blockers(vm) + place.blockers()
     plan = replace(plan, action=action, under_way=under_way, after_report=after_report, blockers=blockers)
     if shared and action is Action.REPORT and not under_way:
-        return await _spelt_out(replace(plan, shared=shared), f"The sub-block of {vm.name} would be reported.")
+        plan = replace(plan, sub_block=shared.path, shared=shared)
+        return await _spelt_out(plan, f"The sub-block of {vm.name} would be reported.")
     return await _spelt_out(plan, sum_up_repair(vm.name, action, under_way=under_way is not None))
 
 

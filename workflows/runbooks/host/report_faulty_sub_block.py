@@ -15,13 +15,13 @@ from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.names import SUMMONS_MEMO
 from fleetmend.contracts.sub_blocks import StandingBy, SubBlockQuery, SubBlockReport, Summons
 from fleetmend.diagnosis.gce import sub_blocks
+from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.kit import End, Outcome, Refused, Result, Runbook, Stopped, call, inspect_vm
+from fleetmend.workflows.kit import End, NeedsHuman, Outcome, Refused, Result, Runbook, call, inspect_vm
 from fleetmend.workflows.maintenance.lease import holders_in_the_pool
-from fleetmend.workflows.maintenance.local_ssd import NothingErased
 from fleetmend.workflows.runbooks.host.plan import RepairPlan, plan_host_repair, repair_to_resume
 from fleetmend.workflows.runbooks.host.report_faulty_host import repair_host
-from fleetmend.workflows.runbooks.host.together import LeadersReport, MembersWait, OtherVms, RollCall
+from fleetmend.workflows.runbooks.host.together import NOT_READY, LeadersReport, MembersWait, OtherVms, RollCall
 
 
 @workflow.defn(name=SubBlockReport.runbook)
@@ -53,40 +53,38 @@ class ReportFaultySubBlock(Runbook[SubBlockReport, RepairPlan]):
         by_hand = request.evidence_at is None and not request.again
         plan = await plan_host_repair(seen, request.reasons, report_anyway=True, by_hand=by_hand, shared=shared)
         if plan.shared:
-            summary = f"{plan.summary} {sub_blocks.describe_others(self._others)}"
+            summary = f"{plan.summary} {sub_blocks.describe_others(self._others, run.policy.backup)}"
             return replace(plan, summary=summary, blockers=(*plan.blockers, *blockers))
         if plan.under_way and (plan.resumed or run.retry):
-            return plan
+            return replace(plan, sub_block=plan.vm.sub_block)
         summary = f"{vm.name} is being repaired already, or cannot be reported."
-        raise Refused("under_repair", summary, "Run report-faulty-host on it, or name another VM of the sub-block.")
+        raise Refused("under_repair", summary, "Name a running VM of the sub-block.")
 
     async def carry_out(self, plan: RepairPlan) -> Result:
-        if self._summons is not None:
-            return await self._go_along(plan, self._summons)
-        others = OtherVms(self._others, self._roll_call)
-        try:
-            async with plan.out_of_service() as node:
-                verdict = await repair_host(plan, node, tuple, requesting=partial(LeadersReport, others))
-        except End as end:
-            # They follow a report that was sent, and learn from this run's ending of one that may have been.
-            if not current_run().committed and end.reason != "outcome_unknown":
-                await others.dismiss()
-            raise
+        verdict = await (self._go_along(plan, self._summons) if self._summons else self._lead(plan))
         return self.result(Outcome.REPAIRED, verdict.reason, verdict.summary)
 
-    async def _go_along(self, plan: RepairPlan, summons: Summons) -> Result:
-        async with plan.out_of_service(led_by=summons.leaders_hold) as node:
+    async def _lead(self, plan: RepairPlan) -> RepairVerdict:
+        others = OtherVms(self._others, self._roll_call)
+        async with plan.out_of_service() as node:
             try:
-                waiting = partial(MembersWait, summons.leader, self._roll_call)
-                verdict = await repair_host(plan, node, tuple, requesting=waiting)
-            except NothingErased as failure:
-                # This VM was never said to be faulty, so it is not held.
-                raise Stopped(failure.reason, failure.summary, f"`fleetmend status {summons.leader}`") from None
-        return self.result(Outcome.REPAIRED, verdict.reason, verdict.summary)
+                return await repair_host(plan, node, tuple, requesting=partial(LeadersReport, others))
+            except End as end:
+                # They follow a report that was sent, and learn from this run's ending of one that may have been.
+                if not others.may_be_reported and end.reason != "outcome_unknown":
+                    await others.dismiss()
+                if end.reason == NOT_READY:
+                    raise NeedsHuman(end.reason, end.summary, end.next_step) from None
+                raise
+
+    async def _go_along(self, plan: RepairPlan, summons: Summons) -> RepairVerdict:
+        async with plan.out_of_service(led_by=summons.leaders_hold) as node:
+            waiting = partial(MembersWait, summons.leader, self._roll_call)
+            return await repair_host(plan, node, tuple, requesting=waiting)
 
     @workflow.signal
     def standing_by(self, word: StandingBy) -> None:
-        self._roll_call.standing_by[word.run_id] = word.checked_at
+        self._roll_call.note(word)
 
     @workflow.signal
     def check_again(self) -> None:

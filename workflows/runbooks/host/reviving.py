@@ -10,6 +10,7 @@ from temporalio import workflow
 from fleetmend.contracts.acts import Observation
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Action
+from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.actions import resets
@@ -36,6 +37,7 @@ class _Revival(steps.RepairRequest):
         )
         # Nothing can confirm an eviction, and an evicted pod's emptyDir would go as soon as the kubelet is back.
         self.drain = None
+        self.always_asks = current_run().mode is not Mode.AUTO  # an approval that was handed down names no reset
 
     async def act(self, checked_at: datetime) -> Observation | None:
         if not (await _look_at(self._plan))[1]:
@@ -50,7 +52,12 @@ async def revive_if_hung(plan: RepairPlan, node: OutOfServiceNode, probed: Calla
     if was_reset or not plan.may_need_reviving:
         return
     restart, waits = _Revival(plan, node, probed), run.policy.waits
-    await restart.cordon()
+    try:
+        await restart.cordon()
+    except CallFailed as failure:
+        if failure.reason == "vm_changed":
+            return  # the repair's own request meets the same again, and knows what it means
+        raise
     if not _stands_in_the_way(plan.place, node):
         return
     sign = f"The node of {vm.name} is not Ready" if plan.place.node else f"{vm.name} does not answer"

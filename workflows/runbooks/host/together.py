@@ -21,17 +21,18 @@ from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.machines import Operation
 from fleetmend.contracts.names import APPROVAL_MEMO, SUMMONS_MEMO
 from fleetmend.contracts.results import RollApproval
-from fleetmend.contracts.rolls import Ending
 from fleetmend.contracts.sub_blocks import StandingBy, SubBlockReport, Summons
 from fleetmend.contracts.text import some
 from fleetmend.diagnosis.gce.sub_blocks import describe_others
 from fleetmend.workflows.engine.children import start_child
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.tasks import abandon, left_running_if_cancelled
-from fleetmend.workflows.kit import End, NeedsHuman, Overdue, Phase, Question, Stopped, poll
+from fleetmend.workflows.engine.tasks import abandon, left_running_if_cancelled, until
+from fleetmend.workflows.kit import End, NeedsHuman, Phase, Question, Stopped, poll
 from fleetmend.workflows.runbooks.host.steps import RepairRequest
 
+NOT_READY = "sub_block_not_ready"
 _MOST_CALLS = 5
+_NO_TIME = timedelta(0)
 
 
 @dataclass
@@ -39,34 +40,63 @@ class RollCall:
     """What signals have brought."""
 
     standing_by: dict[str, datetime | None] = field(default_factory=dict)
+    last_checks: dict[str, datetime] = field(default_factory=dict)
     is_called: bool = False
+
+    def note(self, word: StandingBy) -> None:
+        self.standing_by[word.run_id] = word.checked_at
+        if word.checked_at:
+            self.last_checks[word.run_id] = word.checked_at
 
 
 def _longest_wait() -> timedelta:
     waits = current_run().policy.waits
-    return waits.approval + waits.jobs + waits.drain + waits.backup
+    return waits.queue + waits.approval + waits.jobs + waits.drain + waits.backup
 
 
 async def _signal(run_id: str, name: str, *word: object) -> None:
-    # A run that is gone is found out by whoever waits for it.
+    # A run that is gone is found out by whoever watches it.
     with contextlib.suppress(FailureError):
         await left_running_if_cancelled(workflow.get_external_workflow_handle(run_id).signal(name, args=word))
 
 
-async def _first_to_end(tasks: Sequence[asyncio.Task[Any]], unless: Callable[[], bool]) -> asyncio.Task[Any] | None:
-    """The rest are abandoned."""
-    run = current_run()
-    await workflow.wait_condition(lambda: unless() or run.called_off or any(task.done() for task in tasks))
-    first = next((task for task in tasks if task.done()), None)
-    await asyncio.gather(*(abandon(task) for task in tasks if task is not first))
-    return first
+class _Watch:
+    """Calls this run off as soon as another ends, so that nothing more is evicted for a report that cannot come."""
+
+    def __init__(self, end_for: Callable[[str, str], End]) -> None:
+        self._run, self._end_for = current_run(), end_for
+        self._tasks: list[asyncio.Task[None]] = []
+        self._ends: list[End] = []
+
+    def add(self, run_id: str) -> None:
+        self._tasks.append(asyncio.create_task(self._watch(run_id)))
+
+    async def _watch(self, run_id: str) -> None:
+        try:
+            reason = (await poll(await_ending, run_id, f"Watch run {run_id}", _longest_wait())).reason
+        except End as end:
+            reason = end.reason
+        self._ends.append(self._end_for(run_id, reason))
+        self._run.interruption = self._run.interruption or self._ends[-1]
+
+    async def stop(self) -> None:
+        await asyncio.gather(*map(abandon, self._tasks))
+        if self._run.interruption in self._ends:
+            self._run.interruption = None
 
 
 class OtherVms:
     def __init__(self, vms: Sequence[Vm], roll_call: RollCall) -> None:
-        self._run, self.vms, self._standing_by = current_run(), vms, roll_call.standing_by
+        self._run, self.vms, self._roll_call = current_run(), vms, roll_call
+        self.may_be_reported, self.watch = False, _Watch(self._not_ready)
         self._names: dict[str, str] = {}
         """By run."""
+        self._called_at: dict[str, datetime] = {}
+        self._calling: list[asyncio.Task[None]] = []
+
+    def _not_ready(self, run_id: str, reason: str) -> End:
+        summary = f"The sub-block was not reported, because {self._names[run_id]} could not be made ready ({reason})."
+        return Stopped(NOT_READY, summary, f"See to what `fleetmend status {run_id}` says, then run this again.")
 
     async def summon(self, shared: SharedAct, hold_id: str) -> None:
         run, request = self._run, self._run.request
@@ -74,55 +104,61 @@ class OtherVms:
         summons = Summons(shared=shared, leader=workflow.info().workflow_id, leaders_hold=hold_id)
         # A waiver of the backup speaks only for the VM whose data was shown.
         answer = run.gates.answers[-1].model_copy(update={"no_backup": False})
+        alike = {"pool": run.policy.pool, "evidence_at": None, "again": True, "no_backup": False}
         for vm in self.vms[len(self._names) :]:
-            theirs = request.model_copy(
-                update={"target": vm.path, "pool": run.policy.pool, "evidence_at": None, "again": True}
-            )
+            theirs = request.model_copy(update=alike | {"target": vm.path})
             memo = {SUMMONS_MEMO: summons, APPROVAL_MEMO: RollApproval(answer=answer, identity=vm.identity)}
             if await start_child(theirs, memo) is None:
                 summary = f"Run {theirs.run_id} is open already, so the sub-block was not reported."
                 raise NeedsHuman("sub_block_busy", summary, "Wait for it or cancel it, then run this again.")
             self._names[theirs.run_id] = vm.name
+            self.watch.add(theirs.run_id)
             run.display.details.setdefault("runs", []).append({"machine": vm.name, "run_id": theirs.run_id})
 
     async def prepared(self) -> None:
         def behind() -> list[str]:
             # One that still looks for the last call's report could not answer in time.
-            free = {run_id for run_id, checked_at in self._standing_by.items() if checked_at is None}
+            free = {run_id for run_id, checked_at in self._roll_call.standing_by.items() if checked_at is None}
             return [name for run_id, name in self._names.items() if run_id not in free]
 
-        if not behind():
-            return
-        self._run.display.show(Phase.DRAINING, f"Waiting for the drain and the backup of {some(behind())}.")
-        endings = {
-            asyncio.create_task(poll(await_ending, run_id, f"Watch the run on {name}", _longest_wait())): run_id
-            for run_id, name in self._names.items()
-        }
-        ended = await _first_to_end([*endings], lambda: not behind())
+        await asyncio.gather(*self._calling)
+        if behind():
+            self._run.display.show(Phase.DRAINING, f"Waiting for the drain and the backup of {some(behind())}.")
+        await workflow.wait_condition(lambda: not behind() or self._run.called_off)
         self._run.stop_if_cancelled()
-        if ended is not None:
-            run_id = endings[ended]
-            why = f"{some(behind())} took too long"
-            with contextlib.suppress(Overdue):
-                why = f"the run on {self._names[run_id]} ended first ({ended.result().reason})"
-            next_step = f"See to what `fleetmend status {run_id}` says, then run this again."
-            raise NeedsHuman("sub_block_not_ready", f"The sub-block was not reported, because {why}.", next_step)
 
     async def call(self) -> None:
-        self._standing_by.clear()
-        await asyncio.gather(*(_signal(run_id, "check_again") for run_id in self._names))
+        """Returns when this run should begin its own check. Those that were slow go first, so that all end together."""
+        checks, ours = self._roll_call.last_checks, workflow.info().workflow_id
+        took = {run_id: max(checks.get(run_id, at) - at, _NO_TIME) for run_id, at in self._called_at.items()}
+
+        async def in_its_turn(run_id: str) -> None:
+            if wait := max(took.values(), default=_NO_TIME) - took.get(run_id, _NO_TIME):
+                await workflow.sleep(wait, summary="Let slower checks go first")
+            self._called_at[run_id] = workflow.now()
+            if run_id != ours:
+                await _signal(run_id, "check_again")
+
+        self._roll_call.standing_by.clear()
+        self._calling = [asyncio.create_task(in_its_turn(run_id)) for run_id in self._names]
+        await in_its_turn(ours)
+
+    @property
+    def late(self) -> list[str]:
+        return [name for run_id, name in self._names.items() if not self._roll_call.standing_by.get(run_id)]
 
     async def oldest_check(self, ours: datetime) -> datetime | None:
         """None unless all have checked in time for a send."""
-        left = ours + self._run.policy.waits.send_window - workflow.now()
+        window = self._run.policy.waits.send_window
+        self._roll_call.last_checks[workflow.info().workflow_id] = ours
         with contextlib.suppress(asyncio.TimeoutError):
-            await workflow.wait_condition(
-                lambda: all(map(self._standing_by.get, self._names)), timeout=max(left, timedelta(milliseconds=1))
-            )
-        checks = [ours, *filter(None, map(self._standing_by.get, self._names))]
-        return min(checks) if len(checks) > len(self._names) else None
+            left = max(ours + window - workflow.now(), timedelta(milliseconds=1))
+            await workflow.wait_condition(lambda: not self.late, timeout=left)
+        oldest = min([ours, *filter(None, map(self._roll_call.standing_by.get, self._names))])
+        return None if self.late or oldest + window <= workflow.now() else oldest
 
     async def dismiss(self) -> None:
+        await self.watch.stop()
         for run_id in self._names:
             with contextlib.suppress(FailureError):
                 await workflow.get_external_workflow_handle(run_id).cancel()
@@ -135,11 +171,11 @@ class LeadersReport(RepairRequest):
 
     def __init__(self, others: OtherVms, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._others, self._is_ready, self._calls = others, False, 0
+        self._run, self._others, self._is_ready, self._calls = current_run(), others, False, 0
 
     async def question(self) -> Question:
-        question = await super().question()
-        return replace(question, data_at_risk=f"{question.data_at_risk} {describe_others(self._others.vms)}")
+        question, others = await super().question(), describe_others(self._others.vms, self._run.policy.backup)
+        return replace(question, data_at_risk=f"{question.data_at_risk} {others}")
 
     async def take_turn(self) -> bool:
         assert self._plan.shared is not None
@@ -155,24 +191,29 @@ class LeadersReport(RepairRequest):
             self._is_ready = True
             return None
         if oldest := await self._others.oldest_check(checked_at):
-            current_run().stop_if_cancelled()
+            self._run.stop_if_cancelled()
             return await super().act(oldest)
         self._calls += 1
         if self._calls < _MOST_CALLS:
             return None
-        summary = "The sub-block was not reported, because its VMs were never all ready at once."
-        raise NeedsHuman("sub_block_not_ready", summary, "Look for files that keep changing, then run this again.")
+        late = f" The last to be late: {some(self._others.late)}." * bool(self._others.late)
+        summary = f"The sub-block was not reported, because its VMs were never all ready at once.{late}"
+        raise NeedsHuman(NOT_READY, summary, "Look for files that keep changing, then run this again.")
 
     async def accepted(self, seen: Observation | None) -> Operation | None:
-        operation, shared = await super().accepted(seen), self._plan.shared
+        shared, others = self._plan.shared, self._others
         assert shared is not None
-        notes = current_run().display.notes
-        if (seen and seen.trace is Trace.SENT) or (operation and operation.request_id == shared.request_id):
-            notes += [f"Its sub-block, {shared.name}, was reported. `fleetmend status` shows its other VMs' runs."]
-        else:
-            notes += ["Someone else's report came first, so this run sent none. It followed only this VM."]
-            await self._others.dismiss()  # each looks for that report before it gives up
-        return operation
+        await others.watch.stop()
+        if seen is not None and seen.trace is not Trace.CHANGED:
+            is_ours = seen.operation is not None and seen.operation.request_id == shared.request_id
+            others.may_be_reported = is_ours or seen.trace is Trace.SENT or self._sender.act.in_doubt
+            if others.may_be_reported:
+                note = f"Its sub-block, {shared.name}, was reported. `fleetmend status` shows its other VMs' runs."
+            else:
+                note = "Someone else's report came first, so this run sent none. It followed only this VM."
+                await others.dismiss()  # each looks for that report before it gives up
+            self._run.display.notes.append(note)
+        return await super().accepted(seen)
 
 
 class MembersWait(RepairRequest):
@@ -181,19 +222,22 @@ class MembersWait(RepairRequest):
     def __init__(self, leader: str, roll_call: RollCall, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._run, self._leader, self._roll_call = current_run(), leader, roll_call
-        self._has_checked_again = False
+        self._has_checked_again, self._watch = False, _Watch(_without_a_leader)
+        self._watch.add(leader)
 
     async def take_turn(self) -> bool:
         # Only checks that begin after the leader's call answer it.
-        self._has_checked_again, self._roll_call.is_called = self._has_checked_again or self._roll_call.is_called, False
+        self._has_checked_again |= self._roll_call.is_called
+        self._roll_call.is_called = False
         return await super().take_turn()
 
     async def act(self, checked_at: datetime) -> Observation | None:
         if not self._has_checked_again:
             try:
-                return await self._await_the_call()
+                await self._await_the_call()
             except End as end:
                 return await self.despite(end)
+            return None
         self._has_checked_again, warning = False, asyncio.create_task(self._warn_if_called_off())
         try:
             doing = f"Ready, and waiting for run {self._leader} to report the sub-block."
@@ -201,28 +245,32 @@ class MembersWait(RepairRequest):
         finally:
             warning.cancel()
 
+    async def accepted(self, seen: Observation | None) -> Operation | None:
+        await self._watch.stop()
+        return await super().accepted(seen)
+
     async def _warn_if_called_off(self) -> None:
         await workflow.wait_condition(lambda: self._run.called_off)
         await self._say(None)
 
     async def _say(self, checked_at: datetime | None) -> None:
-        await _signal(
-            self._leader, "standing_by", StandingBy(run_id=workflow.info().workflow_id, checked_at=checked_at)
-        )
+        word = StandingBy(run_id=workflow.info().workflow_id, checked_at=checked_at)
+        await _signal(self._leader, "standing_by", word)
 
-    async def _await_the_call(self) -> Observation | None:
+    async def _await_the_call(self) -> None:
         self._run.display.show(Phase.DRAINING, "Drained and backed up, and waiting for the sub-block's other VMs.")
         await self._say(None)
-        limit = _longest_wait() + self._run.policy.waits.queue
-        leader = asyncio.create_task(poll(await_ending, self._leader, "Watch the run that leads", limit))
-        machine = asyncio.create_task(poll(ProviderActivities.watch_for_act, self._sender.act, "Watch the VM", limit))
-        ended = await _first_to_end([leader, machine], lambda: self._roll_call.is_called)
+        watching = poll(ProviderActivities.watch_for_act, self._sender.act, "Watch the VM", _longest_wait())
+        watched = await until(watching, lambda: self._roll_call.is_called or self._run.called_off)
         self._run.stop_if_cancelled()
-        if ended is None:
-            return None
-        how, next_step = ended.result(), f"`fleetmend status {self._leader}`"
-        if not isinstance(how, Ending):
+        if not self._roll_call.is_called:
+            watched.result()
             await self.is_due()
-        if not isinstance(how, Ending) or how.reason == "outcome_unknown":
-            raise NeedsHuman("outcome_unknown", "Its sub-block may have been reported, so it stays out.", next_step)
-        raise Stopped("called_off", f"Its sub-block was not reported ({how.reason}).", next_step)
+            raise _without_a_leader(self._leader, "outcome_unknown")
+
+
+def _without_a_leader(leader: str, reason: str) -> End:
+    next_step = f"`fleetmend status {leader}`"
+    if reason == "outcome_unknown":
+        return NeedsHuman(reason, "Its sub-block may have been reported, so it stays out.", next_step)
+    return Stopped("called_off", f"Its sub-block was not reported ({reason}).", next_step)

@@ -26,8 +26,8 @@ def report(vm, **inputs):
     return SubBlockReport(target=vm.path, component="nvlink-switch", **inputs)
 
 
-async def approved(drill, vm):
-    run_id = (await drill.client.start(report(vm))).run_id
+async def approved(drill, vm, **inputs):
+    run_id = (await drill.client.start(report(vm, **inputs))).run_id
     await drill.reaches(run_id, "awaiting_approval")
     await drill.client.approve(run_id, by="ops")
     return run_id
@@ -104,29 +104,26 @@ async def test_others_go_back_when_the_run_that_leads_is_terminated(drill, fleet
     go_on.set()
 
 
-async def test_cancel_in_the_moment_of_the_report_loses_no_files(drill, fleet, rack):
+async def test_neither_a_cancel_as_it_is_sent_nor_anothers_waiver_loses_a_vms_files(drill, fleet, rack):
     loop, other = asyncio.get_running_loop(), drill.temporal.get_workflow_handle(report(rack[1]).run_id)
     fleet.on_request(
         REPORT_SUB_BLOCK, lambda: asyncio.run_coroutine_threadsafe(other.cancel(), loop).result(), after_effect=False
     )
     await drill.serve(**ROOMY)
 
-    await drill.result(await approved(drill, rack[0]))
+    await drill.result(await approved(drill, rack[0], no_backup=True))
 
-    assert (await endings(drill, rack), rack[1].files()) == ([REPAIRED] * 3, FILES)
+    assert (await endings(drill, rack), [vm.files() for vm in rack]) == ([REPAIRED] * 3, [{}, FILES, FILES])
 
 
-async def test_report_that_google_turns_down_holds_only_the_vm_that_was_named(drill, fleet, rack):
+async def test_report_that_fails_leaves_every_vm_held(drill, fleet, rack):
     rack[0].repair.operation_error = "INTERNAL_ERROR"
     fleet.stop(rack[2])
     await drill.serve(**ROOMY)
 
     await drill.result(await approved(drill, rack[0]))
 
-    assert await endings(drill, rack[:2]) == [
-        ("needs_human", "google_internal_error", "held"),
-        ("stopped", "google_internal_error", "returned"),
-    ]
+    assert await endings(drill, rack[:2]) == [("needs_human", "google_internal_error", "held")] * 2
 
 
 async def test_vm_that_comes_up_meanwhile_is_not_stopped_unprepared(drill, fleet, rack):

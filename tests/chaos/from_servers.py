@@ -22,7 +22,7 @@ def machine_of(site, case, executions) -> Machine:
     nico = [(nico_write(call), call) for call in site.nico.writes() if nico_write(call)[0] in names]
     vm_names = {case.name, subject.vm.id, *subject.aliases} if subject.vm else ()
     google = [request for request in site.fleet.writes() if request.target in vm_names]
-    operations = [op for op in site.fleet.operations() if op["targetLink"].endswith(f"/{case.name}")]
+    operations = [op for op in site.fleet.operations() if op["targetLink"].rpartition("/")[2] in names]
     resets = [at for node, at in site.card_resets if node == case.name]
     acts = [
         *_google_acts(subject, operations),
@@ -70,7 +70,8 @@ def _google_acts(subject, operations):
         kind = GOOGLE_WRITES.get(op["operationType"])
         host = next(hosts) if kind == "report" else subject.identity.partition(" on ")[2]
         if kind and op["user"] == CALLER:
-            yield Act(kind, _seconds(op["insertTime"]), _seconds(op.get("endTime")), f"{op['targetId']} on {host}")
+            reached = "" if kind == "report-rack" else f"{op['targetId']} on {host}"
+            yield Act(kind, _seconds(op["insertTime"]), _seconds(op.get("endTime")), reached)
 
 
 def _refused_repeats(requests):

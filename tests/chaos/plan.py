@@ -9,7 +9,7 @@ from tests.chaos.stories import STORIES
 
 BEFORE, AFTER = "before", "after"
 EITHER = (BEFORE, AFTER)
-LARGEST_WAVE = 58
+LARGEST_WAVE = 59
 
 _OVER_SSH = {"survey", "back-up", "check-source", "describe", "restore"}
 _OVER_GRPC = {"power-off", "power-on", "validate", "release", "hold", "lift"}
@@ -64,6 +64,7 @@ QUICK = (
     ("hold", "cordon", "429"),
     ("test", "uncordon", "drop-reply"),
     ("planned", "start-repair", "drop-reply"),
+    ("rack", "report-rack", "drop-reply"),
     ("observe", "", "kill-after"),
 )
 

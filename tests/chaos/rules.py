@@ -10,7 +10,7 @@ from tests.chaos.timelines import disrupted, most_at_once, out_of_service, steps
 
 MOST_EVENTS = 1000
 LARGEST_EVENT = 64 * 1024
-ERASING = ("report", "start-repair", "label")
+ERASING = ("report", "report-rack", "start-repair", "label")
 FOLLOWED = (*ERASING, "reset")
 
 

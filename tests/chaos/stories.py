@@ -22,6 +22,7 @@ from fleetmend import (
     ReleaseRequest,
     RestoreBackup,
     SlowWorkload,
+    SubBlockReport,
 )
 from fleetmend.activities.guest import wire
 from fleetmend.activities.guest.base import request_for
@@ -29,6 +30,7 @@ from fleetmend.contracts.backups import BackupSpec
 from fleetmend.contracts.requests import Request
 from fleetmend.simulator.cluster import Node
 from fleetmend.simulator.gce.vm import Vm
+from fleetmend.simulator.gce.wire import sub_block_of
 from fleetmend.simulator.nico.host import Host
 from tests.chaos.evidence import Change
 
@@ -150,6 +152,13 @@ def _straggler(site, name):
     return _subject_for(vm, node, request=request, child=child)
 
 
+def _rack(site, name):
+    subject = _on_google(site, name, SubBlockReport, inputs={"component": "hosts"}, files=FILES, sub_block=name)
+    site.cluster.add_node(vm=site.fleet.add_vm(f"{name}-peer", local_ssds=0, sub_block=name))
+    subject.aliases += (sub_block_of(subject.vm).rpartition("/")[2],)
+    return subject
+
+
 def _release(site, name, block=None):
     host = site.nico.add_domain(hosts=1).hosts[0]
     instance = site.nico.assign(host)
@@ -230,6 +239,7 @@ STORIES = {
     "hold": _story(HoldRequest, "cordon", inputs={"duration": "10s"}),
     "test": _story(GpuTestRequest, "uncordon", gpus=GPUS),
     "planned": _story(MaintenanceRequest, "start-repair", files=FILES, pending_repair="PLANNED_UPDATE"),
+    "rack": Story(SubBlockReport, "report-rack", _rack),
     "straggler": Story(SlowWorkload, "cordon evict mark report uncordon", _straggler),
     "dpu": Story(NicoRelease, "power-off power-on", partial(_release, block="dpu")),
     "validation": Story(NicoRelease, "validate", partial(_release, block="validation")),

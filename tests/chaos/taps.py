@@ -19,6 +19,7 @@ from tests.chaos.plan import AFTER, BEFORE
 from tests.chaos.relay import forwarding_to, relay
 
 GOOGLE_WRITES = {"reportHostAsFaulty": "report", "performMaintenance": "start-repair", "reset": "reset"}
+GOOGLE_WRITES |= dict.fromkeys((contract.REPORT_SUB_BLOCK, "reportFaulty"), "report-rack")  # the method, its operation
 GKE_LABEL = "cloud.google.com/fault-behavior"
 _GRPC_CODES = {
     403: StatusCode.PERMISSION_DENIED,
@@ -33,7 +34,7 @@ _GRPC_CODES = {
 def google(gate, fleet):
     def classify(verb, path, body):
         method, names = contract.route(verb, path)
-        if method is None or (case := gate.case_of(names.get("instance"))) is None:
+        if method is None or (case := gate.case_of(names.get("instance", names.get("reservationSubBlock")))) is None:
             return None
         if method.writes:
             return case.name, GOOGLE_WRITES.get(method.name, method.name)

@@ -79,7 +79,7 @@ class RestServer(socketserver.TCPServer):
         request = Request(
             method=method.name if method else other or "unknown",
             path=path,
-            target=names.get("instance"),
+            target=names.get("instance", names.get("reservationSubBlock")),
             query=dict(parse_qsl(query, keep_blank_values=True)),
             body=_parse(content),
             time=time.time(),

@@ -16,7 +16,7 @@ class Request:
     """Such as "reportHostAsFaulty" or "instances.get"; "unknown" if the path is not part of the API."""
     path: str
     target: str | None
-    """The instance's name or id, as it was sent."""
+    """The instance's or sub-block's name or id, as it was sent."""
     query: dict[str, str]
     """For Prometheus, this includes the fields of a posted form."""
     body: Any

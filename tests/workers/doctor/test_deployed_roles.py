@@ -24,7 +24,7 @@ def role(name):
 
 
 def test_acting_role_adds_exactly_what_doctor_tests_on_a_vm():
-    assert role("act") - role("observe") == ON_A_VM.keys()
+    assert role("act") - role("observe") == {*ON_A_VM, "compute.reservationSubBlocks.reportFaulty"}  # no VM's
 
 
 @pytest.mark.parametrize(

@@ -147,8 +147,10 @@ class _Follower:
 
     async def _requested(self) -> None:
         if self._repair.sub_block:  # Google gives no time for this, and no restart of one VM would hurry it
-            await self._confirm()
-            await self._wait_out(f"Google is working on the report of the sub-block of {self._name}")
+            waiting = f"Google is working on the report of the sub-block of {self._name}"
+            if not await self._moves_on(waiting, self._waits.stuck_operation):
+                await self._confirm()
+                await self._wait_out(waiting)
             return
         limit = self._waits.nothing_happened if self._restart_tried else self._waits.stuck_operation
         if await self._moves_on(f"Google is working on the request for {self._name}, which takes 10 to 12 min", limit):

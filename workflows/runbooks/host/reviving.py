@@ -3,11 +3,10 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from temporalio import workflow
 
-from fleetmend.contracts.acts import Observation
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Action
 from fleetmend.contracts.modes import Mode
@@ -39,10 +38,11 @@ class _Revival(steps.RepairRequest):
         self.drain = None
         self.always_asks = current_run().mode is not Mode.AUTO  # an approval that was handed down names no reset
 
-    async def act(self, checked_at: datetime) -> Observation | None:
+    async def save_evidence(self) -> None:
+        # The last step before the send's window opens, which a look at a silent guest would use up.
+        await super().save_evidence()
         if not (await _look_at(self._plan))[1]:
-            return await self.despite(_Answers("answers", f"{self._vm.name} answers again."))
-        return await super().act(checked_at)
+            raise _Answers("answers", f"{self._vm.name} answers again.")
 
 
 async def revive_if_hung(plan: RepairPlan, node: OutOfServiceNode, probed: Callable[[], object]) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from fleetmend import HoldRequest, SubBlockReport
 from fleetmend.simulator.gce.contract import REPORT_SUB_BLOCK
-from tests.drill import FILES, ending, eventually, stall_backups, written
+from tests.drill import FILES, ending, stall_backups, written
 
 pytestmark = pytest.mark.slow
 
@@ -35,13 +35,6 @@ async def approved(drill, vm, **inputs):
 
 async def endings(drill, vms):
     return [ending(result) for result in await asyncio.gather(*(drill.result(report(vm).run_id) for vm in vms))]
-
-
-async def summoned(drill, run_id, count):
-    async def listed():
-        return len((await drill.client.status(run_id)).details.get("runs", ())) == count
-
-    await eventually(listed)
 
 
 async def test_all_are_drained_and_backed_up_before_the_one_report_and_get_their_files_back(
@@ -96,7 +89,8 @@ async def test_others_go_back_when_the_run_that_leads_is_terminated(drill, fleet
     go_on = stall_backups(fleet)
     await drill.serve(deadlines={"request": "10s", "guest": "2d"})
     run_id = await approved(drill, rack[0])
-    await summoned(drill, run_id, 2)
+    await drill.reaches(run_id, "backing_up")
+    await drill.reaches(report(rack[1]).run_id, "draining", saying="waiting for the sub-block's other VMs")
 
     await drill.temporal.get_workflow_handle(run_id).terminate()
 

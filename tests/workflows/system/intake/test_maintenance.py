@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 
 async def test_maintenance_that_an_alert_started_waits_for_another_run_and_is_then_done(site, drill, fleet):
     vm = fleet.add_vm("gpu-1", local_ssds=0, pending_repair="PLANNED_UPDATE")
-    await site.serve(routes=[{"match": {"alertname": "*"}, "runbook": "perform-maintenance"}])
+    await site.serve(routes=[{"match": {"alertname": "GpuXidError"}, "runbook": "perform-maintenance"}])
     first = await drill.start(vm, mode="approve", report_anyway=True)
     await drill.reaches(first, "awaiting_approval")
     run_id = MaintenanceRequest(target=vm.path).run_id

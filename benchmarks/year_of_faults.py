@@ -174,8 +174,7 @@ def cases() -> Iterator[tuple[Fleet, Budget]]:
             yield Fleet(2000, rate, in_place, confirmed=confirmed), Budget()
         yield Fleet(2000, rate, in_place, confirmed=0), budget(by_hand, 3, 6)
     yield Fleet(2000, HIGH_RATE, in_place), Budget(out_of_service=25, confirmed_share=0.1)
-    for nodes in (8000, 12000):
-        yield Fleet(nodes, HIGH_RATE, in_place, confirmed=1, days=45), Budget(disrupting=10)
+    yield Fleet(8000, HIGH_RATE, in_place, confirmed=1, days=45), Budget(disrupting=10)
 
 
 def row(fleet: Fleet, caps: Budget, tally: Tally) -> list[str]:

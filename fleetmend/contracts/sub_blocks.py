@@ -27,7 +27,7 @@ class SubBlockReport(ReportRequest):
     leaves_runs_open: ClassVar[bool] = True
 
     component: Annotated[Component, Field(json_schema_extra={"metavar": "PART"})]
-    """What has failed: hosts, for several of them, or nvlink_switch."""
+    """Required. What has failed: hosts, for several of them, or nvlink_switch."""
     again: bool = False
     """Go ahead although this VM was repaired less than a day ago."""
 

@@ -47,7 +47,11 @@ class Confirmation:
         with contextlib.suppress(CallFailed):
             if confirms_a_fault(health.findings, self._told_xids, self._policy.xids):
                 size = await call(ProviderActivities.count_machines, self._policy.pool, "Count the pool's machines")
+                current_run().display.details["confirmed"] = True
+                self._hold.remark_on_the_wait("A probe has confirmed its fault.")
                 await self._hold.confirm(size)
+            else:
+                self._hold.remark_on_the_wait("A probe did not confirm its fault.")
 
     async def stop(self, *, stays_out: bool = False) -> None:
         if self._task is not None and stays_out and self._is_settled:

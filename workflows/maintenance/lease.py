@@ -102,6 +102,8 @@ class GuardHold:
         self.routine, self.waited = routine or planned, False
         self._planned, self._led_by = planned, led_by
         self.on_a_full_budget: Callable[[], object] = bool
+        self._waiting_for: tuple[str, str] | None = None
+        self._remark = ""
         self.repeat_offence: str | None = None
         self.steering: Steering | None = None
         self.owed: list[Owed] = []
@@ -131,6 +133,7 @@ class GuardHold:
         try:
             grant = await wait(asking)
         finally:
+            self._waiting_for, self._remark = None, ""
             if self.steering is not None:
                 self.steering.stop()
         self.owed, self.repeat_offence = list(grant.owed), grant.repeat_offence
@@ -144,6 +147,11 @@ class GuardHold:
             await call(tell_guard, self._message(event), "Tell the guard that a restore is owed")
         else:
             await self._tell(event, "Tell the guard which restores are owed")
+
+    def remark_on_the_wait(self, remark: str) -> None:
+        if self._waiting_for is not None:
+            (summary, next_step), self._remark = self._waiting_for, remark
+            self._run.display.show(Phase.AWAITING_BUDGET, f"{summary} {remark}", next_step)
 
     async def confirm(self, pool_size: int) -> None:
         await self._tell(Confirm(hold_id=self.hold_id, pool_size=pool_size), "Tell the guard what the probe found")
@@ -211,11 +219,9 @@ class GuardHold:
                 last, run.inbox.guard_reply = run.inbox.guard_reply, None
                 if last is not None and last.ruling is Admission.WAIT:
                     self.waited, until = True, min(workflow.now() + repeat, deadline)
-                    run.display.show(
-                        Phase.AWAITING_BUDGET,
-                        f"{last.summary} The run waits until {moment(deadline)} at most.",
-                        last.next_step,
-                    )
+                    summary = f"{last.summary} The run waits until {moment(deadline)} at most."
+                    self._waiting_for = None if turn else (summary, last.next_step)
+                    run.display.show(Phase.AWAITING_BUDGET, f"{summary} {self._remark}".strip(), last.next_step)
                     # A person's pause is the emergency stop, so nothing begins under it.
                     if self.steering is not None and not turn and last.reason != "paused":
                         self.steering.start()

@@ -59,10 +59,11 @@ def objections(sub_block: SubBlock, others: Sequence[Vm], with_runs: Collection[
 
 
 def describe_report(shared: SharedAct, reasons: Sequence[FaultReason]) -> str:
-    said = "; ".join([shared.component, *(inert(str(reason), 500) for reason in reasons)])
+    given = [inert(str(reason), 500) for reason in reasons if reason != FaultReason()]
     return (
-        f"Report the whole sub-block {shared.name} as faulty ({said}). Google then stops all of its "
-        f"{counted(len(shared.machines), 'running VM')}. This cannot be undone."
+        f"Report a whole sub-block as faulty: {shared.name} ({'; '.join([shared.component, *given])}). Google then "
+        f"stops all of its {counted(len(shared.machines), 'running VM')} for a repair, which can take two weeks. "
+        "This cannot be undone."
     )
 
 
@@ -70,10 +71,10 @@ def describe_others(others: Sequence[Vm], backup: BackupPolicy) -> str:
     if not others:
         return "No other VM runs in the sub-block."
     saved = {
-        BackupNeed.REQUIRED: "Each is first drained and backed up, or nothing is sent.",
+        BackupNeed.REQUIRED: "Each is drained and backed up first, or nothing is sent. No waiver here covers them.",
         BackupNeed.SKIP: "Each is first drained, but NONE IS BACKED UP.",
     }.get(backup.need, "Each is first drained, but one whose backup fails LOSES ITS FILES.")
     return (
-        f"The others there lose their work and their Local SSD too: {some((vm.name for vm in others), _MOST_NAMED)}. "
-        + saved
+        f"The report also stops {some((vm.name for vm in others), _MOST_NAMED)}, and erases "
+        f"{counted(sum(vm.local_ssds for vm in others), 'Local SSD')} of theirs. {saved}"
     )

@@ -175,7 +175,7 @@ class LeadersReport(RepairRequest):
 
     async def question(self) -> Question:
         question, others = await super().question(), describe_others(self._others.vms, self._run.policy.backup)
-        return replace(question, data_at_risk=f"{question.data_at_risk} {others}")
+        return replace(question, data_at_risk=f"On {self._vm.name}: {question.data_at_risk} {others}")
 
     async def take_turn(self) -> bool:
         assert self._plan.shared is not None

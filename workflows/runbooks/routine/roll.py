@@ -22,6 +22,7 @@ from fleetmend.workflows.engine.approval import approved_if_needed, require_conf
 from fleetmend.workflows.engine.children import start_child
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
+    CallFailed,
     End,
     NeedsHuman,
     NothingToDo,
@@ -60,8 +61,7 @@ class Roll(Runbook[RollRequest, RollPlan]):
         if request.evidence_at and request.evidence_at > workflow.now() + _CLOCKS_DIFFER:
             summary = f"{moment(request.evidence_at)} is in the future, so no VM would count as done."
             raise Refused("bad_input", summary, "Give --evidence-at the time that the first roll printed.")
-        selection = Selection(pool=settle_on_one_pool(), targets=tuple(request.target.split(",")))
-        members = await call(ProviderActivities.select_machines, selection, "List the machines")
+        members = await _select(tuple(request.target.split(",")))
         earlier = await _done_before(request, members) if request.evidence_at else {}
         held, progress = await counted_with_no_run(), RollProgress(request, [])
         progress.waiting = [each for each in members if not progress.settles(each, earlier.get(each.path), held)]
@@ -81,6 +81,25 @@ class Roll(Runbook[RollRequest, RollPlan]):
         if progress.failed:
             raise _failure(progress)
         return self.result(Outcome.DONE, "rolled", progress.summary, _how_to_go_on(progress) * bool(progress.left_out))
+
+
+async def _select(targets: tuple[str, ...]) -> list[RollMember]:
+    """Also settles the pool: of several, the one that has all the targets."""
+    run, found = current_run(), dict[str, list[RollMember]]()
+    pools = [policy for policy in run.candidates if not (policy.is_nico or policy.is_ascend)]
+    for policy in pools:
+        try:
+            selection = Selection(pool=policy.pool, targets=targets)
+            found[policy.pool] = await call(
+                ProviderActivities.select_machines, selection, "List the machines", policy=policy
+            )
+        except CallFailed as failure:
+            if failure.reason != "vm_not_found" or len(pools) == 1:
+                raise
+    if pools and not found:
+        raise Refused("vm_not_found", "No one pool has a VM for each of the targets.", "Check the VMs' names.")
+    run.candidates = [policy for policy in pools if policy.pool in found] or run.candidates
+    return found[settle_on_one_pool()]
 
 
 def _how_to_go_on(progress: RollProgress) -> str:

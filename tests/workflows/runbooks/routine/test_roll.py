@@ -4,6 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from fleetmend import GpuTestRequest, HoldRequest, RebootRequest, ReleaseRequest, RollRequest
+from fleetmend.config.settings import merged
 from fleetmend.contracts.results import Outcome, Question, RollApproval
 from fleetmend.contracts.rolls import Ending, RollMember
 from fleetmend.diagnosis.rolls import RollProgress
@@ -201,3 +202,14 @@ async def test_reset_to_just_before_a_vms_run_does_not_restart_it_again(drill, f
     await drill.reset(run_id, before="read_guard", last=True)
 
     assert ((await drill.result(run_id)).details["roll"]["done"], written(fleet)) == (["gpu-1"], ["reset"])
+
+
+@slow
+async def test_pool_is_the_one_that_has_the_targets(drill, fleet):
+    add(fleet, "gpu-1", "other-1")
+    pools = {name: merged(fleet.pool_config(), {"gce": {"names": [f"{name}-*"]}}) for name in ("gpu", "other")}
+    await drill.serve(pool={"gce": {"names": ["none-*"]}}, pools=pools)
+
+    results = [await drill.client.run(reboots(target, mode="observe")) for target in ("gpu-*", "*-1", "x*")]
+
+    assert [result.reason for result in results] == ["observe_mode", "ambiguous_target", "vm_not_found"]

@@ -8,8 +8,8 @@ pytestmark = pytest.mark.slow
 
 
 async def test_confirmed_fault_passes_a_full_budget_and_an_unconfirmed_one_waits(drill, fleet):
-    first, blind, faulty = (fleet.add_vm(f"gpu-{n}", local_ssds=0, gpus=8) for n in range(3))
-    for number in range(17):
+    first, blind, healthy, faulty = (fleet.add_vm(f"gpu-{n}", local_ssds=0, gpus=8) for n in range(4))
+    for number in range(16):
         fleet.add_vm(f"spare-{number}", local_ssds=0)
         fleet.add_vm(f"login-{number}", local_ssds=0, machine_type="n2-standard-4")
     for vm in (first, faulty):
@@ -20,8 +20,8 @@ async def test_confirmed_fault_passes_a_full_budget_and_an_unconfirmed_one_waits
 
     asking = (await drill.client.start(GpuFault(target=blind.path, xid=79))).run_id
     await drill.reaches(asking, "awaiting_approval")
-    waiting = (await drill.client.start(FaultReport(target="spare-0"))).run_id
-    await drill.reaches(waiting, "awaiting_budget")
+    waiting = (await drill.client.start(FaultReport(target=healthy.path))).run_id
+    await drill.reaches(waiting, "awaiting_budget", saying="did not confirm")
     passing = (await drill.client.start(GpuFault(target=faulty.path, symptom="remap_failed"))).run_id
     await eventually(lambda: written(fleet) == [REPORT, REPORT])
 

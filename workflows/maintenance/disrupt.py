@@ -234,13 +234,15 @@ async def _in_rounds(disruption: Disruption[T], number: int | None) -> T | None:
             if checked_at:
                 continue
         except CallFailed as failure:
-            if failure.reason != LEASE_LOST or not disruption.persists:
+            # An act confirms its lease first, so neither of these has sent anything.
+            was_busy = number is not None and isinstance(failure, CallRefused) and failure.reason == "guard_silent"
+            if not (failure.reason == LEASE_LOST or was_busy) or not disruption.persists:
                 raise
         hitches += 1
         # A turn that is asked for anew must meet the windows and the rate again.
         await disruption.hold.give_back_turn()
     name = disruption.hold.machine.name
-    summary = f"{name} was left as it is: new work kept arriving on it, or the guard kept being paused."
+    summary = f"{name} was left as it is: new work kept arriving on it, or the guard kept being paused or busy."
     next_step = "Look for pods that tolerate the cordon, then run this again."
     return await disruption.despite(NeedsHuman("never_ready_to_act", summary, next_step))
 

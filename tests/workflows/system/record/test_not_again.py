@@ -37,3 +37,22 @@ async def test_act_whose_second_call_is_refused_is_partly_done_and_not_repeated(
 
     assert ending(first) == ("needs_human", "partly_done", "held")
     assert (ending(second), len(calls)) == (("needs_human", "outcome_unknown", "held"), 2)
+
+
+async def test_act_that_found_the_guard_busy_has_sent_nothing_and_is_tried_again(drill, fleet, monkeypatch):
+    vm, calls = fleet.add_vm("gpu-1", local_ssds=0), []
+
+    @kit.once
+    async def erase_disks(lease: kit.Lease) -> None:
+        calls.append(lease)
+        if len(calls) == 1:
+            raise kit.Transient("guard_silent", "The guard is busy.")
+
+    installed = worker.runbooks() | {Reimage.runbook: Reimaging}
+    monkeypatch.setattr(worker, "runbooks", lambda: installed)
+    monkeypatch.setattr(Reimaging, "activities", [erase_disks])
+    await drill.serve()
+
+    result = await drill.client.run(Reimage(target=vm.path))
+
+    assert (result.node_state, len(calls)) == ("returned", 2), result.summary

@@ -183,17 +183,11 @@ class Compute:
 
     async def sub_block_reports(self, path: str, target_id: str, request_id: str = "") -> tuple[Operation, ...]:
         """Google does not say what such an operation targets, so ours is also looked for by its request id."""
-
-        def one_page(api: Any, request: dict[str, str]) -> tuple[list[Operation], str]:
-            page = api.operations.list(request, **self._options)
-            found = [operation_from(op) for op in page.items]
-            return [
-                op for op in found if op.type.endswith("reportFaulty") or op.request_id == request_id
-            ], page.next_page_token
-
         wanted = f'(targetId = "{target_id}")' + f' OR (clientOperationId = "{request_id}")' * bool(request_id)
-        request = {key: _naming(path)[key] for key in ("project", "zone")} | {"filter": wanted}
-        return in_order(await self._all_pages(SharedReading(), "list the sub-block's operations", one_page, request))
+        names = _naming(path)
+        request = {"project": names["project"], "zone": names["zone"], "filter": wanted}
+        found = await self._list_operations("list the sub-block's operations", request)
+        return tuple(op for op in found if op.type.endswith("reportFaulty") or op.request_id == request_id)
 
     async def report_sub_block(
         self, shared: SharedAct, reasons: Sequence[FaultReason], not_after: datetime
@@ -207,13 +201,19 @@ class Compute:
         return await self._call(f"report the sub-block {shared.name}", write, writes=True)
 
     async def operations(self, vm: Vm) -> tuple[Operation, ...]:
+        request = {"project": vm.project, "zone": vm.zone, "filter": f'(targetId = "{vm.id}")'}
+        return await self._list_operations(f"list the operations of {vm.name}", request, only_of=vm.id)
+
+    async def _list_operations(
+        self, doing: str, request: dict[str, str], only_of: str | None = None
+    ) -> tuple[Operation, ...]:
         def one_page(api: Any, request: dict[str, str]) -> tuple[list[Operation], str]:
             page = api.operations.list(request, **self._options)
-            return [operation_from(op) for op in page.items if str(op.target_id) == vm.id], page.next_page_token
+            found = [operation_from(op) for op in page.items if only_of in (None, str(op.target_id))]
+            return found, page.next_page_token
 
         # Google refuses orderBy together with a filter.
-        request = {"project": vm.project, "zone": vm.zone, "filter": f'(targetId = "{vm.id}")'}
-        return in_order(await self._all_pages(SharedReading(), f"list the operations of {vm.name}", one_page, request))
+        return in_order(await self._all_pages(SharedReading(), doing, one_page, request))
 
     async def get_operation(self, vm: Vm, name: str) -> Operation | None:
         def get(api: Any) -> Operation:

@@ -7,7 +7,6 @@ from datetime import datetime
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.results import NodeState
-from fleetmend.diagnosis.readiness import expected_accelerators
 from fleetmend.diagnosis.stragglers import question_about
 from fleetmend.workflows.engine.approval import approved_if_needed, await_correlation, require_config_still_allows
 from fleetmend.workflows.engine.context import current_run, run_key
@@ -134,10 +133,9 @@ class Experiment:
     async def give_back(self, each: Participant, end: End) -> None:
         """After the site's check. One that fails it stays out."""
         run, place = self._run, each.suspect.place
-        accelerators = expected_accelerators(run.policy.validation.accelerators, place.vm, place.node)
         try:
             if each.was_drained:
-                await each.node.validate(place.vm, rebooted=False, accelerators=accelerators)
+                await each.node.validate(place.vm, rebooted=False, accelerators=place.accelerators)
         except NeedsHuman as failure:
             run.display.notes.append(failure.summary)
             end = failure

@@ -45,6 +45,7 @@ class Execution:
     """Terminated or reset by the campaign."""
     outcome: str = ""
     reason: str = ""
+    summary: str = ""
     node_state: str = ""
     next_step: str = ""
     crashes: tuple[str, ...] = ()

@@ -65,7 +65,7 @@ def _read(described, events, telltales, *, cut_short):
         started=(forks or [events[0].event_time])[0].ToMicroseconds() / 1e6,
         closed=described.close_time.timestamp() if described.close_time else math.inf,
         cut_short=cut_short and last.HasField("workflow_execution_terminated_event_attributes"),
-        **{key: result.get(key, "") for key in ("outcome", "reason", "node_state", "next_step")},
+        **{key: result.get(key, "") for key in ("outcome", "reason", "summary", "node_state", "next_step")},
         crashes=tuple(failed.failure.message[:200] for failed in failures if failed.cause in _BUGS),
         events=len(events),
         largest_event=max(map(len, raw)),

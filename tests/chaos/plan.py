@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from tests.chaos.stories import STORIES
@@ -78,6 +78,8 @@ class Aim:
     side: str
     luck: int
     """Seeds what is left open, such as which 5xx, or how far back a Reset goes."""
+    goes_first: bool = False
+    """The wave's other runs wait until its fault has fallen."""
 
 
 def _aim(story: str, write: str, fault: str, dice: random.Random) -> Aim:
@@ -87,7 +89,8 @@ def _aim(story: str, write: str, fault: str, dice: random.Random) -> Aim:
 
 def quick_wave(seed: int) -> list[Aim]:
     dice = random.Random(seed)
-    return [_aim(*row, dice) for row in QUICK]
+    # Such a write is never sent if another run's kill falls just before it, and its fault would then be missed.
+    return [replace(_aim(*row, dice), goes_first=row[1] in _WITHOUT_REQUEST_ID) for row in QUICK]
 
 
 def wave(seed: int, fault: str, runbooks: Collection[str]) -> list[Aim]:

@@ -22,7 +22,11 @@ class Tally:
                 "command": repeat,
                 "runs": len(verdict.played),
                 "faulted": sum(run.faulted for run in verdict.played),
-                "missed": [run.machine.name for run in verdict.played if run.aim.write and not run.aimed_hit],
+                "missed": {
+                    run.machine.name: [f"{_ending(each)}. {each.summary}" for each in run.machine.executions]
+                    for run in verdict.played
+                    if run.aim.write and not run.aimed_hit
+                },
                 "strikes": verdict.strikes,
                 "peaks": verdict.peaks,
                 "violations": len(verdict.violations),

@@ -93,7 +93,12 @@ def _set_the_scene(site, gate, aims):
 async def _see_all_through(client, workers, cases, patience):
     seats = asyncio.Semaphore(AT_ONCE)
 
+    def head_start_is_over():
+        return all(c.hit_at or run.done() for c, run in zip(cases, operators, strict=True) if c.aim.goes_first)
+
     async def see_through(case):
+        while not (case.aim.goes_first or head_start_is_over()):
+            await asyncio.sleep(0.2)
         # The checker finds any run that is still open.
         with suppress(TimeoutError):
             async with seats, asyncio.timeout(patience):

@@ -105,8 +105,8 @@ class ReleaseFollower:
         finally:
             watching.cancel()
         await abandon(watching)
-        if not watching.cancelled():
-            watching.result()
+        if not watching.cancelled() and not watching.result() and sent is Sent.NO:
+            self._fixer.why_not = self._fixer.why_not or "it was still waiting for an approval or for the guard"
         if sent is not Sent.NO and self.look is look:
             self._run.display.show(Phase.REPAIRING, f"Waiting to see whether the {NAMES[look.fix]} helps.")
             await self._run.unless_cancelled_in_time(self.moves_on(workflow.now() + self._patience()))

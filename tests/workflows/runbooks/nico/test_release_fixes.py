@@ -71,6 +71,16 @@ async def test_question_is_withdrawn_when_the_dpu_comes_back(site, serve_site):
     assert ((await drill.result(run_id)).outcome, calls(site)) == ("repaired", [])
 
 
+async def test_block_that_outlasts_the_question_says_why_nothing_was_sent(site, serve_site):
+    host, _ = released(site, "dpu")
+    drill = await serve_site(site, deadlines={"release": SOON})
+
+    result = await drill.result(await start(drill, host))
+
+    assert (result.outcome, calls(site)) == ("needs_human", [])
+    assert "No power cycle was sent, because it was still waiting for an approval" in result.summary
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [

@@ -21,7 +21,7 @@ class PolicyActivities:
     async def load_policy(self, query: PolicyQuery) -> list[Policy]:
         """The policy of each pool that the target may be in."""
         try:
-            pools = pools_for(self._config, query.pool, query.vm, query.kind)
+            pools = pools_for(self._config, query.pool, query.vm, query.kind, query.provider)
         except ConfigError as error:
             fix = "Check the target and the pools in the worker's config."
             raise Permanent("not_in_a_pool", str(error), fix=fix) from None

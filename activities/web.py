@@ -27,7 +27,7 @@ class NoReply(Exception):
 
 @contextlib.asynccontextmanager
 async def session(url: str, ca_file: Path | None, seconds: float) -> AsyncIterator[httpx.AsyncClient]:
-    trust = await asyncio.to_thread(_trust, ca_file)
+    trust = await asyncio.to_thread(trusting, ca_file)
     by_proxy = not is_loopback(urlsplit(url).hostname or "")
     try:
         client = httpx.AsyncClient(verify=trust, timeout=httpx.Timeout(None, connect=seconds / 2), trust_env=by_proxy)
@@ -43,7 +43,7 @@ async def session(url: str, ca_file: Path | None, seconds: float) -> AsyncIterat
         raise NoReply(type(error).__name__, sent=True) from None
 
 
-def _trust(ca_file: Path | None) -> ssl.SSLContext:
+def trusting(ca_file: Path | None) -> ssl.SSLContext:
     try:
         return _context(load_pem(ca_file, "the CA certificate") if ca_file else None)
     except (ssl.SSLError, ValueError):

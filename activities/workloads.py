@@ -11,10 +11,11 @@ from fleetmend.activities.policy import settings_of
 from fleetmend.activities.prometheus import readings
 from fleetmend.activities.prometheus.client import Prometheus
 from fleetmend.activities.providers.gce.client import Compute, ComputeClients
-from fleetmend.activities.providers.gce.inventory import nodes_named, vms_named
+from fleetmend.activities.providers.gce.inventory import vms_named
 from fleetmend.activities.providers.gce.logging import StragglerLog
 from fleetmend.activities.providers.gce.tokens import GoogleLogin
 from fleetmend.activities.schedulers.clients import Schedulers
+from fleetmend.activities.schedulers.protocol import nodes_named
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import Disposition, Naming
 from fleetmend.contracts.gce import Vm

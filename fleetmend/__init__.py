@@ -11,7 +11,7 @@ from fleetmend.contracts.errors import (
     TemporalUnavailable,
 )
 from fleetmend.contracts.modes import Mode
-from fleetmend.contracts.nico_requests import NicoDiagnosis, NicoRelease, NvlinkCheck
+from fleetmend.contracts.nico_requests import NicoDiagnosis, NicoRelease, NicoRepair, NvlinkCheck
 from fleetmend.contracts.pingmesh_runs import PingmeshFault
 from fleetmend.contracts.requests import (
     Behavior,
@@ -64,6 +64,7 @@ __all__ = [
     "Mode",
     "NicoDiagnosis",
     "NicoRelease",
+    "NicoRepair",
     "NodeState",
     "NotAccepted",
     "NvlinkCheck",

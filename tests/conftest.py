@@ -13,6 +13,8 @@ from tests.activities.guest.node import Node
 from tests.cloud_limits import cloud_limits as cloud_limits
 from tests.cluster_fixtures import cluster as cluster
 from tests.drill import SPEEDUP, Drill
+from tests.metal_fixtures import metal as metal
+from tests.metal_fixtures import rack as rack
 from tests.selection import pytest_collection_modifyitems as pytest_collection_modifyitems
 from tests.selection import pytest_terminal_summary as pytest_terminal_summary
 from tests.slurm_fixtures import slurm as slurm

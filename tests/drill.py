@@ -60,7 +60,7 @@ async def eventually(condition, seconds=60):
 
 def config_keys(fleet, *, pool=None, **keys):
     base = {"mode": "auto", "speedup": fleet.speedup, "deadlines": PATIENT}
-    return merged(base | {"pools": {"sim": merged(fleet.pool_config(), pool or {})}}, keys)
+    return merged(base | {"pools": {getattr(fleet, "pool", "sim"): merged(fleet.pool_config(), pool or {})}}, keys)
 
 
 class Drill:

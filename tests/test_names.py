@@ -24,8 +24,8 @@ def test_no_two_classes_of_the_product_share_a_name():
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
 
 
-def test_every_alert_source_has_a_sender():
-    assert set(SENDERS) == set(Source)
+def test_every_alert_source_has_a_sender_or_is_a_scheduler():
+    assert {*SENDERS, *SCHEDULERS} == set(Source)
 
 
 def test_every_kind_of_pool_and_every_scheduler_is_a_key_of_a_pool():

@@ -23,6 +23,7 @@ from fleetmend.contracts.errors import ConfigError, FleetmendError
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.guard import Owed
 from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.requests import GCE
 from fleetmend.contracts.targets import VmName
 
 _VMS_TO_TRY = 3
@@ -73,7 +74,7 @@ class Catalog:
         if not (config.pools or machine):
             raise ConfigError("With no pools configured, name the VM: projects/PROJECT/zones/ZONE/instances/NAME.")
         self._config = config
-        self._pools = [name for name in pools_for(config, pool, machine) if config.served_pools[name].kind is None]
+        self._pools = [name for name in pools_for(config, pool, machine) if config.served_pools[name].provider == GCE]
         self._compute, self._schedulers = ComputeClients(config), Schedulers(config)
         self._guests = Guests(config, self._schedulers)
         self._destinations: dict[str, _Destination] = {}

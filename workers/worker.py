@@ -16,6 +16,7 @@ from temporalio.worker import Worker
 from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
 from fleetmend.activities.guard.surroundings import GuardActivities
 from fleetmend.activities.guest.activities import GuestActivities
+from fleetmend.activities.guest.evidence import EvidenceActivities
 from fleetmend.activities.guest.gpus import GpuActivities
 from fleetmend.activities.guest.polling import PinnedGuests
 from fleetmend.activities.intake import IntakeActivities
@@ -91,6 +92,7 @@ async def running_worker(
             *providers.activities(),
             GuestActivities(config, guests, {name: each.guest_commands for name, each in runbooks().items()}),
             GpuActivities(config, guests, schedulers),
+            EvidenceActivities(config, providers, guests),
             SchedulerActivities(schedulers, providers),
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),

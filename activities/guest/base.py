@@ -70,8 +70,8 @@ class AgentGuest(ABC):
         reply = await self._ask(order_for("probe", check_id, seconds=seconds))
         return reply if isinstance(reply, Progress) else Probe(**unpacked(reply))
 
-    async def save_evidence(self, order: EvidenceOrder) -> list[str] | Progress:
-        given = order.model_dump(include={"case", "hangs", "seconds"})
+    async def save_evidence(self, order: EvidenceOrder, events: str = "") -> list[str] | Progress:
+        given = order.model_dump(include={"case", "hangs", "seconds"}) | {"events": events}
         reply = await self._ask(request_for("evidence", order.spec, order=given))
         return reply if isinstance(reply, Progress) else list(reply["missing"])
 

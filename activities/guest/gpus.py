@@ -1,4 +1,4 @@
-"""Probing, resetting and testing a machine's GPUs, and saving its logs. Each is polled."""
+"""Probing, resetting and testing a machine's GPUs. Each is polled."""
 
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.guard.leases import confirm
@@ -9,7 +9,6 @@ from fleetmend.activities.policy import settings_of
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.config.settings import Config
 from fleetmend.contracts.probes import (
-    EvidenceOrder,
     GpuResetOrder,
     GpuResetReport,
     GpuTest,
@@ -44,11 +43,6 @@ class GpuActivities:
         if node.opted_out or job.vm.opted_out:
             raise Permanent("opted_out", f"{job.vm.name} opts out of fleetmend, so no Job is run on it.")
         return node.name
-
-    @write
-    async def save_evidence(self, order: EvidenceOrder) -> list[str]:
-        """Returns what is missing from it."""
-        return await finished(order, (await self._guests.of(order)).save_evidence(order))
 
     @write
     async def start_gpu_reset(self, order: GpuResetOrder) -> None:

@@ -33,7 +33,8 @@ class PublishedKeys:
             return False
         self._asked_at, self.why_none = time.monotonic(), "The VM has published none in its guest attributes."
         try:
-            self.keys = await self.provider.host_keys(self.vm)
+            published = await self.provider.host_keys(self.vm)
+            self.keys, self.why_none = published or (), "" if published is None else self.why_none
         except Permanent as error:
             self.why_none = f"Its guest attributes cannot be read: {error.message}"
         return bool(self.keys)

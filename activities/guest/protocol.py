@@ -57,7 +57,7 @@ class Guest(Protocol):
     async def probe(self, check_id: str, seconds: float) -> Probe | Progress:
         """Read the GPUs, ports and disks. An nvidia-smi that takes longer than `seconds` has hung."""
 
-    async def save_evidence(self, order: EvidenceOrder) -> list[str] | Progress:
+    async def save_evidence(self, order: EvidenceOrder, events: str = "") -> list[str] | Progress:
         """Returns what could not be collected."""
 
     async def reset_gpus(self, order: GpuResetOrder, services: Sequence[str]) -> GpuResetReport | Progress:

@@ -12,10 +12,11 @@ from typing import Any
 from fleetmend.activities.errors import Permanent
 from fleetmend.activities.guest import wire
 from fleetmend.activities.guest.agent.sudo import AS_ROOT
-from fleetmend.activities.guest.base import AgentGuest, request_for
+from fleetmend.activities.guest.base import AgentGuest, order_for, request_for
 from fleetmend.activities.guest.host_keys import PublishedKeys
 from fleetmend.config.ssh import PLACEHOLDERS, SshSettings
 from fleetmend.contracts.backups import BackupSpec, CheckResult, Progress, Survey
+from fleetmend.contracts.probes import Nameplate
 
 # No exit status, or sshd's own: the VM is going down, or is not yet letting users in.
 _INTERRUPTED = (None, 254, 255)
@@ -33,6 +34,9 @@ class SshGuest(AgentGuest):
     async def validate(self, command: str, check_id: str, timeout: float) -> CheckResult | Progress:
         reply = await self._ask({"operation": "validate", "command": command, "check_id": check_id, "timeout": timeout})
         return reply if isinstance(reply, Progress) else CheckResult(**reply)
+
+    async def nameplate(self) -> Nameplate:
+        return Nameplate.model_validate(await self._ask(order_for("nameplate", "")))
 
     async def stop(self, spec: BackupSpec) -> None:
         await self._ask(request_for("stop", spec))

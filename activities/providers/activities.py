@@ -3,17 +3,28 @@
 import asyncio
 import time
 from collections import defaultdict
+from datetime import timedelta
 
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.guard.leases import confirm
-from fleetmend.activities.kinds import once, read
+from fleetmend.activities.kinds import once, read, write
 from fleetmend.activities.other_runs import earlier_checkpoints
 from fleetmend.activities.providers.protocol import Providers
 from fleetmend.contracts.acts import Act, Inspection, Observation, Send, Trace
-from fleetmend.contracts.machines import MOST_IN_A_POOL, Machine, Operation, OperationQuery, PoolMachines, VmQuery
+from fleetmend.contracts.machines import (
+    MOST_IN_A_POOL,
+    Boot,
+    Machine,
+    MachineQuery,
+    Operation,
+    OperationQuery,
+    PoolMachines,
+    VmQuery,
+)
 from fleetmend.contracts.rolls import RollMember, Selection
 from fleetmend.contracts.targets import is_pattern
 from fleetmend.contracts.text import some
+from fleetmend.diagnosis.boots import describe_old_boot, is_new_boot
 from fleetmend.diagnosis.rolls import matching, member
 
 _MOST_CHECKPOINTS = 5
@@ -39,7 +50,7 @@ class ProviderActivities:
         machines = await self._providers[pool].all_machines()
         if len(machines) > MOST_IN_A_POOL:
             message = f"Pool {pool} has {len(machines):,} machines, and one run takes {MOST_IN_A_POOL} at most."
-            raise Permanent("pool_too_large", message, fix="Name one machine, or split the pool by gce.names.")
+            raise Permanent("pool_too_large", message, fix="Name one machine, or split the pool.")
         return PoolMachines(machines=tuple(machines))
 
     @read
@@ -47,13 +58,12 @@ class ProviderActivities:
         """Those that have accelerators. A listing of thousands is too slow to make for every fault."""
         async with self._counting[pool]:
             if pool not in self._sizes or time.monotonic() - self._sizes[pool][0] > _SECONDS_BETWEEN_COUNTS:
-                machines = await self._providers[pool].all_machines()
-                self._sizes[pool] = (time.monotonic(), sum(bool(each.accelerators) for each in machines))
+                self._sizes[pool] = (time.monotonic(), await self._providers[pool].count())
         return self._sizes[pool][1]
 
     @read
     async def select_machines(self, selection: Selection) -> list[RollMember]:
-        machines, chosen = await self._providers[selection.pool].all_machines(), dict[str, Machine]()
+        machines, chosen = await self._providers[selection.pool].all_machines(selection.targets), dict[str, Machine]()
         for target in selection.targets:
             if not (found := matching(target, machines)):
                 message = f"No VM of pool {selection.pool} matches {target}."
@@ -78,12 +88,16 @@ class ProviderActivities:
             raise NotYet(f"{act.vm.provider_name} shows no trace of {act.action} yet")
         return seen
 
+    @read
+    async def check_act(self, act: Act) -> None:
+        await self._providers[act.pool].require_safe(act)
+
     @once
     async def send_act(self, send: Send) -> Observation:
         provider, seen = self._providers[send.act.pool], await self.look_for_act(send.act)
         if seen.trace is not Trace.NONE:
             return seen
-        await provider.require_no_rival(send.act)
+        await provider.require_safe(send.act)
         if settling := await confirm(send.lease, intent_until=send.watch_until):
             return Observation(trace=Trace.SETTLING, vm=seen.vm, watch_until=settling)
         return Observation(trace=Trace.SENT, vm=seen.vm, operation=await provider.send(send))
@@ -91,8 +105,27 @@ class ProviderActivities:
     @read
     async def await_operation(self, query: OperationQuery) -> Operation:
         """Returns once it has finished, or the provider has forgotten it."""
+        if query.operation.boot_before is not None:
+            return await self._await_boot(query, query.operation.boot_before)
         found = await self._providers[query.pool].get_operation(query.vm, query.operation.name)
         if found is not None and found.unfinished:
             raise NotYet(f"operation {found.status}")
         known = query.operation
         return found or (known.model_copy(update={"status": "EXPIRED"}) if known.unfinished else known)
+
+    async def _await_boot(self, query: OperationQuery, before: Boot) -> Operation:
+        if query.operation.ended_at is not None:
+            return query.operation
+        if not is_new_boot(before, now := await self.read_boot(query)):
+            raise NotYet(describe_old_boot(before, now))
+        # When it booted, since a fault that is seen from then on is a new one.
+        booted_at = now.at if now.uptime is None else max(now.at - timedelta(seconds=now.uptime), before.at)
+        return query.operation.model_copy(update={"status": "DONE", "ended_at": booted_at})
+
+    @read
+    async def read_boot(self, query: MachineQuery) -> Boot:
+        return await self._providers[query.pool].read_boot(query.vm)
+
+    @write
+    async def finish_act(self, query: OperationQuery) -> None:
+        await self._providers[query.pool].finish(query.vm, query.operation)

@@ -20,8 +20,11 @@ from fleetmend.activities.providers.nico.endpoint import find_endpoint
 from fleetmend.activities.providers.nico.inventory import confirm_hosts
 from fleetmend.activities.providers.nico.partitions import PartitionActivities
 from fleetmend.activities.providers.nico.release import ReleaseActivities
+from fleetmend.activities.providers.nico.repair import RepairActivities
 from fleetmend.activities.providers.nico.survey import SurveyActivities
 from fleetmend.activities.providers.protocol import Provider
+from fleetmend.activities.providers.redfish.inventory import confirm_servers
+from fleetmend.activities.providers.redfish.provider import RedfishProvider
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.config.nico import NicoSettings
@@ -47,14 +50,21 @@ class ProviderRegistry:
     def __init__(self, config: Config, schedulers: Schedulers) -> None:
         self._config, self._schedulers = config, schedulers
         self.compute, self.nico = ComputeClients(config), NicoClients(config)
+        self._redfish: dict[str, RedfishProvider] = {}
 
     def __getitem__(self, pool: str) -> Provider:
-        return GceProvider(self.compute[pool], self._schedulers)
+        if settings_of(self._config, pool).redfish is None:
+            return GceProvider(self.compute[pool], self._schedulers)
+        if pool not in self._redfish:
+            self._redfish[pool] = RedfishProvider(self._config, pool, self._schedulers)
+        return self._redfish[pool]
 
     async def confirm(self, lookup: Lookup) -> list[Confirmed | Unconfirmed]:
         """Which of the pool's machines each alert means."""
         name, pool = lookup.pool, settings_of(self._config, lookup.pool)
         match pool.kind:
+            case None if pool.redfish is not None:
+                return await confirm_servers(pool, self._schedulers, lookup)
             case None:
                 scheduler = self._schedulers[name] if pool.has_scheduler else None
                 return await confirm_vms(self.compute[name], scheduler, pool, lookup)
@@ -76,7 +86,8 @@ class ProviderRegistry:
 
     def activities(self) -> list[object]:
         """Those that every provider shares, and those that only its own runbooks call."""
-        of_nico: list[Callable[..., Any]] = [NicoActivities, PartitionActivities, SurveyActivities, ReleaseActivities]
+        of_nico: list[Callable[..., Any]] = [NicoActivities, PartitionActivities, SurveyActivities]
+        of_nico += [ReleaseActivities, RepairActivities]
         return [
             ProviderActivities(self),
             InventoryActivities(self),

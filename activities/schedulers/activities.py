@@ -14,8 +14,10 @@ from fleetmend.activities.kinds import read, write
 from fleetmend.activities.providers.protocol import Providers
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.schedulers.kubernetes.events import announce_saved
+from fleetmend.activities.schedulers.kubernetes.remediation_requests import why_withdrawn
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.guard import MachineRef, Marked, MarksSeen
+from fleetmend.contracts.intake import Mandate
 from fleetmend.contracts.names import QUIET
 from fleetmend.contracts.node_work import (
     Draining,
@@ -193,6 +195,17 @@ class SchedulerActivities:
         """Whether each of them could be told."""
         api = self._schedulers.kube_api(saved.pool)
         return all(await asyncio.gather(*(announce_saved(api, pod, saved.message) for pod in saved.pods)))
+
+    @read
+    async def check_mandate(self, mandate: Mandate) -> str | None:
+        """Why it no longer stands."""
+        return await why_withdrawn(self._schedulers.kube_api(mandate.pool), mandate)
+
+    @read
+    async def watch_mandate(self, mandate: Mandate) -> str:
+        if (why := await self.check_mandate(mandate)) is None:
+            raise NotYet(QUIET)
+        return why
 
     @read
     async def count_workloads(self, claim: Claim) -> int:

@@ -3,7 +3,8 @@
 A method that writes reads the node first, judges what it read, and writes only if that has not changed since.
 """
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from fleetmend.activities.errors import Permanent
@@ -11,7 +12,11 @@ from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import GpuAgents, SharedJobs
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
 from fleetmend.contracts.requests import FaultReason
+from fleetmend.diagnosis.alerts.inventory import node_names
 from fleetmend.diagnosis.ownership import why_not_ours
+
+# Up to this many nodes are read one by one, which is quicker than a listing of thousands.
+FEW = 10
 
 
 class Scheduler(Protocol):
@@ -96,3 +101,10 @@ def require_ours(claim: Claim, node: Node | None) -> Node:
         raise Permanent(*why_not, fix="Start a new run if the fault is still there.")
     assert node is not None
     return node
+
+
+async def nodes_named(scheduler: Scheduler, names: Collection[str]) -> list[Node]:
+    wanted = {spelling for name in names for spelling in node_names(name)}
+    if len(names) > FEW:
+        return [node for node in await scheduler.all_nodes() if node.name in wanted]
+    return [node for node in await asyncio.gather(*map(scheduler.get_node, wanted)) if node]

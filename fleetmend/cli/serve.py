@@ -117,7 +117,7 @@ async def _listen(config: Config) -> int:
 
 @contextlib.asynccontextmanager
 async def _working(config: Config, sites: tuple[str, ...]) -> AsyncIterator[Connection]:
-    from fleetmend.workers.fault_watch import watching_faults
+    from fleetmend.workers.detectors.running import detecting
     from fleetmend.workers.worker import running_worker
 
     async with contextlib.AsyncExitStack() as stack:
@@ -130,7 +130,7 @@ async def _working(config: Config, sites: tuple[str, ...]) -> AsyncIterator[Conn
                 raise ConfigError(f"{unserved.explain(runs)} {unserved.FIX}")
             await stack.enter_async_context(running_worker(connection.temporal, config, sites=sites))
             await apply_schedules(connection.temporal, wanted_schedules(config, _request_models()))
-        await stack.enter_async_context(watching_faults(Client(connection), config, sites))
+        await stack.enter_async_context(detecting(Client(connection), config, sites))
         stack.callback(asyncio.create_task(_log_storage_problems(connection)).cancel)
         if config.mode is not Mode.OBSERVE:
             # It then looks for nodes that carry our mark with no run.

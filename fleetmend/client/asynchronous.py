@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import getpass
 import uuid
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
@@ -15,6 +15,7 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
@@ -30,7 +31,7 @@ from fleetmend.contracts.alerts import AlertLog, Batch
 from fleetmend.contracts.answers import RejectDecision
 from fleetmend.contracts.errors import NotAccepted, RunNotFound, TemporalUnavailable
 from fleetmend.contracts.guard import Event, GuardMessage, GuardStatus, Pause, Resume
-from fleetmend.contracts.intake import ShadowStatus
+from fleetmend.contracts.intake import Alerted, ShadowStatus
 from fleetmend.contracts.requests import Decision, ReleaseRequest, Request
 from fleetmend.contracts.results import Answer, Hosting, Phase, Result, RunStatus
 from fleetmend.contracts.text import inert, some
@@ -101,12 +102,23 @@ class Client:
                 return False
         return await self._begin(request, run_id, {names.EPISODE_MEMO: episode})
 
-    async def _begin(self, request: Request, run_id: str, memo: dict[str, str]) -> bool:
+    async def start_mandated(self, request: Request, alerted: Alerted, run_id: str) -> None:
+        """The only run that this id will have, however many workers ask. A retry takes that one up."""
+        await self._begin(request, run_id, {names.ALERTED_MEMO: alerted}, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+
+    async def _begin(
+        self,
+        request: Request,
+        run_id: str,
+        memo: Mapping[str, object],
+        reuse: WorkflowIDReusePolicy = WorkflowIDReusePolicy.ALLOW_DUPLICATE,
+    ) -> bool:
         with self.connection.explaining_errors(), contextlib.suppress(WorkflowAlreadyStartedError):
             await self._temporal.start_workflow(
                 request.runbook,
                 request.model_dump(mode="json", exclude_none=True),
                 id=run_id,
+                id_reuse_policy=reuse,
                 task_queue=self._task_queue,
                 memo={names.STATUS_MEMO: {"target": request.subject}, **self._memo, **memo},
                 static_summary=f"{request.runbook} for `{request.subject or 'the site'}`",

@@ -11,12 +11,13 @@ from fleetmend.client.guard import first_event
 from fleetmend.client.reading import status_of, stored_result
 from fleetmend.contracts import memos, names
 from fleetmend.contracts.intake import Alerted
+from fleetmend.contracts.nico_repairs import RepairIntent
 from fleetmend.contracts.records import RunLine, SentCall, machine_key
 from fleetmend.contracts.releases import FixIntent
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Phase, Result
 
-FOR_A_RETRY = ("sent", "joined", "keep_out")
+FOR_A_RETRY = ("sent", "joined", "keep_out", "found_in_service")
 """The fields of `Retry` that a run keeps in its status memo. Its line has them among its notes."""
 _DETAILS = ("mode", "evidence", "approvals", "backup", "restore_owed", "restore_waiver", "release", "owner")
 _ROOM_FOR_DETAILS, _ROOM_FOR_A_REQUEST = 4_000, 32_000
@@ -91,6 +92,8 @@ def _with_facts(line: RunLine) -> RunLine:
     checkpoint, alerted = line.checkpoint, line.note(names.ALERTED_MEMO, Alerted)
     sent = [SentCall(action=intent.action, at=intent.at) for intent in (checkpoint.intents if checkpoint else ())]
     sent += [SentCall(action=fix.fix, at=fix.at) for fix in line.note(names.FIXES_MEMO, list[FixIntent]) or ()]
+    repair_calls = line.note(names.REPAIR_CALLS_MEMO, list[RepairIntent]) or ()
+    sent += [SentCall(action=intent.call, at=intent.at) for intent in repair_calls]
     gpus = dict.fromkeys(gpu for fault in (alerted.faults if alerted else ()) for gpu in fault.gpus)
     host = checkpoint.vm.host if checkpoint else None
     return line.model_copy(update={"sent": tuple(sent), "host": host, "gpus": tuple(gpus)[:16]})

@@ -1,20 +1,32 @@
 """Which alerts start which runbook, and how alerts that come together are judged."""
 
+import re
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from fleetmend.config.nico import PrivateUrl
 from fleetmend.config.patterns import label_pattern
-from fleetmend.contracts.base import Input
+from fleetmend.config.pools import Credentials
+from fleetmend.contracts.base import Input, Several
 from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.targets import PROJECT
 
 
 def _label(name: str) -> str:
     if not name.strip() or set(name) & set("*?=~|,$"):
         raise ValueError(f"{name[:100]!r} is not a label's name; write one name as the alert has it, like alertname")
     return name.strip()
+
+
+def _subscription(typed: str) -> str:
+    name = typed.strip().removeprefix("//pubsub.googleapis.com/").strip("/")
+    if not re.fullmatch(rf"projects/{PROJECT}/subscriptions/[A-Za-z][\w.~+%-]{{2,254}}", name, re.ASCII):
+        topic = ", not its topic" * ("/topics/" in name)
+        raise ValueError(f"expected a subscription's full name{topic}, like projects/PROJECT/subscriptions/NAME")
+    return name
 
 
 class Route(Input):
@@ -70,7 +82,22 @@ class Assumed(Input):
     breaker: Duration = timedelta(hours=1)
 
 
+class Subscription(Input):
+    name: Annotated[str, AfterValidator(_subscription)]
+    site: str | None = None
+    """Whose workers pull from it. Absent: all."""
+    endpoint: PrivateUrl = "https://pubsub.googleapis.com"
+    credentials: Credentials = Credentials.DEFAULT
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
 class AlertSettings(Input):
+    pubsub: Annotated[tuple[Subscription, ...], Several] = ()
+    """Pub/Sub subscriptions that the workers pull alerts from."""
     correlation: Correlation = Correlation()
     max_age: Duration = timedelta(hours=24)
     cooldown: Annotated[Duration, Field(le=timedelta(days=1))] = timedelta(hours=1)

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, field_validator
 
 from fleetmend.config.jobs import JobSettings
+from fleetmend.config.patterns import Patterns
 from fleetmend.contracts.base import Input
 from fleetmend.contracts.modes import Word
 
@@ -47,6 +48,10 @@ class KubernetesSettings(Input):
     kubelet_dir: str = "/var/lib/kubelet"
     """The kubelet's --root-dir, which holds the emptyDir volumes. `{name}` stands for the node's name."""
     job: JobSettings = JobSettings()
+    watch_conditions: bool = False
+    """Take the conditions of the pool's nodes as alerts, for its routes."""
+    nvsentinel_actions: Patterns = ()
+    """Answer NVSentinel's ExternalRemediationRequests whose action fits one of these shell patterns."""
 
     @field_validator("kubelet_dir")
     @classmethod

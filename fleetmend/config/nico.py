@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fleetmend.config.gateway import is_loopback
 from fleetmend.config.paths import File
 from fleetmend.contracts.base import Input
+from fleetmend.contracts.modes import Word
 
 _ADDRESS = re.compile(r"(?:(https?)://)?([\w.-]+|\[[0-9a-f:.]+\])(?::(\d{1,5}))?/?", re.ASCII)
 _PORTS = {"https": 443, "http": 80, None: 1079}
@@ -58,7 +59,14 @@ class NmxmSettings(Input):
     ca_file: File | None = None
 
 
+class Rights(Word):
+    PROVIDER = "provider"
+    TENANT = "tenant"
+
+
 class NicoSettings(Input):
+    rights: Rights = Rights.PROVIDER
+    """A tenant has only `rest`, and with that only repair-nico-host."""
     address: str | None = None
     """Absent: the admin CLI's own settings."""
     plaintext: bool = False

@@ -1,6 +1,8 @@
 """Shell patterns. One that is written in some other notation would load and never match, so it is refused."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -60,6 +62,10 @@ def label_pattern(label: str, typed: str) -> str:
     return shell_pattern(typed, dotted=bool(is_address_or_version))
 
 
+def fits_any(text: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(text.lower(), pattern.lower()) for pattern in patterns)
+
+
 def _of_google_names(typed: str) -> str:
     """Google's names are all in lower case."""
     if ".*" in typed:
@@ -84,3 +90,4 @@ def _of_people(typed: str) -> str:
 
 GoogleNames = Annotated[tuple[Annotated[str, AfterValidator(_of_google_names)], ...], Several]
 People = Annotated[tuple[Annotated[str, AfterValidator(_of_people)], ...], Several]
+Patterns = Annotated[tuple[Annotated[str, AfterValidator(shell_pattern)], ...], Several]

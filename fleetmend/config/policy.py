@@ -11,7 +11,7 @@ from fleetmend.contracts.intake import Assumptions, IntakeRules, ShadowRules
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.names import GUARD, site_queue
 from fleetmend.contracts.policy import BackupPolicy, DrainPolicy, Policy, RepairPolicy, ValidationPolicy, Waits
-from fleetmend.contracts.requests import PoolKind
+from fleetmend.contracts.requests import GCE, PoolKind
 from fleetmend.contracts.routine_requests import MaintenanceRequest
 from fleetmend.contracts.targets import VmName
 from fleetmend.contracts.workloads import StragglerPolicy
@@ -23,7 +23,9 @@ _SHORTEST_WINDOW = timedelta(seconds=2)
 _SHORTEST_INTERVAL = timedelta(milliseconds=100)
 
 
-def pools_for(config: Config, pool: str | None, vm: str | None, kind: PoolKind | None = None) -> list[str]:
+def pools_for(
+    config: Config, pool: str | None, vm: str | None, kind: PoolKind | None = None, provider: str | None = None
+) -> list[str]:
     """The pools that the target may be in. Several for a bare name or no VM, which must then be looked up."""
     pools = config.served_pools
     if pool is not None and pool not in pools:
@@ -34,20 +36,24 @@ def pools_for(config: Config, pool: str | None, vm: str | None, kind: PoolKind |
         names = [name for name in names if pools[name].kind is kind]
         if not names:
             raise ConfigError(f"Pool {pool} has no `{kind}`." if pool else f"No configured pool has `{kind}`.")
+    if vm is not None and not (names := [name for name in names if pools[name].may_hold(name, vm)]):
+        raise ConfigError(f"{vm} is not in {f'pool {pool}' if pool else 'any configured pool'}.")
+    unfit = [name for name in names if provider and pools[name].provider not in (None, provider)]
+    if unfit == names:
+        problem = f"This is only for a pool with `{provider}`, and pool {unfit[0]} has `{pools[unfit[0]].provider}`."
+        raise ConfigError(f"{problem} triage-gpu-fault repairs the machines of any pool.")
+    names = [name for name in names if name not in unfit]
     if vm is not None:
-        target = VmName.parse(vm)
-        names = [name for name in names if pools[name].kind is None and pools[name].gce.may_hold(target)]
-        if not names:
-            raise ConfigError(f"{vm} is not in {f'pool {pool}' if pool else 'any configured pool'}.")
-        if target.project is None:
-            if any(pools[name].gce.project is None for name in names):
-                raise ConfigError(f"With no pools configured, write projects/PROJECT/zones/ZONE/instances/{vm}.")
-            return names
-        if target.zone is None:
-            return names
-    if len(names) > 1 and vm is not None:
-        raise ConfigError(f"The target could be in any of the pools {', '.join(names)}; name one.")
+        _require_enough_of_a_name(config, names, vm)
     return names
+
+
+def _require_enough_of_a_name(config: Config, names: list[str], vm: str) -> None:
+    pools = [pool for name in names if (pool := config.served_pools[name]).provider == GCE]
+    if len(pools) > 1 and VmName.parse(vm).zone is not None:
+        raise ConfigError(f"The target could be in any of the pools {', '.join(names)}; name one.")
+    if any(pool.gce.project is None for pool in pools) and VmName.parse(vm).project is None:
+        raise ConfigError(f"With no pools configured, write projects/PROJECT/zones/ZONE/instances/{vm}.")
 
 
 def policy_for(config: Config, name: str, workflow_queue: str, guard: str = GUARD) -> Policy:
@@ -142,7 +148,7 @@ def _waits(config: Config, settle: timedelta) -> Waits:
     request = config.deadlines.request
     floors = dict.fromkeys(("api", "guest", "drain", "jobs", "validation"), request / 2)
     floors |= {"outage": 3 * request, "queue": 6 * request, "clusterd": 3 * request}
-    floors |= {"probe": 2 * request, "evidence": 6 * request, "gpu_reset": 6 * request}
+    floors |= {"probe": 2 * request, "evidence": 6 * request, "gpu_reset": 6 * request, "boot": 3 * request}
     deadlines = {
         name: wait if name in _NEVER_DIVIDED else divided(wait, floors.get(name, _SHORTEST_DEADLINE))
         for name, wait in config.deadlines

@@ -13,6 +13,7 @@ from fleetmend.config.budget import Count, PoolBudget
 from fleetmend.config.kubernetes import KubernetesSettings
 from fleetmend.config.nico import NicoSettings
 from fleetmend.config.patterns import GoogleNames
+from fleetmend.config.redfish import RedfishSettings
 from fleetmend.config.slurm import SlurmSettings
 from fleetmend.config.ssh import SshSettings
 from fleetmend.config.stragglers import StragglerSettings
@@ -21,7 +22,7 @@ from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.modes import Mode, Word
 from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.policy import BackupNeed, EmptyDirs, RestoreRule, WhenDepleted
-from fleetmend.contracts.requests import PoolKind
+from fleetmend.contracts.requests import GCE, PoolKind
 from fleetmend.contracts.targets import PROJECT, ZONE, VmName
 from fleetmend.contracts.xids import XidRule
 
@@ -188,6 +189,8 @@ class PoolSettings(Input):
     no_drain: bool = False
     """Act on VMs that belong to GKE or Slurm without draining them."""
     gce: GceSettings = GceSettings()
+    redfish: RedfishSettings | None = None
+    """Makes the pool one of machines on bare metal, in place of Google's VMs."""
     backup: BackupSettings = BackupSettings()
     repair: RepairSettings = RepairSettings()
     kubernetes: KubernetesSettings | None = None
@@ -209,8 +212,22 @@ class PoolSettings(Input):
 
     @property
     def kind(self) -> PoolKind | None:
-        """None for a pool of VMs."""
+        """None for a pool of a provider's machines."""
         return next((kind for kind in PoolKind if getattr(self, kind) is not None), None)
+
+    @property
+    def provider(self) -> str | None:
+        """The key that names it."""
+        return None if self.kind else "redfish" if self.redfish is not None else GCE
+
+    def may_hold(self, pool: str, target: str) -> bool:
+        """`pool` is this one's name."""
+        if self.redfish is not None:
+            return bool(self.redfish.named(pool, target))
+        try:
+            return self.kind is None and self.gce.may_hold(VmName.parse(target))
+        except ValueError:
+            return False
 
     @property
     def scheduler(self) -> str | None:
@@ -239,6 +256,8 @@ class PoolSettings(Input):
     def _consistent(self) -> Self:
         if len(named := self._schedulers()) > 1:
             raise ValueError(f"a pool has {named[0]} or {named[1]}, not both")
+        if self.redfish is not None and self.kind is not None:
+            raise ValueError(f"a pool has redfish or {self.kind}, not both")
         if self.ascend is not None and (self.kubernetes is None or self.nico is not None):
             raise ValueError("a pool with ascend needs kubernetes, and cannot have nico")
         if self.ascend is not None and (self.validation.command or self.drain.empty_dirs is EmptyDirs.SAVE):

@@ -29,10 +29,13 @@ def config_schema() -> JsonSchemaValue:
     models["Route"]["properties"]["match"]["additionalProperties"] = _one_or_several(_SCALAR)
     models["GatewaySettings"]["properties"]["listen"]["type"] = ["string", "integer"]
     rule = models["XidRule"]
+    short_forms = {"BmcSettings": "url", "Subscription": "name"}
+    whole = {name: models[name].copy() for name in short_forms}
     # What a pool leaves out may come from pool_defaults.
     for name in set(_reached(models["PoolSettings"], models)):
         models[name].pop("required", None)
     models["XidRule"] = {"anyOf": [rule["properties"]["first"], rule]}
+    models |= {name: {"anyOf": [whole[name]["properties"][key], whole[name]]} for name, key in short_forms.items()}
     # The draft that every editor knows.
     return {"$schema": "http://json-schema.org/draft-07/schema#", **schema, "title": "fleetmend", "definitions": models}
 

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from fleetmend.config.alerts import AlertSettings, Route
 from fleetmend.config.budget import Budget
 from fleetmend.config.gateway import GatewaySettings
+from fleetmend.config.nico import Rights
 from fleetmend.config.notify import Channel
 from fleetmend.config.pools import Credentials, Name, PoolSettings
 from fleetmend.config.schedules import ScheduleSettings
@@ -18,6 +19,7 @@ from fleetmend.contracts.base import Input
 from fleetmend.contracts.durations import Duration
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.requests import GCE
 
 OWN_POOL = "adhoc"
 
@@ -45,6 +47,7 @@ class Deadlines(Input):
     probe: Duration = timedelta(seconds=40)
     evidence: Duration = timedelta(minutes=5)
     gpu_reset: Duration = timedelta(minutes=5)
+    boot: Duration = timedelta(minutes=30)
     validation: Duration = timedelta(hours=1)
     release: Duration = timedelta(hours=24)
     partition: Duration = timedelta(days=7)
@@ -103,19 +106,41 @@ class Config(Input):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for name, pool in self.pools.items():
-            if pool.gce.project is None and pool.kind is None:
-                raise ValueError(
-                    f"pools.{name}.gce.project is missing (or for a NICo site, nico; for Ascend nodes, ascend)"
-                )
+            if pool.gce.project is None and pool.provider == GCE:
+                others = "for bare metal, redfish; for a NICo site, nico; for Ascend nodes, ascend"
+                raise ValueError(f"pools.{name}.gce.project is missing (or {others})")
+            if pool.nico and pool.nico.rights is Rights.TENANT and pool.nico.rest is None:
+                raise ValueError(f"pools.{name}.nico.rest is missing, which is all that a tenant has")
             if pool.uses_jobs and pool.kubernetes is None:
                 raise ValueError(f"pools.{name}.guest is job, which needs kubernetes")
         for name, pool in self.served_pools.items():
-            if self.speedup != 1 and pool.kind is None and pool.gce.credentials is not Credentials.ANONYMOUS:
+            if self.speedup != 1 and pool.provider == GCE and pool.gce.credentials is not Credentials.ANONYMOUS:
                 raise ValueError(f"speedup is for drills, but pool {name} uses real Google credentials")
         return self
 
     @model_validator(mode="after")
+    def _each_bmc_is_one_machines(self) -> Self:
+        owners: dict[tuple[str, str | None], str] = {}
+        for name, redfish in ((name, pool.redfish) for name, pool in self.served_pools.items() if pool.redfish):
+            if why := redfish.why_incomplete():
+                raise ValueError(f"pools.{name}.redfish.{why}")
+            if self.speedup != 1 and not redfish.is_on_loopback:
+                raise ValueError(f"speedup is for drills, but pool {name} has BMCs beyond loopback")
+            for machine, bmc in redfish.machines.items():
+                whose = f"{machine} of pool {name}"
+                if (other := owners.setdefault((bmc.url, bmc.serial), whose)) != whose:
+                    fix = "mend the typo, or if it has several hosts, give each its system's URL"
+                    raise ValueError(f"{other} and {whose} have the same BMC, {bmc.url}; {fix}")
+        return self
+
+    @model_validator(mode="after")
     def _routed(self) -> Self:
+        sites = {pool.site for pool in self.served_pools.values()}
+        for place, each in enumerate(self.alerts.pubsub):
+            if each.site is not None and each.site not in sites:
+                raise ValueError(
+                    f"alerts.pubsub.{place}.site: no pool has site {each.site} ({suggest(each.site, sites)})"
+                )
         for place, route in enumerate(self.routes):
             if route.pool is None and len(self.pools) != 1:
                 raise ValueError(f"routes.{place}.pool is missing ({suggest('', self.pools)})")

@@ -13,11 +13,13 @@ SCHEMA_FILE = "fleetmend.schema.json"
 
 @dataclass(frozen=True)
 class StarterFleet:
-    """What is known of the fleet. Each of `project`, `nico` and `ascend` makes a pool."""
+    """What is known of the fleet. Each of `project`, `bmcs`, `nico` and `ascend` makes a pool."""
 
     project: str | None = None
     zones: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
+    bmcs: tuple[tuple[str, str], ...] = ()
+    """Node names, each with its BMC's address."""
     kubernetes: bool = False
     kubeconfig: str | None = None
     context: str | None = None
@@ -31,14 +33,12 @@ class StarterFleet:
 def starter(fleet: StarterFleet) -> str:
     pools = [
         *([_vm_pool(fleet)] if fleet.project else []),
+        *([_metal_pool(fleet)] if fleet.bmcs else []),
         *([_nico_pool(fleet.nico)] if fleet.nico is not None else []),
         *([_ascend_pool(fleet)] if fleet.ascend else []),
     ]
-    if pools:
-        fleet_keys = "pools:\n" + indent("\n".join(pools), "  ") + _ROUTES * bool(fleet.project) + _schedules(fleet)
-    else:
-        fleet_keys = _NO_POOL
-    return _HEAD + _temporal(fleet.temporal) + "\n" + fleet_keys + _TAIL
+    fleet_keys = "pools:\n" + indent("\n".join(pools), "  ") + _routes(fleet) + _schedules(fleet)
+    return _HEAD + _temporal(fleet.temporal) + "\n" + (fleet_keys if pools else _NO_POOL) + _TAIL
 
 
 def _text(value: str) -> str:
@@ -97,12 +97,42 @@ backup:
     return "train:\n" + indent(keys, "  ")
 
 
+def _metal_pool(fleet: StarterFleet) -> str:
+    scheduler = _kubernetes(fleet) if fleet.kubernetes else _SLURM if fleet.slurm else _NO_SCHEDULER
+    machines = "".join(f"    {_text(name)}: {_text(url)}\n" for name, url in fleet.bmcs)
+    keys = f"""\
+## See docs/setup/redfish.md.
+redfish:
+  user: fleetmend
+  password_file: /etc/fleetmend/bmc.password
+  ## The CA of the BMCs' certificates. For one that is self-signed, give the machine its fingerprint.
+  # ca_file: /etc/fleetmend/bmc-ca.pem
+  ## How many each machine has, so that a probe misses one that is gone.
+  # gpus: 8
+  machines:
+{machines}{scheduler}\
+## SSH probes the GPUs, and proves a restart. Logs are saved to the destination.
+backup:
+  {"# " * fleet.kubernetes}ssh: {{host: "{{name}}"}}
+  # destination: /mnt/shared/fleetmend
+"""
+    return "metal:\n" + indent(keys, "  ")
+
+
+def _routes(fleet: StarterFleet) -> str:
+    if fleet.project:
+        return _ROUTES.replace("POOL", "train") + _REPORTING_ROUTE
+    return _ROUTES.replace("POOL", "metal") if fleet.bmcs else ""
+
+
 def _kubernetes(fleet: StarterFleet) -> str:
     return f"""\
 ## With no keys: the pod's service account, or else kubectl's current context. See docs/setup/kubernetes.md.
 kubernetes:
   {_key("kubeconfig", fleet.kubeconfig and _text(fleet.kubeconfig), "/etc/fleetmend/kubeconfig")}
   {_key("context", fleet.context and _text(fleet.context), "my-cluster")}
+  ## Take node conditions as alerts, for the routes. See docs/setup/detectors.md.
+  # watch_conditions: true
 """
 
 
@@ -136,7 +166,7 @@ mode: observe
 """
 _NO_POOL = """\
 ## A pool is a set of machines; a route starts a runbook for the alerts that it matches.
-## `fleetmend init --help` lists the flags that fill these in, also for Kubernetes, Slurm, NICo and Ascend.
+## `fleetmend init --help` lists the flags that fill these in, also for Kubernetes, Slurm, Redfish, NICo and Ascend.
 # pools:
 #   train:
 #     gce: {project: my-project, zones: [us-central1-a]}
@@ -153,6 +183,8 @@ slurm:
   # conf: /etc/slurm/slurm.conf
   ## To act, they must run as root, SlurmUser or a Slurm administrator.
   # prefix: [sudo, -n, -u, slurm]
+  ## Take a health check's drains as alerts, for the routes. See docs/setup/detectors.md.
+  # health_check_reasons: ["NHC: *"]
 """
 _NICO_CERTIFICATES = """\
 ## With an address, an admin's certificate is needed too.
@@ -171,7 +203,10 @@ ascend:
 _ROUTES = """
 ## The first route that matches takes the alert. docs/guides/connect-alerts.md wires a sender, with this alert's rule.
 routes:
-  - {match: {alertname: GpuXidError}, runbook: triage-gpu-fault, pool: train}
+  - {match: {alertname: GpuXidError}, runbook: triage-gpu-fault, pool: POOL}
+"""
+
+_REPORTING_ROUTE = """\
   ## A route can give the runbook its inputs.
   # - {match: {alertname: SlowGpu}, runbook: report-faulty-host, pool: train, inputs: {reasons: performance}}
 """

@@ -60,6 +60,8 @@ class Send(Record):
     lease: Lease
     not_after: datetime
     watch_until: datetime
+    operation: Operation | None = None
+    """Ours, for an action with no request id."""
 
 
 class Intent(Record):
@@ -98,7 +100,8 @@ class Checkpoint(Record):
     @property
     def request(self) -> Intent:
         """The highest rung that it set out on. A restart that did not cure comes before a report."""
-        return next((i for i in self.intents if i.action in (Action.REPORT, Action.START_REPAIR)), self.intents[0])
+        higher = (Action.REPORT, Action.START_REPAIR, Action.POWER_CYCLE)
+        return next((intent for intent in self.intents if intent.action in higher), self.intents[0])
 
 
 class Inspection(Record):

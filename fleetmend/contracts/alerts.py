@@ -13,13 +13,15 @@ from fleetmend.contracts.xids import code_name
 
 
 class Source(StrEnum):
-    """Each is the last part of its route."""
+    """One that sends to the gateway is the last part of its route there."""
 
     ALERTMANAGER = "alertmanager"
     GRAFANA = "grafana"
     CLOUD_MONITORING = "cloud-monitoring"
     PUBSUB = "pubsub"
     NVSENTINEL = "nvsentinel"
+    KUBERNETES = "kubernetes"
+    SLURM = "slurm"
 
 
 class Disposition(StrEnum):
@@ -57,6 +59,8 @@ class Alert(Record):
     """`alertname` among them, whatever the source calls it."""
     summary: str = ""
     started_at: datetime | None = None
+    may_be_newer: bool = False
+    """Whether `started_at` only tells it from its repeats. It is then evidence as of its delivery."""
     vouched_at: datetime | None = None
     """When it was last known to hold, if that was before its delivery: a queue or a backfill delivers old news."""
     fate: Disposition | None = None
@@ -100,6 +104,7 @@ class Fault(Record):
     summary: str = ""
     started_at: datetime | None = None
     """Of the latest of its alerts."""
+    may_be_newer: bool = False
     received_at: datetime
     count: int = 1
 
@@ -113,7 +118,7 @@ class Fault(Record):
 
     @property
     def evidence_at(self) -> datetime:
-        return min(self.started_at or self.received_at, self.received_at)
+        return self.received_at if self.may_be_newer else min(self.started_at or self.received_at, self.received_at)
 
     @property
     def key(self) -> str:

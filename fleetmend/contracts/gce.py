@@ -19,6 +19,7 @@ class Maintenance(Record):
 
 class Vm(Machine):
     provider_name: ClassVar[str] = "Google"
+    noun: ClassVar[str] = "VM"
     actions: ClassVar[Mapping[Action, ActionRule]] = {
         Action.REPORT: ActionRule("Report the host of", erases_local_ssd=True, has_request_id=True),
         Action.START_REPAIR: ActionRule("Start Google's repair of", erases_local_ssd=True, has_request_id=True),

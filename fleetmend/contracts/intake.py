@@ -56,6 +56,14 @@ class Unconfirmed(Record):
     why: str
 
 
+class Mandate(Record):
+    """Another controller's request that a node be repaired. The run may act only while it stands."""
+
+    pool: str
+    name: str
+    uid: str
+
+
 class Alerted(Record):
     """In the memo of a run that alerts started, and in the signal by which later ones join it."""
 
@@ -70,6 +78,8 @@ class Alerted(Record):
     caveat: str = ""
     started_by: str | None = None
     """Who started these faults after they had been stopped."""
+    mandate: Mandate | None = None
+    """Set in place of `intake`."""
 
     def for_a_memo(self) -> Self:
         if memos.fits(self, memos.RUN_ALERTS):

@@ -16,17 +16,21 @@ OPT_OUT_LABEL = "fleetmend-opt-out"
 MOST_IN_A_POOL = 500
 """For a run that looks at each, whose history grows by a probe for every one."""
 
-KINDS = {"gce": "fleetmend.contracts.gce:Vm"}
+KINDS = {"gce": "fleetmend.contracts.gce:Vm", "redfish": "fleetmend.contracts.redfish:Server"}
 """Each provider's subclass of Machine."""
 
 
 class Action(StrEnum):
-    """A call that cannot be undone. The values are stored, and are Google's names for its operations."""
+    """A call that cannot be undone. The values are stored. Where Google has the operation, they are its names."""
 
     REPORT = "reportHostAsFaulty"
     START_REPAIR = "performMaintenance"
     RESET = "reset"
     STOP = "stop"
+    POWER_CYCLE = "powerCycle"
+
+
+RESTARTS = (Action.RESET, Action.POWER_CYCLE)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class ActionRule:
     """Stands before the machine's name."""
     erases_local_ssd: bool = False
     has_request_id: bool = False
-    """Without one, a call whose reply was lost is never sent again."""
+    """Without one, it is never sent again, and only a new boot shows that it took effect."""
     proved_by_new_boot: bool = False
     """Beside the provider's word, the node must show one."""
     deadline: str = "repair"
@@ -46,6 +50,7 @@ class ActionRule:
 
 class Machine(Record):
     provider_name: ClassVar[str]
+    noun: ClassVar[str] = "machine"
     actions: ClassVar[Mapping[Action, ActionRule]]
 
     provider: str = "gce"
@@ -110,6 +115,16 @@ class Machine(Record):
     def may_be_recreated(self) -> bool:
         return False
 
+    @property
+    def can_be_handed_over(self) -> bool:
+        """Whether its provider takes a faulty one back for repair."""
+        return Action.REPORT in self.actions
+
+    @property
+    def node_name(self) -> str | None:
+        """Set if the provider knows what the scheduler calls it."""
+        return None
+
     def is_on_another_host_than(self, other: "Machine") -> bool:
         """False if either host is unknown. A provider may show more of a host's path at one time than at another."""
         ours, theirs = (reversed([part for part in (vm.host or "").split("/") if part]) for vm in (self, other))
@@ -130,6 +145,18 @@ AnyMachine = Annotated[SerializeAsAny[Machine], BeforeValidator(_of_its_kind)]
 """The type of a stored field, which keeps what is particular to the provider."""
 
 
+class Boot(Record):
+    """Which boot a machine was in, by all that could say."""
+
+    at: datetime
+    of_guest: str | None = None
+    uptime: float | None = None
+    of_node: str | None = None
+    power: str | None = None
+    last_reset: str | None = None
+    """These two are the provider's words. They prove nothing, since a host can be on and never boot."""
+
+
 class Operation(Record):
     name: str
     type: str
@@ -143,6 +170,8 @@ class Operation(Record):
     user: str | None = None
     error_code: str | None = None
     error_message: str | None = None
+    boot_before: Boot | None = None
+    """Set if the provider keeps no operations, so that this one is ours. It is PENDING while a part may be unsent."""
 
     @property
     def unfinished(self) -> bool:
@@ -162,10 +191,26 @@ class Operation(Record):
         return self.unfinished or time is None or last is None or last >= time
 
 
-class OperationQuery(Record):
+class MachineQuery(Record):
     pool: str
     vm: AnyMachine
+
+
+class OperationQuery(MachineQuery):
     operation: Operation
+
+
+class LogEntry(Record):
+    """Of the log that a provider keeps of a machine's hardware."""
+
+    log: str
+    at: str
+    """As the provider wrote it. Its clock may be years off."""
+    severity: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.at} {self.log} {self.severity}: {self.message}"
 
 
 class VmQuery(Record):

@@ -26,6 +26,7 @@ SEARCH_ATTRIBUTES = (RUNBOOK, TARGET, POOL, PHASE, OUTCOME)
 STATUS_MEMO = "status"
 CHECKPOINT_MEMO = "trail"
 FIXES_MEMO = "fixes"
+REPAIR_CALLS_MEMO = "repair_calls"
 RELEASE_MEMO = "release"
 HOLD_MEMO = "hold"
 EPISODE_MEMO = "episode"

@@ -10,10 +10,13 @@ from fleetmend.contracts.owners import Owner
 PREVENT_ALLOCATIONS = "PreventAllocations"
 RELEASE_SOURCE = "fleetmend-release"
 NVLINK_SOURCE = "fleetmend-nvlink"
+REPAIR_SOURCE = "fleetmend-repair"
 KEEP_OUT_SOURCE = "fleetmend-keep-out"
 """A person's wish, which no run lifts because the host looks well."""
-OUR_SOURCES = (RELEASE_SOURCE, NVLINK_SOURCE, KEEP_OUT_SOURCE)
-"""The only health reports that we write or remove. Each runbook has its own, so that neither lifts the other's hold."""
+OUR_SOURCES = (RELEASE_SOURCE, NVLINK_SOURCE, REPAIR_SOURCE, KEEP_OUT_SOURCE)
+"""The only health reports that we overwrite or remove. Each runbook has its own, so that none lifts another's hold."""
+REPAIR_REQUEST, ONLINE_REPAIR, TENANTS_ISSUE = "repair-request", "request-online-repair", "tenant-reported-issue"
+"""The sources of NICo's own repair flow."""
 OUR_ALERT = "FleetmendHold"
 KEEP_OUT_ALERT = "FleetmendKeepOut"
 

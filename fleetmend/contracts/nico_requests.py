@@ -1,9 +1,9 @@
 """What a caller may ask of a NICo site."""
 
 import re
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from fleetmend.contracts.requests import PoolKind, Request
 from fleetmend.contracts.text import Line
@@ -56,6 +56,27 @@ class NicoRelease(NicoRequest):
     """Release the instance if nobody has. That wipes its disks, so it is asked about in every mode."""
     again: bool = False
     """Offer a power cycle or a validation although an earlier run has tried it on this release."""
+
+
+class NicoRepair(NicoRequest):
+    """Reboot or power-cycle a faulty NICo host and validate it, or else see it through the site's repair flow."""
+
+    runbook: ClassVar[str] = "repair-nico-host"
+
+    reason: Line | None = None
+    """What is wrong with it, for whoever approves and for the site's repair team."""
+    release: bool = False
+    """Release its tenant's instance for repair. That wipes its disks, so it is asked about in every mode."""
+    reboot: bool = False
+    """As a tenant, only reboot the instance. That ends what runs on it, so it is asked about in every mode."""
+    again: bool = False
+    """Go ahead although it was repaired a short while ago."""
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> Self:
+        if self.release and self.reboot:
+            raise ValueError("give release or reboot, not both")
+        return self
 
 
 class NvlinkCheck(NicoRequest):

@@ -44,6 +44,8 @@ class Node(Record):
     instance_id: str | None = None
     ready: bool | None = None
     boot_id: str | None = None
+    system_uuid: str | None = None
+    """The firmware's."""
     accelerators: int | None = None
     devices: dict[str, int] | None = None
     """What it offers of each accelerator resource, shared GPUs and MIG devices among them."""

@@ -108,6 +108,7 @@ class Waits(Record):
     probe: timedelta = timedelta(seconds=40)
     evidence: timedelta = timedelta(minutes=5)
     gpu_reset: timedelta = timedelta(minutes=5)
+    boot: timedelta = timedelta(minutes=30)
     settle: timedelta
 
     request: timedelta
@@ -163,3 +164,4 @@ class PolicyQuery(Record):
     pool: str | None = None
     vm: str | None = None
     kind: PoolKind | None = None
+    provider: str | None = None

@@ -6,6 +6,7 @@ from datetime import timedelta
 from fleetmend.contracts.backups import BackupSpec, SiteCheck
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.guard import Lease
+from fleetmend.contracts.machines import MachineQuery
 from fleetmend.contracts.symptoms import Symptom
 
 NO_PROGRAM = 127
@@ -102,6 +103,15 @@ class Probe(Record):
         return self.model_copy(update={"xids": self.xids and tuple(x for x in self.xids if x.digest not in digests)})
 
 
+class Nameplate(Record):
+    """Which boot a guest is in, and what its firmware says that the machine is. Only root may read the latter."""
+
+    boot_id: str | None = None
+    uptime: float | None = None
+    uuid: str | None = None
+    serials: tuple[str, ...] = ()
+
+
 class NodeFinding(Record):
     kind: Symptom
     evidence: str
@@ -133,6 +143,18 @@ class EvidenceOrder(SiteCheck):
     """The probe, and whose it is, as JSON."""
     hangs: bool
     seconds: float
+
+
+class CaseOrder(MachineQuery):
+    case: str | None
+    """As in an EvidenceOrder. None if the guest has saved that, with the provider's log."""
+    folder: str
+
+
+class CaseFile(Record):
+    location: str | None
+    events: tuple[str, ...]
+    """The provider's latest warnings."""
 
 
 class GpuResetOrder(SiteCheck):

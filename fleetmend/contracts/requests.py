@@ -11,10 +11,11 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field
 from fleetmend.contracts.base import Input
 from fleetmend.contracts.modes import Mode, Word
 from fleetmend.contracts.symptoms import Symptom
-from fleetmend.contracts.targets import node_target, one_spelling, vm_target
+from fleetmend.contracts.targets import is_path, machine_target, node_target, one_spelling, vm_target
 from fleetmend.contracts.text import LONGEST_LINE, Line, Moment
 from fleetmend.contracts.xids import Recovery, code_name
 
+GCE = "gce"
 MOST_REASONS = 20
 BY_FORCE = "If it is gone or cannot be checked, add --force --reason WHY."
 
@@ -28,7 +29,7 @@ def run_id_for(runbook: str, target: str, mode: Mode | None, pool: str | None = 
 
 def in_pool(target: str, pool: str | None) -> str:
     """Two pools can each have a node, a job or a SuperPoD of one name. A VM's full path needs no pool."""
-    return f"{pool}/{target}" if pool and target and not target.startswith("projects/") else target
+    return f"{pool}/{target}" if pool and target and not is_path(target) else target
 
 
 class PoolKind(Word):
@@ -45,6 +46,8 @@ class Request(Input):
     runbook: ClassVar[str]
     pool_kind: ClassVar[PoolKind | None] = None
     """Set if only such pools can have its target."""
+    provider: ClassVar[str | None] = None
+    """Set if only that provider's machines can be its target."""
     several_targets: ClassVar[bool] = False
     """Whether the command takes several, and joins them by commas."""
     default_mode: ClassVar[Mode | None] = None
@@ -64,6 +67,10 @@ class Request(Input):
     def subject(self) -> str:
         """The target, short enough to show."""
         return self.target
+
+    @property
+    def needs_provider(self) -> str | None:
+        return self.provider
 
     @property
     def run_id(self) -> str:
@@ -89,7 +96,7 @@ class VmRequest(Request):
     @field_validator("target")
     @classmethod
     def _canonical(cls, target: str) -> str:
-        return vm_target(target)
+        return vm_target(target) if cls.provider == GCE else machine_target(target)
 
     def _target_in_id(self) -> str:
         return one_spelling(self.target)
@@ -144,6 +151,8 @@ class FaultReason(Input):
 
 
 class ReportRequest(MayReport, VmRequest):
+    provider: ClassVar[str | None] = GCE
+
     reasons: Annotated[
         tuple[FaultReason, ...],
         Field(
@@ -214,7 +223,7 @@ def _a_symptom(kind: Symptom) -> Symptom:
 
 
 class GpuFault(MayReport, VmRequest):
-    """Probe a VM, and do the least that cures it: reset a GPU, restart the VM, or have its host repaired."""
+    """Probe a machine, and do the least that cures it: reset a GPU, restart it, then power-cycle or report its host."""
 
     runbook: ClassVar[str] = "triage-gpu-fault"
 

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from fleetmend.contracts.base import Record
 
-GPU_RESET, RESTARTED = "gpu_reset", "restarted"
-"""The reasons of runs that repaired a machine without touching its host."""
+GPU_RESET, RESTARTED, POWER_CYCLED = "gpu_reset", "restarted", "power_cycled"
+"""The reasons of runs that repaired a machine without giving its host up."""
 BY_A_LATER_FAULT = ("graver_fault", "fault_after_repair", "fault_unanswered")
 """The reasons of runs that cannot be retried, since a retry would drop that fault."""
 CUT_SHORT = ("terminated", "timed_out", "forgotten")
@@ -179,3 +179,4 @@ class Retry(Record):
     joined: tuple[dict[str, Any], ...] = ()
     """The requests that had joined it."""
     keep_out: bool = False
+    found_in_service: bool = False

@@ -20,10 +20,10 @@ from fleetmend.contracts.routine_requests import (
     MaintenanceRequest,
     RebootRequest,
 )
-from fleetmend.contracts.targets import is_pattern, several_vms, vm_target
+from fleetmend.contracts.targets import is_pattern, machine_target, several_vms
 from fleetmend.contracts.text import Line, Moment
 
-_PATTERN = re.compile(r"[a-z0-9*?\[\]!-]{1,100}")
+_PATTERN = re.compile(r"[a-z0-9_.*?\[\]!-]{1,100}")
 _LONGEST_TARGET = 25_000
 """So that the record keeps the request, for a retry."""
 _FLAGS = {"reason": "--reason", "duration": "--for", "level": "--level", "if_idle": "--if-idle"}
@@ -77,7 +77,7 @@ class RollRequest(Request):
     def _canonical(cls, target: str) -> str:
         if re.search(r"\[[^\]]{0,100},", target[:_LONGEST_TARGET]):
             raise ValueError("a pattern has no commas: gpu-[1-35] is gpu-1 to gpu-3, and gpu-5")
-        names = sorted({_a_pattern(name) if is_pattern(name) else vm_target(name) for name in several_vms(target)})
+        names = sorted({_a_pattern(name) if is_pattern(name) else machine_target(name) for name in several_vms(target)})
         if not 1 <= len(names) <= MOST_IN_A_POOL:
             raise ValueError(f"give between 1 and {MOST_IN_A_POOL} VMs or patterns")
         if len(joined := ",".join(names)) > _LONGEST_TARGET:
@@ -89,6 +89,10 @@ class RollRequest(Request):
         if unknown := [_FLAGS[key] for key in self._inputs if key not in _MODELS[self.work].model_fields]:
             raise ValueError(f"{self.work} takes no {' or '.join(unknown)}")
         return self
+
+    @property
+    def needs_provider(self) -> str | None:
+        return _MODELS[self.work].provider
 
     @property
     def _inputs(self) -> dict[str, Any]:
@@ -121,7 +125,7 @@ class RollRequest(Request):
 
 
 def _a_pattern(typed: str) -> str:
-    if not _PATTERN.fullmatch(pattern := typed.lower()):
+    if not _PATTERN.fullmatch(pattern := typed.lower()) or ".*" in pattern:
         raise ValueError(f"{typed[:200]!r} is not a pattern of VMs' names, like gpu-* or gpu-[0-4]?")
     return pattern
 

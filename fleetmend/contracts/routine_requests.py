@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AliasChoices, Field, field_validator
 
 from fleetmend.contracts.durations import Duration
-from fleetmend.contracts.requests import MayReport, VmRequest
-from fleetmend.contracts.targets import is_pattern, several_vms, vm_target
+from fleetmend.contracts.requests import GCE, MayReport, VmRequest
+from fleetmend.contracts.targets import is_pattern, machine_target, several_vms, vm_target
 from fleetmend.contracts.text import Line
 
 HoldFor = Annotated[
@@ -22,7 +22,7 @@ class VmOrPoolRequest(VmRequest):
     @field_validator("target")
     @classmethod
     def _canonical(cls, target: str) -> str:
-        return target and vm_target(target)
+        return target and (vm_target(target) if cls.provider == GCE else machine_target(target))
 
 
 class InspectRequest(VmOrPoolRequest):
@@ -36,6 +36,7 @@ class MaintenanceRequest(VmOrPoolRequest, MayReport):
     """Drain and back up a VM, and start the maintenance that Google plans for it. With no target, sweep a pool."""
 
     runbook: ClassVar[str] = "perform-maintenance"
+    provider: ClassVar[str | None] = GCE
     leaves_runs_open: ClassVar[bool] = True
 
 

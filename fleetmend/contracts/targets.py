@@ -1,4 +1,4 @@
-"""The ways to name a VM, and the one form that they are all reduced to."""
+"""The ways to name a machine, and the one form that they are all reduced to."""
 
 import re
 from typing import Self
@@ -29,6 +29,9 @@ _CONSOLE_PAGES = (
     rf"kubernetes/node/{ZONE}/{_LABEL}/(?P<name>{_NAME})(?:[/;].*)?",
 )
 _KUBECTLS_PREFIX = re.compile(r"^nodes?/", re.IGNORECASE)
+SERVER_NAME = rf"[a-z0-9][a-z0-9_-]{{0,62}}(?:\.{_LABEL}){{0,8}}"
+"""Of a machine on bare metal, which is its node's. In lower case."""
+_SERVER_PATH = re.compile(rf"pools/[a-z0-9][a-z0-9_.-]{{0,62}}/machines/{SERVER_NAME}")
 # The commas inside a console URL come before a quote.
 _BETWEEN_VMS = re.compile(r'\s+|,(?!"|%22)')
 
@@ -86,6 +89,23 @@ def vm_target(typed: str) -> str:
     return name.rstrip(".") if _INTERNAL_DNS.fullmatch(name) else str(VmName.parse(typed))
 
 
+def server_path(pool: str, name: str) -> str:
+    return f"pools/{pool}/machines/{name}".lower()
+
+
+def machine_target(typed: str) -> str:
+    """Of any provider's machine."""
+    name = _KUBECTLS_PREFIX.sub("", typed.strip().lower())
+    if _SERVER_PATH.fullmatch(name) or re.fullmatch(SERVER_NAME, name):
+        return name
+    return vm_target(typed)
+
+
+def is_path(target: str) -> bool:
+    """Such a name means one machine, whatever the pool."""
+    return target.startswith(("projects/", "pools/"))
+
+
 def several_vms(typed: str) -> list[str]:
     return [name for name in _BETWEEN_VMS.split(typed) if name]
 
@@ -99,7 +119,7 @@ def node_target(typed: str) -> str:
     name = _KUBECTLS_PREFIX.sub("", typed)
     if _INTERNAL_DNS.fullmatch(name.lower()):
         return name.rstrip(".")
-    return name if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,252}", name) else vm_target(typed)
+    return name if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,252}", name) else machine_target(typed)
 
 
 def from_label(value: str) -> str:
@@ -119,8 +139,16 @@ def one_spelling(target: str) -> str:
 
 
 def may_mean(target: str, path: str) -> bool:
-    """Whether `target` could be the VM at `path`. False if either names no VM."""
+    """Whether `target` could be the machine at `path`. False if either names none."""
+    if _SERVER_PATH.fullmatch(path):
+        return target.lower() == path or is_same_host(target.lower(), path.rpartition("/")[2])
     try:
         return VmName.parse(target).may_be(VmName.parse(path))
     except ValueError:
         return False
+
+
+def is_same_host(one: str, other: str) -> bool:
+    """A host's name counts with its domain or without. An internal DNS name of Google's is a VM's."""
+    short, long = sorted((one, other), key=len)
+    return short == long or (long.partition(".")[0] == short and not _INTERNAL_DNS.fullmatch(long))

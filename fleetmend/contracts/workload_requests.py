@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from fleetmend.contracts.durations import Duration, moment
-from fleetmend.contracts.requests import MayReport
+from fleetmend.contracts.requests import GCE, MayReport
 from fleetmend.contracts.targets import one_spelling, several_vms, vm_target
 from fleetmend.contracts.text import Moment
 
@@ -37,6 +37,7 @@ class SlowWorkload(MayReport):
     """Find a slow workload's stragglers, prove it by moving the work off them, and report their hosts."""
 
     runbook: ClassVar[str] = "triage-slow-workload"
+    provider: ClassVar[str | None] = GCE
     several_targets: ClassVar[bool] = True
 
     target: Annotated[str, Field(max_length=LONGEST_TARGET)] = ""

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fleetmend.contracts.acts import Act, Checkpoint, Inspection, Intent
-from fleetmend.contracts.machines import Action, Machine, Operation
+from fleetmend.contracts.machines import RESTARTS, Action, Machine, Operation
 from fleetmend.contracts.results import Outcome
 
 # Changing this would give an open run a second request id for the same report.
@@ -68,7 +68,7 @@ def repair_to_retry(seen: Inspection, first_started_at: datetime) -> Checkpoint 
     sent = next((each for each in seen.trails if each.intents and each.run_started_at >= first_started_at), None)
     if sent is None or ((operation := sent.request.operation) and operation.failed):
         return None
-    was_reset = sent.request.action is Action.RESET and operation is not None
+    was_reset = sent.request.action in RESTARTS and operation is not None
     return sent if was_reset or difference(sent.vm, seen.vm) else None
 
 
@@ -80,8 +80,15 @@ def resets(seen: Inspection) -> list[Operation]:
         if checkpoint.vm.id == seen.vm.id
         for intent in checkpoint.intents
     ]
-    ended = [op for op in (*noted, *seen.operations) if op and op.type == Action.RESET and op.ended_at]
+    ended = [op for op in (*noted, *seen.operations) if op and op.type in RESTARTS and op.ended_at]
     return sorted(ended, key=lambda op: op.ended_at or datetime.min.replace(tzinfo=UTC))
+
+
+def unproved_restart(seen: Inspection, since: datetime) -> Operation | None:
+    """One with no request id, that a run which began at `since` or later sent and never saw a new boot for."""
+    latest = next((each for each in seen.trails if each.intents and each.run_started_at >= since), None)
+    operation = latest.intents[-1].operation if latest else None
+    return operation if operation and operation.boot_before and operation.ended_at is None else None
 
 
 def forerunner(seen: Inspection, action: Action) -> Operation | None:
@@ -107,7 +114,7 @@ def describe_change(assessed: Machine, now: Machine | None) -> tuple[Outcome, Ob
     reason, name = difference(assessed, now) or "repair_withdrawn", assessed.name
     outcome, fact = {
         "vm_deleted": (Outcome.STOPPED, f"{name} was deleted"),
-        "vm_replaced": (Outcome.STOPPED, f"{name} was replaced by a new VM of the same name"),
+        "vm_replaced": (Outcome.STOPPED, f"{name} was replaced by a new {assessed.noun} of the same name"),
         "host_changed": (Outcome.NOTHING_TO_DO, f"{name} moved to another host"),
         "status_changed": (Outcome.STOPPED, f"{name} became {now.status if now else ''}"),
         "vm_restarted": (Outcome.STOPPED, f"{name} was restarted"),

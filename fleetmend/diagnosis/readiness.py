@@ -48,7 +48,7 @@ def is_another_boot(old: str | None, new: str | None) -> bool:
 def why_not_ready(wanted: Readiness, vm: Machine | None, node: Node | None) -> str | None:
     claim = wanted.claim
     if vm is None or vm.id != wanted.vm.id or not vm.running:
-        return f"the VM is {vm.status if vm and vm.id == wanted.vm.id else 'gone'}"
+        return f"the {wanted.vm.noun} is {vm.status if vm and vm.id == wanted.vm.id else 'gone'}"
     if claim is None:
         return None
     if node is None:
@@ -71,7 +71,7 @@ def _why_tainted(node: Node, before: tuple[str, ...] | None) -> str | None:
 
 
 def describe_validation(node: Node | None, count: int | None, policy: Policy, *, dcgm_level: int | None = None) -> str:
-    checks = ["the node is Ready" + (f" with {count} accelerators" if count else "") if node else "the VM runs"]
+    checks = ["the node is Ready" + (f" with {count} accelerators" if count else "") if node else "it runs"]
     level, least = dcgm_level or policy.validation.dcgm_level, policy.validation.nccl_bandwidth
     checks += ["a probe finds nothing wrong"] if policy.probes and policy.reaches_guests else []
     checks += [f"DCGM's level {level} test passes"] if level else []

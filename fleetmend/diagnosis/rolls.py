@@ -8,7 +8,7 @@ from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.results import Outcome, Question
 from fleetmend.contracts.rolls import Ending, RollMember, RollRequest, RollWork
-from fleetmend.contracts.targets import VmName, is_pattern
+from fleetmend.contracts.targets import is_pattern, may_mean
 from fleetmend.contracts.text import counted, inert, some
 
 # These say nothing against going on with the others.
@@ -22,10 +22,14 @@ _AT_RISK = {
 
 def matching(target: str, machines: Sequence[Machine]) -> list[Machine]:
     if is_pattern(target):
-        return [vm for vm in machines if fnmatchcase(vm.name, target)]
-    wanted = VmName.parse(target)
-    named = (vm for vm in machines if wanted.name in (vm.name, vm.id))
-    return [vm for vm in named if wanted.model_copy(update={"name": vm.name}).may_be(VmName.parse(vm.path))]
+        return [vm for vm in machines if fnmatchcase(vm.name.lower(), target)]
+    if exact := [vm for vm in machines if target == vm.path or (target == vm.name.lower() and vm.node_name)]:
+        return exact
+    # A VM's path may end in its id.
+    head, _, last = target.rpartition("/")
+    short = last.partition(".")[0]
+    named = (vm for vm in machines if short in (vm.name.lower().partition(".")[0], vm.id))
+    return [vm for vm in named if may_mean(f"{head}/{vm.name}".lstrip("/") if last == vm.id else target, vm.path)]
 
 
 def member(vm: Machine) -> RollMember:

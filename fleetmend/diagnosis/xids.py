@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fleetmend.contracts.acts import Inspection
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.machines import Action
+from fleetmend.contracts.machines import RESTARTS
 from fleetmend.contracts.requests import GpuFault
 from fleetmend.contracts.symptoms import Symptom
 from fleetmend.contracts.xids import NVLINK5, RECOVERY_CHANGED, SXIDS, Recovery, Remedy, XidRule, code_name
@@ -78,6 +78,10 @@ XIDS = _table(
     ((168,), XidRule(first=_PERSON, meaning="the GPU has less memory than it should")),
     ((169,), XidRule(first=_PERSON, meaning="the GPU's security processor halted")),
 )
+# With no provider to take the host, what a restart may cure gets one.
+OWN_HARDWARE_XIDS = XIDS | {
+    code: rule.model_copy(update={"first": _RESTART}) for code, rule in XIDS.items() if rule.first is _REPORT
+}
 _SWITCH = XidRule(first=_RESTART, meaning="a fatal NVSwitch error")
 _UNKNOWN = XidRule(first=_PERSON, meaning="not a code that fleetmend knows")
 
@@ -146,7 +150,7 @@ def restarts_for(seen: Inspection, since: datetime, evidence_at: datetime) -> di
     for checkpoint in reversed(seen.trails):
         if checkpoint.vm.id == vm.id and not vm.is_on_another_host_than(checkpoint.vm):
             for intent in checkpoint.intents:
-                if intent.action is Action.RESET and since <= intent.at < evidence_at:
+                if intent.action in RESTARTS and since <= intent.at < evidence_at:
                     found |= dict.fromkeys(checkpoint.restarted_for, intent.at)
     return found
 

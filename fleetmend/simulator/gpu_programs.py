@@ -15,7 +15,7 @@ from typing import Any
 
 State = dict[str, Any]
 
-CURES = ("gpu_reset", "reboot", "repair", "nothing")
+CURES = ("gpu_reset", "reboot", "power_cycle", "repair", "nothing")
 """Each cures all that those before it do."""
 HOLDERS = ("nvidia-dcgm", "nvidia-persistenced")
 _DCGM_TESTS = {"software": 1, "memory": 2, "pcie": 2, "diagnostic": 3, "targeted_stress": 3, "memtest": 4}

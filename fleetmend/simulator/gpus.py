@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args
 from fleetmend.simulator import gpu_programs
 from fleetmend.simulator.gpu_programs import State
 
-Cure = Literal["gpu_reset", "reboot", "repair", "nothing"]
+Cure = Literal["gpu_reset", "reboot", "power_cycle", "repair", "nothing"]
 GpuTrouble = Literal[
     "ecc", "remap_pending", "remap_failed", "sram_threshold", "reset_required", "reboot_required", "gpu_missing",
     "smi_hangs", "driver_error", "fabric", "slowdown", "link_down", "fails_dcgm", "skips_dcgm", "slow_nvlink",
@@ -80,6 +80,10 @@ class Gpus:
             for fault in state["faults"]:
                 if fault["xid"] is not None:
                     gpu_programs.log_xid(state, fault["xid"], fault["gpu"])
+
+    def lose_power(self) -> None:
+        with self._changing() as state:
+            gpu_programs.cure(state, "power_cycle")
 
     def repair(self, *, new_host: bool) -> None:
         with self._changing() as state:

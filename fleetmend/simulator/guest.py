@@ -79,6 +79,9 @@ class Guest:
         self.home = directory / "home"
         self.tmp = directory / "tmp"
         self.boots = 0
+        self.dmi: dict[str, str] = {}
+        """What its firmware says of the machine. With that, its uptime is its own too."""
+        self.booted_at = time.time() - 86400
         self._boot_shown: int | None = None
         self.gpus = Gpus(directory / "gpus", gpus) if gpus else None
         self.hang_ups: set[Callable[[], object]] = set()
@@ -109,6 +112,8 @@ class Guest:
         if self._has_kernel and self._boot_shown != self.boots:
             kernel.write_new_boot(self._kernel)
             self._boot_shown = self.boots
+        if self._has_kernel and self.dmi:
+            kernel.write_firmware(self._kernel, self.dmi, time.time() - self.booted_at)
         if self._has_kernel and self.gpus:
             self.gpus.write_ports(self._kernel)
         path = [self._programs, *([self.gpus.programs] if self.gpus else []), self._programs / _HIDING]

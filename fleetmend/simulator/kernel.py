@@ -12,6 +12,7 @@ PRELUDE = f"""
 import builtins, io, os
 shown = ("/sys/", "/dev/disk/", "/dev/nvme", "/dev/md", "/proc/self/mountinfo/", "/proc/1/mountinfo/", "/proc/swaps/")
 shown += ("/proc/sys/kernel/random/boot_id/",)
+shown += ("/proc/uptime/",) * os.path.exists(os.environ["{VARIABLE}"] + "/proc/uptime")
 def redirected(call, root=os.environ["{VARIABLE}"]):
     def redirect(path=".", *rest, **named):
         if isinstance(path, (str, os.PathLike)) and (str(path) + "/").startswith(shown):
@@ -51,6 +52,12 @@ def write_new_boot(root: Path) -> None:
     _file(root / "proc/sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")
 
 
+def write_firmware(root: Path, dmi: Mapping[str, str], uptime: float) -> None:
+    for name, text in dmi.items():
+        _file(root / "sys/class/dmi/id" / name, f"{text}\n")
+    _file(root / "proc/uptime", f"{uptime:.2f} 0.00\n")
+
+
 def _mount(device: str, root: str, point: str, kind: str, source: str) -> str:
     escaped = re.sub(r"[ \t\n\\]", lambda found: f"\\{ord(found[0]):03o}", point)
     return f"30 1 {device} {root} {escaped} rw,relatime shared:1 - {kind} {source} rw\n"
@@ -66,7 +73,9 @@ def _block(root: Path, name: str, device: str, model: str = "") -> None:
 
 def _file(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    # Whole, since a session that is under way may be reading it.
+    path.with_name(f".{path.name}").write_text(text)
+    path.with_name(f".{path.name}").replace(path)
 
 
 def _link(path: Path, target: str) -> None:

@@ -11,13 +11,14 @@ from fleetmend.cli.common import run_to_end, say
 from fleetmend.cli.options import config_option, json_option
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.simulator.cluster import ClusterError
-from fleetmend.vendor_cli.demos import compute, ladder, nico, pingmesh, straggler
+from fleetmend.vendor_cli.demos import compute, ladder, metal, nico, pingmesh, straggler
 from fleetmend.vendor_cli.demos.harness import Demo, Viewer
 from fleetmend.workers.logs import configure_logging
 
 SCENARIOS: dict[str, Demo] = {
     **compute.SCENARIOS,
     "ladder": ladder.LadderDemo(),
+    "metal": metal.MetalDemo(),
     "straggler": straggler.StragglerDemo(),
     **nico.SCENARIOS,
     "pingmesh": pingmesh.PingmeshDemo(),

@@ -41,6 +41,7 @@ def _address(_context: click.Context, _option: click.Parameter, typed: str | Non
 @click.option("--speedup", type=click.FloatRange(1, 30_000), default=60, show_default=True)
 @click.option("--scenario", type=click.Path(path_type=Path), help="A YAML file of VMs and faults.")
 @click.option("--kubernetes", is_flag=True, help="Give each VM a node with pods, on a real API server.")
+@click.option("--metal", is_flag=True, help="Also serve hosts with BMCs and a few troubles, as the pool `metal`.")
 @click.option("--nico", is_flag=True, help="Also serve a small NICo site with a few troubles, as the pool `site`.")
 @click.option("--ascend", is_flag=True, help="Also serve an Ascend SuperPoD with a dead NPU, as the pool `ascend`.")
 @config_option
@@ -52,11 +53,12 @@ def simulate(
     speedup: float,
     scenario: Path | None,
     kubernetes: bool,
+    metal: bool,
     nico: bool,
     ascend: bool,
     config_file: Path | None,
 ) -> int:
-    """Serve a simulated Compute Engine on loopback, and a NICo site or an Ascend SuperPoD if asked."""
+    """Serve a simulated Compute Engine on loopback, and BMCs, a NICo site or an Ascend SuperPoD if asked."""
     with contextlib.ExitStack() as stack:
         try:
             world = load_scenario(scenario)
@@ -66,7 +68,9 @@ def simulate(
             site, troubles = _open_site(stack, root / "nico", speedup) if nico else (None, {})
             super_pod = _open_super_pod(stack, root / "ascend", speedup) if ascend else None
             pool = _open_cluster(stack, root / _CLUSTER, vms) if kubernetes else None
-            config = write_config(fleet, pool, site=site, ascend=super_pod.pool if super_pod else None, mode="approve")
+            rack, broken = _open_rack(stack, root / "metal", speedup) if metal else (None, {})
+            pods = super_pod.pool if super_pod else None
+            config = write_config(fleet, pool, metal=rack, site=site, ascend=pods, mode="approve")
         except ValueError as error:
             raise FleetmendError(str(error)) from None
         except OSError as error:
@@ -78,6 +82,9 @@ def simulate(
         click.echo(f"VMs: {', '.join(vm.name for vm in vms)}")
         if metrics:
             click.echo(f"dcgm-exporter's metrics: {metrics}")
+        if rack:
+            click.echo(f"Simulating the BMCs of {', '.join(rack['redfish']['machines'])}, where:")
+            click.echo("\n".join(f"  {machine} {trouble}" for machine, trouble in broken.items()))
         if site:
             click.echo(f"Simulating NICo at {site['nico']['address']}, where these hosts are in trouble:")
             click.echo("\n".join(f"  {machine}  {trouble}" for machine, trouble in troubles.items()))
@@ -90,6 +97,8 @@ def simulate(
         click.echo(f"  fleetmend run report-faulty-host {vms[0].name if vms else 'VM'} --reason performance")
         if pool:
             click.echo(f"  kubectl --kubeconfig {shlex.quote(pool['kubernetes']['kubeconfig'])} get nodes,pods -A")
+        if rack:
+            click.echo(f"  fleetmend run triage-gpu-fault {next(iter(broken))} --xid 79")
         if site:
             click.echo("  fleetmend run diagnose-nico")
             click.echo(f"  fleetmend run clean-up-nico-release {next(iter(troubles))}")
@@ -122,6 +131,14 @@ def _open_cluster(stack: contextlib.ExitStack, root: Path, vms: list[Vm]) -> dic
     except ClusterError as error:
         raise FleetmendError(str(error)) from None
     return {"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}}
+
+
+def _open_rack(stack: contextlib.ExitStack, root: Path, speedup: float) -> tuple[dict[str, Any], dict[str, str]]:
+    """The rack's pool and its troubles."""
+    from fleetmend.simulator.metal import Rack, sample
+
+    troubles = sample.populate(rack := stack.enter_context(Rack(root, speedup)))
+    return merged(rack.pool_config(), {"redfish": {"gpus": 8}}), troubles
 
 
 def _open_site(stack: contextlib.ExitStack, root: Path, speedup: float) -> tuple[dict[str, Any], dict[str, str]]:
@@ -158,6 +175,7 @@ def write_config(
     fleet: Fleet,
     pool: dict[str, Any] | None = None,
     *,
+    metal: dict[str, Any] | None = None,
     site: dict[str, Any] | None = None,
     ascend: dict[str, Any] | None = None,
     **keys: Any,
@@ -165,12 +183,12 @@ def write_config(
     path = fleet.root / "fleetmend.yaml"
     keys["routes"] = [{"match": {"alertname": "GpuXidError"}, "runbook": "triage-gpu-fault"}]
     ours: dict[str, Any] = {"state_dir": str(fleet.root / "state"), "speedup": fleet.speedup}
-    others = {name: other for name, other in (("site", site), ("ascend", ascend)) if other}
+    others = {name: other for name, other in (("metal", metal), ("site", site), ("ascend", ascend)) if other}
     ours |= {"pools": {"sim": fleet.pool_config() | (pool or {})} | others}
     # Whatever someone has added to it stays.
     edited = read_keys(path) if path.exists() else {}
     pools = edited.get("pools")
-    for name, folder in (("site", "nico"), ("ascend", "ascend")):
+    for name, folder in (("metal", "metal"), ("site", "nico"), ("ascend", "ascend")):
         if name not in others and isinstance(pools, dict) and str(fleet.root / folder) in str(pools.get(name)):
             del pools[name]  # from an earlier run with that flag, and gone with it
     sim = pools.get("sim") if isinstance(pools, dict) else None

@@ -69,6 +69,8 @@ class Machine:
     identity: str = ""
     leave_alone: str = ""
     """Why nothing may be written to it: "observe" or "stale"."""
+    hold_is_a_cordon: bool = False
+    """Its hold in NICo is only the first step of a repair, which a run that is called off may take back."""
     never_waits: bool = False
     """Its hold is one that the guard counts but does not delay."""
     back_at: float = math.inf

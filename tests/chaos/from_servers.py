@@ -12,7 +12,7 @@ from tests.chaos.taps import GKE_LABEL, GOOGLE_WRITES, assertions_in, nico_write
 from tests.drill import backed_up
 
 _OURS = "fleetmend"
-_ONCE_IN_NICO = ("power-off", "validate", "release")
+_ONCE_IN_NICO = ("reboot", "power-off", "validate", "release")
 
 
 def machine_of(site, case, executions) -> Machine:
@@ -42,6 +42,7 @@ def machine_of(site, case, executions) -> Machine:
         identity=subject.identity,
         leave_alone=subject.leave_alone,
         never_waits=subject.never_waits,
+        hold_is_a_cordon=subject.hold_is_a_cordon,
         back_at=_back_at(subject.vm, acts) if subject.vm else math.inf,
         fit_at=_fit_at(subject, acts, resets),
         forced_at=subject.forced_at,
@@ -88,6 +89,10 @@ def _labels(done, operations):
 
 
 def _fit_at(subject, acts, card_resets):
+    if subject.hold_is_a_cordon:
+        return min(
+            [run.ended for host in subject.hosts for run in host.validation_runs if run.passed], default=math.inf
+        )
     if subject.vm is None:
         return min([subject.mended_at, *card_resets])
     return max(_back_at(subject.vm, acts), subject.mended_at if subject.cure else 0)

@@ -9,12 +9,12 @@ from tests.chaos.stories import STORIES
 
 BEFORE, AFTER = "before", "after"
 EITHER = (BEFORE, AFTER)
-LARGEST_WAVE = 59
+LARGEST_WAVE = 63
 
 _OVER_SSH = {"survey", "back-up", "check-source", "describe", "restore"}
-_OVER_GRPC = {"power-off", "power-on", "validate", "release", "hold", "lift"}
+_OVER_GRPC = {"reboot", "power-off", "power-on", "validate", "release", "hold", "lift"}
 # No server could tell a copy of these from a second call.
-_WITHOUT_REQUEST_ID = {"power-off", "validate", "reset-card"}
+_WITHOUT_REQUEST_ID = {"reboot", "power-off", "validate", "reset-card"}
 _WITH_NOTHING_TO_UNCORDON = {"power-off", "power-on", "validate", "release", "isolate"}
 # The run has made its last check of the node by then, so a person's uncordon comes too late.
 _TOO_LATE_TO_STOP = {"last-look", "note-reset"}
@@ -55,6 +55,7 @@ QUICK = (
     ("xid48", "reset", "drop-reply"),
     ("straggler", "evict", "429"),
     ("dpu", "power-off", "5xx-after"),
+    ("faulty", "validate", "drop-reply"),
     ("partition", "hold", "drop-request"),
     ("fabric", "cordon", "drop-reply"),
     ("held", "uncordon", "5xx-before"),

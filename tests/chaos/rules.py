@@ -11,7 +11,7 @@ from tests.chaos.timelines import disrupted, most_at_once, out_of_service, steps
 MOST_EVENTS = 1000
 LARGEST_EVENT = 64 * 1024
 ERASING = ("report", "report-rack", "start-repair", "label")
-FOLLOWED = (*ERASING, "reset")
+FOLLOWED = (*ERASING, "reset", "reboot")
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,7 @@ def unknown_is_not_healthy(machine: Machine) -> Iterator[str]:
         yield f"evidence from before its last start led to {machine.writes} writes"
     # Until something has been done to it, a run that is called off may give it back as it is.
     holds = [change.at for change in machine.changes if change.by_us and change.blocked and change.part != "node"]
+    holds = [] if machine.hold_is_a_cordon else holds
     committed_at = min([*holds, *(act.at for act in machine.acts if act.kind in FOLLOWED)], default=math.inf)
     for before, change in steps(machine):
         gives_back = change.by_us and before.blocked and not change.blocked

@@ -16,6 +16,7 @@ from fleetmend import (
     HoldRequest,
     MaintenanceRequest,
     NicoRelease,
+    NicoRepair,
     NvlinkCheck,
     PingmeshFault,
     RebootRequest,
@@ -54,6 +55,7 @@ class Subject:
     identity: str = ""
     leave_alone: str = ""
     never_waits: bool = False
+    hold_is_a_cordon: bool = False
     prelude: Request | None = None
     """A run that is rejected first, so that the machine is held."""
     child: Request | None = None
@@ -183,6 +185,12 @@ def _release(site, name, block=None):
     )
 
 
+def _faulty(site, name):
+    host = site.nico.add_host()
+    request = NicoRepair(target=host.id, pool="site", evidence_at=datetime.now(UTC))
+    return Subject(request=request, key=host.id, aliases=(host.id,), hosts=(host,), hold_is_a_cordon=True)
+
+
 def _partition(site, name):
     domain = site.nico.add_domain(hosts=2)
     domain.default.health = UNHEALTHY
@@ -245,6 +253,7 @@ STORIES = {
     "validation": Story(NicoRelease, "validate", partial(_release, block="validation")),
     "tenant": Story(NicoRelease, "release", _release),
     "unclean": Story(NicoRelease, "hold lift", partial(_release, block="nvlink_detach")),
+    "faulty": Story(NicoRepair, "hold reboot validate lift", _faulty),
     "partition": Story(NvlinkCheck, "hold lift", _partition),
     "npu": Story(
         PingmeshFault,

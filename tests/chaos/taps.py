@@ -118,7 +118,7 @@ def nico_write(call):
     if call.method == "ReleaseInstance":
         return request.id.value, "release"
     if call.method == "AdminPowerControl":
-        return request.machine_id, "power-off" if request.action else "power-on"
+        return request.machine_id, {0: "power-on", 4: "reboot"}.get(request.action, "power-off")
     names = {"InsertMachineHealthReport": "hold", "RemoveMachineHealthReport": "lift"}
     return request.machine_id.id, names.get(call.method, "validate")
 

@@ -22,9 +22,9 @@ def test_every_runbook_keeps_the_rules_through_a_kill_and_other_faults():
 
     assert ran.returncode == 0, ran.stderr
     figures = json.loads(ran.stdout)
-    assert (figures["violations"], len(figures["by_runbook"])) == ([], 13)
+    assert (figures["violations"], len(figures["by_runbook"])) == ([], 14)
     # Runs that gave up early would break no rule either.
     assert (figures["waves"][0]["missed"], set(figures["acts"])) == (
         {},
-        {"report", "report-rack", "reset", "power-off", "start-repair"},
+        {"report", "report-rack", "reset", "power-off", "start-repair", "reboot", "validate"},
     )

@@ -10,7 +10,7 @@ PRELOADED = [
     "fleetmend.cli.main",
     "fleetmend.cli.serve",
     "fleetmend.workers.worker",
-    "fleetmend.workers.fault_watch",
+    "fleetmend.workers.detectors.running",
     "fleetmend.simulator.gce.ssh",  # asyncssh, without its warnings
     "google.cloud.compute_v1",
     "grpc.aio",

@@ -8,7 +8,18 @@ from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.requests import PoolKind
-from fleetmend.workers.doctor import ascend, backups, compute, kubernetes, nico, settings, slurm, stragglers
+from fleetmend.workers.doctor import (
+    ascend,
+    backups,
+    compute,
+    detectors,
+    kubernetes,
+    nico,
+    redfish,
+    settings,
+    slurm,
+    stragglers,
+)
 from fleetmend.workers.doctor.checks import Check, Checks, collect
 from fleetmend.workers.doctor.pool import Pool
 from fleetmend.workers.doctor.temporal import Queues, examine_temporal
@@ -20,8 +31,13 @@ _SECONDS_TO_LOAD = 30
 _Probes = dict[str, Callable[[Pool], Checks]]
 _OF_SCHEDULER: dict[str | None, _Probes] = {
     None: {},
-    "kubernetes": {"kubernetes": kubernetes.nodes, "kubernetes.rights": kubernetes.rights},
-    "slurm": {"slurm": slurm.controller},
+    "kubernetes": {
+        "kubernetes": kubernetes.nodes,
+        "kubernetes.rights": kubernetes.rights,
+        "conditions": detectors.conditions,
+        "nvsentinel": detectors.requests,
+    },
+    "slurm": {"slurm": slurm.controller, "slurm.drains": detectors.drains},
 }
 
 
@@ -42,6 +58,7 @@ async def examine(
         "routes": settings.routes(config),
         "schedules": settings.schedules(config),
         "notify": settings.channels(config),
+        "pubsub": detectors.subscriptions(config),
     }
     # A site's worker has no gateway beside it, and so none of its secrets.
     if not sites:
@@ -90,6 +107,8 @@ def _probes(pool: PoolSettings) -> _Probes:
             return {"nico": nico.site, "nico.metrics": nico.metrics, "nico.nmxm": nico.nmxm, "nico.rest": nico.rest}
         case PoolKind.ASCEND:
             return {**scheduler, "ascend": ascend.prerequisites}
+        case None if pool.redfish is not None:
+            return {"redfish": redfish.bmcs, **scheduler}
         case None:
             return {
                 "compute": compute.inventory,

@@ -7,7 +7,7 @@ from fleetmend.activities.providers.nico.client import Nico
 from fleetmend.activities.providers.nico.metrics import read_metrics
 from fleetmend.activities.providers.nico.nmxm import Nmxm
 from fleetmend.activities.providers.nico.rest import probe
-from fleetmend.config.nico import NicoSettings
+from fleetmend.config.nico import NicoSettings, Rights
 from fleetmend.contracts.text import counted
 from fleetmend.workers.doctor.checks import Checks, failure, ok, unchecked
 from fleetmend.workers.doctor.pool import Pool
@@ -21,6 +21,10 @@ def _settings(pool: Pool) -> NicoSettings:
 
 
 async def site(pool: Pool) -> Checks:
+    if _settings(pool).rights is Rights.TENANT:
+        fix = "Online repair needs a tenant with targetedInstanceCreation. Any tenant may reboot or release."
+        yield unchecked("nico", "With a tenant's rights, only repair-nico-host works, through the REST API.", fix)
+        return
     async with contextlib.AsyncExitStack() as stack:
         nico = Nico(_settings(pool), pool.timeout)
         stack.push_async_callback(nico.close)
@@ -59,6 +63,7 @@ async def rest(pool: Pool) -> Checks:
         try:
             await probe(settings, pool.timeout)
         except AdapterError as error:
-            yield pool.for_acting(failure("nico.rest", error))
+            check = failure("nico.rest", error)
+            yield check if _settings(pool).rights is Rights.TENANT else pool.for_acting(check)
         else:
             yield ok("nico.rest", f"The REST API is there as {settings.api_name}, and takes the token.")

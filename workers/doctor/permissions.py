@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from fleetmend.activities.ascend.inventory import DAEMONS_NAMESPACE
+from fleetmend.activities.schedulers.kubernetes.remediation_requests import GROUP, PLURAL
 from fleetmend.config.pools import PoolSettings
 from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.policy import EmptyDirs, WhenDepleted
@@ -76,6 +77,12 @@ def kubernetes_features(pool: PoolSettings, *, runs_jobs: bool) -> list[Feature]
         features.append(Feature("jobs", "back up and validate in Jobs", needs, acts=True))
         logs = _may("get", "pods/log", namespace=where)
         features.append(Feature("progress", "see how far a Job has copied", logs, acts=True, optional=True))
+    if pool.kubernetes.watch_conditions:
+        features.append(Feature("conditions", "watch the nodes' conditions", watching))
+    if pool.kubernetes.nvsentinel_actions:
+        features.append(Feature("requests", "read NVSentinel's requests", _may("get list watch", PLURAL, GROUP)))
+        answering = _may("patch", f"{PLURAL}/status", GROUP)
+        features.append(Feature("answers", "answer NVSentinel's requests", answering, acts=True))
     if pool.ascend is not None:
         reading = _may("get list watch" if pool.ascend.watch else "get list", "configmaps", namespace=CLUSTER_SYSTEM)
         reading += _may("list", "configmaps", namespace=DAEMONS_NAMESPACE)

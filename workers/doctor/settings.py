@@ -20,7 +20,7 @@ from fleetmend.workers.registry import runbooks
 from fleetmend.workers.schedules import wanted_schedules
 
 
-def _models() -> Mapping[str, type[Request]]:
+def request_models() -> Mapping[str, type[Request]]:
     return {name: runbook.request_model for name, runbook in runbooks().items()}
 
 
@@ -57,7 +57,7 @@ async def routes(config: Config) -> Checks:
             yield warning("routes", "There are no routes, so alerts start nothing.", fix)
         return
     try:
-        Router(config, _models())
+        Router(config, request_models())
     except ConfigError as error:
         yield failure("routes", error, "Correct that route; docs/reference/alerts.md lists its keys.")
     else:
@@ -71,7 +71,7 @@ async def routes(config: Config) -> Checks:
 async def schedules(config: Config) -> Checks:
     if config.schedules:
         try:
-            wanted_schedules(config, _models())
+            wanted_schedules(config, request_models())
         except ConfigError as error:
             yield failure("schedules", error, "Correct that schedule; docs/setup/schedules.md lists its keys.")
         else:

@@ -20,7 +20,7 @@ from fleetmend.workers.gateway.callers import Callers
 from fleetmend.workers.gateway.link import Link
 from fleetmend.workers.gateway.openapi import json_body
 
-SOURCE_AT = {f"/v1/alerts/{source}": source for source in Source}
+SOURCE_AT = {f"/v1/alerts/{source}": source for source in SENDERS}
 
 _TURN_SECONDS = 3
 # Parsed, a body takes several times its size. Always the same thread, whose freed memory the next one then reuses.

@@ -21,6 +21,7 @@ from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus, Slot
 from fleetmend.contracts.names import site_queue
 from fleetmend.contracts.results import Outcome, Phase
+from fleetmend.diagnosis.alerts.sources import SENDERS
 from fleetmend.workers.gateway.link import PATIENCE_SECONDS, GatewayClient, Link
 
 Reading = Callable[[GatewayClient], Awaitable[list[Metric]]]
@@ -64,7 +65,7 @@ class Metrics:
             registry=None,
         )
         # increase() misses the first event of a series that did not begin at zero.
-        for source, status in product(Source, (200, 400, 401, 403, 413, 415, 500, 503)):
+        for source, status in product(SENDERS, (200, 400, 401, 403, 413, 415, 500, 503)):
             self._deliveries.labels(source, status)
         for labels in product(runbooks, self._pools, Outcome):
             self._runs.labels(*labels)

@@ -134,7 +134,7 @@ class Runbook(ABC, Generic[R, P]):
         run.target = request.subject
         run.display.show(Phase.ASSESSING, f"Looking at {request.subject or 'the site'}.")
         vm = request.target or None if isinstance(request, VmRequest) else None
-        query = PolicyQuery(pool=request.pool, vm=vm, kind=request.pool_kind)
+        query = PolicyQuery(pool=request.pool, vm=vm, kind=request.pool_kind, provider=request.needs_provider)
         try:
             run.candidates = await load_policies(query)
             if len(run.candidates) == 1:

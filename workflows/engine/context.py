@@ -63,6 +63,8 @@ class RunContext:
         """Whose channel hears of this run."""
         self.cancelled = False
         self.keep_out = self.retry is not None and self.retry.keep_out
+        self.found_in_service = self.retry is not None and self.retry.found_in_service
+        """Whether routine work found the machine so, at its first try."""
         self.test_owed = 0
         """The level of a test that its target failed in an earlier run, and has not passed since."""
         self.interruption: End | None = None
@@ -107,7 +109,8 @@ class RunContext:
 
     def _for_a_retry(self) -> dict[str, Any]:
         joined = memos.as_many_as_fit(self.inbox.joined[::-1], list, memos.RUN_JOINED)[::-1]
-        return {"sent": self.sent.acts, "joined": joined, "keep_out": self.keep_out}
+        flags = {"keep_out": self.keep_out, "found_in_service": self.found_in_service}
+        return {"sent": self.sent.acts, "joined": joined, **flags}
 
     def settle_on(self, policy: Policy) -> None:
         self.candidates = [policy]

@@ -11,11 +11,11 @@ from fleetmend.activities.guard.leases import LEASE_LOST
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.acts import Act, Intent, Observation, Send, Trace
 from fleetmend.contracts.guard import Lease
-from fleetmend.contracts.machines import Action, Machine
+from fleetmend.contracts.machines import Action, Boot, Machine, MachineQuery, Operation
 from fleetmend.contracts.results import Phase
 from fleetmend.diagnosis.actions import id_of
 from fleetmend.workflows.engine.calls import PollRate, call, poll
-from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.context import current_run, run_key
 from fleetmend.workflows.engine.ends import CallFailed, CallInDoubt, CallRefused, End, NeedsHuman, Overdue
 from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.marks import NOT_OURS, stopped_by
@@ -82,6 +82,11 @@ class Sender:
                 return self._noted(seen)
         raise end
 
+    async def require_safe(self) -> None:
+        """The sending activity checks again. This spares the drain, where the call could never be made."""
+        if not self.act.vm.actions[self.act.action].has_request_id:
+            await call(ProviderActivities.check_act, self.act, "Check that the call would reach this machine")
+
     async def look(self, summary: str = "Look at the machine again") -> Observation:
         return await call(ProviderActivities.look_for_act, self.act, summary)
 
@@ -89,22 +94,34 @@ class Sender:
         self._checkpoints.note_operation(self.act.action, seen.operation)
         return seen
 
-    def _intend(self) -> Intent:
+    def _intend(self, boot: Boot | None = None) -> Intent:
         now, settling = workflow.now(), self._run.policy.waits.send_settling
         intent = Intent(action=self.act.action, request_id=id_of(self.act), at=now, watch_until=now + settling)
+        if boot is not None:
+            ours = Operation(name=f"{intent.action}-{run_key()}", type=intent.action, status="PENDING", inserted_at=now)
+            intent = intent.model_copy(update={"operation": ours.model_copy(update={"boot_before": boot})})
         self._checkpoints.note(intents=(*self._checkpoints.intents, intent))
         return intent
 
     async def _send(self, lease: Lease, checked_at: datetime) -> Observation:
         self._run.display.show(Phase.ACTING, f"{self._summary}.")
-        act, intent = self.act, self._intend()
+        act, boot = self.act, None
+        if not act.vm.actions[act.action].has_request_id:
+            boot = await call(ProviderActivities.read_boot, MachineQuery(pool=act.pool, vm=act.vm), "Note its boot")
+            self._run.stop_if_cancelled()
+        intent = self._intend(boot)
         not_after = min(checked_at, intent.at) + self._run.policy.waits.send_window
-        send = Send(act=act, lease=lease, not_after=not_after, watch_until=intent.watch_until)
+        send = Send(
+            act=act, lease=lease, not_after=not_after, watch_until=intent.watch_until, operation=intent.operation
+        )
         try:
             seen = await call(ProviderActivities.send_act, send, self._summary)
         except CallInDoubt as doubt:
             self._setbacks["doubt"] += 1
             self._run.display.details["last_doubt"] = self._last_doubt = doubt.summary
+            if intent.operation is not None:
+                # Nothing could show that it was not sent, so it counts as sent, and a new boot must prove it.
+                return Observation(trace=Trace.SENT, vm=act.vm, operation=intent.operation)
             self.act = act.model_copy(update={"in_doubt": True})
             seen = await self._watch(intent.watch_until)
             return Observation(trace=Trace.LOST) if seen.trace is Trace.NONE and not act.may_be_resent else seen

@@ -30,6 +30,7 @@ from fleetmend.workflows.maintenance.evidence import Evidence
 from fleetmend.workflows.maintenance.inspection import require_unchanged
 from fleetmend.workflows.maintenance.lease import GuardHold
 from fleetmend.workflows.maintenance.local_ssd import LocalSsd
+from fleetmend.workflows.maintenance.mandates import require_mandate
 from fleetmend.workflows.maintenance.out_of_service import GONE, OutOfServiceNode
 from fleetmend.workflows.maintenance.place import Place
 
@@ -301,6 +302,7 @@ async def _is_due(disruption: Disruption[Any], question: Question) -> bool:
 async def _is_still_allowed(question: Question) -> bool:
     """False if the mode has fallen to approve, or the approval has lapsed."""
     await require_config_still_allows()
+    await require_mandate()
     return not needs_approval(question)
 
 

@@ -16,13 +16,14 @@ from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.approval import require_config_still_allows
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
-from fleetmend.workflows.engine.tasks import until
+from fleetmend.workflows.engine.tasks import abandon, until
 from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.confirming import Confirmation
 from fleetmend.workflows.maintenance.draining import Drain
 from fleetmend.workflows.maintenance.evidence import Evidence
 from fleetmend.workflows.maintenance.lease import GuardHold, inherited_hold
 from fleetmend.workflows.maintenance.load_tests import dcgm_level_for
+from fleetmend.workflows.maintenance.mandates import require_mandate, watch_mandate
 from fleetmend.workflows.maintenance.marks import NOT_OURS, Marks, stopped_by
 from fleetmend.workflows.maintenance.next_steps import how_to_settle
 from fleetmend.workflows.maintenance.probing import Checkup
@@ -62,6 +63,7 @@ class OutOfServiceNode:
         """The reason that the guard remembers, if the block ends well."""
         self._machine = hold.machine
         self._maybe_marked = False
+        self._mandate = watch_mandate()
 
     async def cordon(self, phase: NodePhase) -> None:
         if self.marks is None:
@@ -70,6 +72,7 @@ class OutOfServiceNode:
             for last_try in [False] * _MOST_ASKS + [True]:
                 if phase is NodePhase.DRAINING:
                     await require_config_still_allows()  # the wait for the hold can last for days
+                    await require_mandate()
                 self._maybe_marked = True
                 try:
                     return await self.marks.cordon(phase)
@@ -166,7 +169,7 @@ class OutOfServiceNode:
         """Gives the machine back, or leaves it held. Raises if it should go back and cannot."""
         run, reason, failure = self._run, end.reason if end else self.success, None
         await self._end_background_work(end)
-        keep = self.grant is not None and self._keeps(end)
+        keep = self.grant is not None and self.keeps(end)
         if not (keep or self.mends_faults or reason in GONE) and run.inbox.for_other_runbooks:
             before = end.summary if end else f"The work on {self._machine.name} is done."
             summary = f"{before} But another runbook was asked for meanwhile, and this one mends no fault."
@@ -207,6 +210,8 @@ class OutOfServiceNode:
         if isinstance(end, NeedsHuman):
             await self.evidence.saved()
         await self.evidence.stop()
+        if self._mandate is not None:
+            await abandon(self._mandate)
         if self.confirmation is not None:
             await self.confirmation.stop(stays_out=isinstance(end, NeedsHuman))
         if self.marks is not None:
@@ -236,7 +241,8 @@ class OutOfServiceNode:
     def _lost(self) -> bool:
         return self.marks is not None and self.marks.lost not in (None, "opted_out")
 
-    def _keeps(self, end: End | None) -> bool:
+    def keeps(self, end: End | None) -> bool:
+        """Whether it would stay out of service, if the block ended so."""
         if isinstance(end, NeedsHuman):
             return True
         if end is not None and end.reason in GONE:
@@ -244,10 +250,12 @@ class OutOfServiceNode:
         if self._run.keep_out or self.stays_out or (self.marks is not None and self.marks.displaced and not self._lost):
             return True
         # A node that was held before this run came is not made fit by the run's being called off, or by routine work.
+        return self.was_held and (end is not None or (self.hold.routine and not self._run.found_in_service))
+
+    @property
+    def was_held(self) -> bool:
         marked_before = self.marks is not None and self.marks.before.mark is not None and self.marks.before.cordoned
-        return (end is not None or self.hold.routine) and (
-            marked_before or (self.grant is not None and self.grant.took_over)
-        )
+        return marked_before or (self.grant is not None and self.grant.took_over)
 
 
 def out_of_service(
@@ -291,6 +299,7 @@ class OutOfServiceBlock:
             self._out.grant = await self._out.hold.take()
         except CallFailed as failure:
             raise Refused(failure.reason, f"{failure.summary} Nothing was changed.", failure.next_step) from None
+        run.found_in_service |= self._out.hold.routine and not self._out.was_held
         run.node_state = NodeState.HELD
         if inherited_hold():
             run.display.details["inherited_hold"] = True

@@ -59,6 +59,10 @@ class Checkup:
         """Why the first look saw nothing."""
 
     @property
+    def first(self) -> Probe | None:
+        return self._first
+
+    @property
     def is_possible(self) -> bool:
         lacks_smi = self._first is not None and not self._first.has_smi
         return self._run.policy.probes and self._run.policy.reaches_guests and not lacks_smi

@@ -37,9 +37,13 @@ class ProviderAction(Disruption[Observation]):
         await self.node.look(self._vm)
 
     async def question(self) -> Question:
-        jobs = await self.drain.describe() if self.drain else "Whatever runs on the VM is stopped."
-        kept = "Its Local SSD is kept, but whatever is not yet written to it is lost."
-        data = "" if self.backup else kept if self._vm.local_ssds else "The VM has no Local SSD."
+        await self._sender.require_safe()
+        vm, unwritten = self._vm, "but whatever is not yet written to"
+        jobs = await self.drain.describe() if self.drain else f"Whatever runs on the {vm.noun} is stopped."
+        data = f"Its Local SSD is kept, {unwritten} it is lost." if vm.local_ssds else "The VM has no Local SSD."
+        data = (
+            "" if self.backup else data if vm.can_be_handed_over else f"Its disks are kept, {unwritten} them is lost."
+        )
         self._was_prepared = True
         return Question(self._action, self._vm.identity, f"{data} {jobs}".strip())
 

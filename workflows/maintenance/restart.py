@@ -1,5 +1,7 @@
 """Restarting a machine where it is, with its provider's hard reset."""
 
+from datetime import timedelta
+
 from temporalio import workflow
 
 from fleetmend.activities.providers.activities import ProviderActivities
@@ -7,12 +9,12 @@ from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Action, Machine, Operation, OperationQuery
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.results import Phase
-from fleetmend.diagnosis.actions import forerunner
+from fleetmend.diagnosis.actions import forerunner, unproved_restart
 from fleetmend.workflows.engine.calls import PollRate, poll
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import NeedsHuman, Overdue
+from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman, Overdue
 from fleetmend.workflows.maintenance.act_once import act_on
-from fleetmend.workflows.maintenance.disrupt import disrupt
+from fleetmend.workflows.maintenance.disrupt import adopt, disrupt
 from fleetmend.workflows.maintenance.inspection import require_unchanged
 from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode
 from fleetmend.workflows.maintenance.provider_action import ProviderAction
@@ -26,6 +28,13 @@ async def restart(node: OutOfServiceNode, vm: Machine, why: str) -> bool:
     run = current_run()
     node.mends_faults &= run.committed
     seen = await require_unchanged(vm, "it was not restarted", "Start a new run if it is still needed.")
+    if unproved := unproved_restart(seen, run.retry.first_started_at) if run.retry else None:
+        # The run that this one takes up may have left it off.
+        await adopt(node)
+        node.checkpoints.note(vm=vm)
+        await wait_for_restart(node, vm, unproved, repairs=False)
+        run.sent.settle()
+        node.hold.waited = False  # or that boot would pass for a change during the wait
     # From now, since an earlier reset did not do this one's job.
     act = act_on(vm, Action.RESET, workflow.now(), last_failure=forerunner(seen, Action.RESET))
     reset = ProviderAction(node, act, f"Restart {vm.name} with a hard reset, for {why}.")
@@ -43,17 +52,49 @@ async def wait_for_restart(
         summary = f"{vm.name} changed while its restart was in doubt, so it is not restarted again."
         raise NeedsHuman("outcome_unknown", summary, vm.where_to_look)
     run.display.show(Phase.REPAIRING, f"Restarting {vm.name}.")
+    action = Action(operation.type) if operation.boot_before else Action.RESET
     query = OperationQuery(pool=run.policy.pool, vm=vm, operation=operation)
-    limit = getattr(run.policy.waits, vm.actions[Action.RESET].deadline)
-    try:
-        ended = await poll(ProviderActivities.await_operation, query, "Wait for the restart", limit, pace=PollRate.FAST)
-    except Overdue:
-        summary = f"The restart of {vm.name} has not finished after {spoken(limit)}, and may still happen."
-        raise NeedsHuman("operation_stuck", summary, vm.where_to_look) from None
-    node.checkpoints.note_operation(Action.RESET, ended)
+    limit = getattr(run.policy.waits, vm.actions[action].deadline)
+    if operation.boot_before is not None:
+        ended = await _wait_for_a_new_boot(node, query, action, limit)
+    else:
+        ended = await _wait_for_the_provider(query, limit)
+    node.checkpoints.note_operation(action, ended)
     run.display.details["operations"] = [ended.model_dump(exclude_none=True)]
     await node.hold.give_back_turn(acted=repairs and not ended.failed)
     if ended.failed:
         summary = f"{vm.provider_name} could not restart {vm.name}: {ended.error}"
         raise NeedsHuman("restart_failed", summary, vm.where_to_look)
     return ended
+
+
+async def _wait_for_the_provider(query: OperationQuery, limit: timedelta) -> Operation:
+    try:
+        return await poll(ProviderActivities.await_operation, query, "Wait for the restart", limit, pace=PollRate.FAST)
+    except Overdue:
+        summary = f"The restart of {query.vm.name} has not finished after {spoken(limit)}, and may still happen."
+        raise NeedsHuman("operation_stuck", summary, query.vm.where_to_look) from None
+
+
+async def _wait_for_a_new_boot(
+    node: OutOfServiceNode, query: OperationQuery, action: Action, limit: timedelta
+) -> Operation:
+    policy, vm, operation = current_run().policy, query.vm, query.operation
+    node.checkpoints.note_operation(action, operation)
+    if operation.status == "PENDING":
+        try:
+            await poll(ProviderActivities.finish_act, query, "See that it is on", limit, pace=PollRate.FAST)
+        except (Overdue, CallFailed) as failure:
+            summary = f"{vm.name} may be left off: it may have been told to power off. {failure.summary.rstrip('.')}."
+            raise NeedsHuman("left_off", summary, f"Turn it on. {vm.where_to_look}") from None
+        node.checkpoints.note_operation(action, operation := operation.model_copy(update={"status": "RUNNING"}))
+    if not (policy.has_scheduler or policy.reaches_guests):
+        why, then = "the pool has no scheduler and no guest access", "Set backup.ssh, so that restarts can be proved."
+    else:
+        try:
+            return await poll(ProviderActivities.await_operation, query, "Wait for a new boot", limit)
+        except Overdue as late:
+            why, then = f"after {spoken(limit)}, {late.summary}", "Run this again if it still needs a restart."
+    node.checkpoints.note_operation(action, operation.model_copy(update={"status": "EXPIRED"}))
+    summary = f"Nothing proves that {vm.name} has booted again: {why}. No second reset is sent."
+    raise NeedsHuman("restart_unproved", summary, f"{vm.where_to_look} {then}")

@@ -25,6 +25,8 @@ def save_evidence(spec: Spec, store: Store, order: dict[str, Any]) -> dict[str, 
     preflight.check_destination(spec, Disks(in_container=spec.in_container))
     store.examine(write=True)
     store.keep("probe.json", order["case"].encode())
+    if order.get("events"):
+        store.keep("bmc.log", order["events"].encode())
     missing = []
     if (log := kernel_log.read_log(host)) is None:
         missing.append("the kernel log could not be read")

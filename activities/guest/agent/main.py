@@ -92,8 +92,10 @@ def _save_evidence(spec: Spec, store: Store, order: dict[str, Any]) -> dict[str,
 
 
 def _on_the_gpus(request: dict[str, Any]) -> dict[str, Any]:
-    from fleetmend.activities.guest.agent import gpu_work
+    from fleetmend.activities.guest.agent import gpu_work, probe
 
+    if request["operation"] == "nameplate":
+        return {"result": probe.nameplate()}
     if request["operation"] == "probe":  # in this process, since a job leaves files behind
         return {"result": gpu_work.perform(request, None, in_container=False)}
     return gpu_work.jobs_of(request).look(request, partial(gpu_work.perform, request, in_container=False))

@@ -21,10 +21,9 @@ def probe(host: HostShell, seconds: float) -> dict[str, Any]:
     # After the query, which is often what makes a broken GPU log its fault.
     log = kernel_log.read_log(host)
     found = smi.read_query(query.text)
-    uptime = _read("/proc/uptime")
     return {
         "boot_id": boot_id(),
-        "uptime": float(uptime.split()[0]) if uptime else None,
+        "uptime": _uptime(),
         "as_root": os.geteuid() == 0,
         "has_dcgmi": host.run("dcgmi", script="true", seconds=seconds).status != NOT_FOUND,
         "smi_status": query.status,
@@ -38,6 +37,16 @@ def probe(host: HostShell, seconds: float) -> dict[str, Any]:
 
 def boot_id() -> str | None:
     return _read("/proc/sys/kernel/random/boot_id")
+
+
+def nameplate() -> dict[str, Any]:
+    uuid, *serials = (_read(f"/sys/class/dmi/id/{name}") for name in ("product_uuid", "product_serial", "board_serial"))
+    return {"boot_id": boot_id(), "uptime": _uptime(), "uuid": uuid, "serials": [*filter(None, serials)]}
+
+
+def _uptime() -> float | None:
+    uptime = _read("/proc/uptime")
+    return float(uptime.split()[0]) if uptime else None
 
 
 def _ports() -> list[dict[str, object]]:

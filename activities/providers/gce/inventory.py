@@ -4,15 +4,12 @@ import asyncio
 from collections.abc import Collection
 
 from fleetmend.activities.providers.gce.client import Compute
-from fleetmend.activities.schedulers.protocol import Scheduler
+from fleetmend.activities.schedulers.protocol import FEW, Scheduler, nodes_named
 from fleetmend.config.pools import PoolSettings
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.intake import Confirmed, Lookup, Unconfirmed
 from fleetmend.contracts.nodes import Node
-from fleetmend.diagnosis.alerts.inventory import Inventory, as_vm, node_names
-
-# Up to this many nodes are read one by one, which is quicker than a listing of thousands.
-FEW = 10
+from fleetmend.diagnosis.alerts.inventory import Inventory, as_vm
 
 
 async def confirm_vms(
@@ -25,13 +22,6 @@ async def confirm_vms(
         nodes += await _nodes_of(scheduler, {vm.path: vm for vm in vms}, nodes)
     inventory = Inventory(lookup.pool, vms, nodes)
     return [inventory.confirm(naming) for naming in lookup.namings]
-
-
-async def nodes_named(scheduler: Scheduler, names: Collection[str]) -> list[Node]:
-    wanted = {spelling for name in names for spelling in node_names(name)}
-    if len(names) > FEW:
-        return [node for node in await scheduler.all_nodes() if node.name in wanted]
-    return [node for node in await asyncio.gather(*map(scheduler.get_node, wanted)) if node]
 
 
 async def _nodes_of(scheduler: Scheduler, vms: dict[str, Vm], known: list[Node]) -> list[Node]:

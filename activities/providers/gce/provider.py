@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from fleetmend.activities.errors import OutcomeUnknown, Permanent, require_in_time
 from fleetmend.activities.providers.gce.client import Compute
+from fleetmend.activities.providers.protocol import Provider
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.schedulers.kubernetes.gke import require_no_rival
 from fleetmend.contracts.acts import Act, Checkpoint, Inspection, Observation, Send, Trace
@@ -18,7 +19,7 @@ from fleetmend.diagnosis.gce.sending import find_trace
 from fleetmend.diagnosis.gce.sub_blocks import who_is_unprepared
 
 
-class GceProvider:
+class GceProvider(Provider):
     def __init__(self, compute: Compute, schedulers: Schedulers) -> None:
         self._compute, self._schedulers = compute, schedulers
 
@@ -35,8 +36,11 @@ class GceProvider:
             for vm in await self._compute.find_vms(name)
         ]
 
-    async def all_machines(self) -> Sequence[Machine]:
+    async def all_machines(self, targets: Sequence[str] = ()) -> Sequence[Machine]:
         return await self._compute.list_vms()
+
+    async def count(self) -> int:
+        return sum(bool(vm.accelerators) for vm in await self._compute.list_vms())
 
     async def refresh(self, machine: Machine) -> Machine | None:
         return await self._compute.refresh(Vm.of(machine))
@@ -54,7 +58,7 @@ class GceProvider:
                 return seen.model_copy(update={"trace": Trace.FOUND, "watch_until": None})
         return seen
 
-    async def require_no_rival(self, act: Act) -> None:
+    async def require_safe(self, act: Act) -> None:
         if act.gke_node:
             await require_no_rival(self._schedulers.kube_api(act.pool), act.gke_node)
         if shared := act.shared:

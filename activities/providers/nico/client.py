@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -14,14 +15,16 @@ from fleetmend.activities.providers.nico.channel import READS, GrpcChannel, not_
 from fleetmend.activities.providers.nico.metrics import Sample, read_metrics
 from fleetmend.activities.providers.nico.nmxc import CANNOT_SAY, Nmxc
 from fleetmend.activities.providers.nico.nmxm import Nmxm, RelayedNmxm
-from fleetmend.config.nico import NicoSettings
+from fleetmend.config.nico import NicoSettings, RestSettings, Rights
 from fleetmend.config.settings import Config
 from fleetmend.contracts.nico import (
     KEEP_OUT_ALERT,
     KEEP_OUT_SOURCE,
+    ONLINE_REPAIR,
     OUR_ALERT,
     OUR_SOURCES,
     PREVENT_ALLOCATIONS,
+    REPAIR_REQUEST,
     HealthReport,
     Host,
     Instance,
@@ -29,6 +32,7 @@ from fleetmend.contracts.nico import (
     LivePartition,
     NvlinkPartition,
 )
+from fleetmend.diagnosis.nico.release_bars import NO_DELETION
 
 T = TypeVar("T")
 
@@ -48,10 +52,22 @@ class Nico:
         self._nmxc = Nmxc(self._channel)
         self._nmxm = Nmxm(settings.nmxm, timeout) if settings.nmxm else None
 
+    @property
+    def as_tenant(self) -> RestSettings | None:
+        return self.settings.rest if self.settings.rights is Rights.TENANT else None
+
+    async def own_instance(self, target: str) -> dict[str, Any] | None:
+        """A tenant's, as the REST layer shows it."""
+        assert self.as_tenant is not None
+        return await rest.find_instance(self.as_tenant, target, self._timeout)
+
     async def call(self, method: str, request: Mapping[str, Any] | None = None) -> Any:
         """The raw reply to a read. The request is protobuf JSON."""
         if method not in READS:
             raise not_allowed(method)
+        if self.as_tenant:
+            message = "This needs a provider's rights in NICo, and the pool has a tenant's."
+            raise Permanent("needs_provider_rights", message, fix="A tenant can run repair-nico-host.")
         return await self._channel.call(method, request or {})
 
     async def in_batches(
@@ -173,17 +189,39 @@ class Nico:
         """Keeps the host from being allocated. It does not stall a release, or hide another report."""
         name = KEEP_OUT_ALERT if source == KEEP_OUT_SOURCE else OUR_ALERT
         alert = {"id": name, "message": digests.bounded(message, 1000), "classifications": [PREVENT_ALLOCATIONS]}
-        entry = {"mode": "Merge", "report": {"source": _ours(source), "alerts": [alert]}}
+        await self._report(machine, _ours(source), alert)
+
+    async def request_repair(self, machine: str, fault: str, not_after: datetime) -> None:
+        """Of a host that has no tenant. Only the site's repair flow takes this back."""
+        await self._report(machine, REPAIR_REQUEST, _for_repair("RequestRepair", "repair-requested", fault), not_after)
+
+    async def request_online_repair(self, machine: str, fault: str, not_after: datetime) -> None:
+        if self.settings.rest is not None:
+            await rest.ask_for_online_repair(self.settings.rest, machine, not_after, self._timeout, fault)
+        else:
+            alert = _for_repair("RequestOnlineRepair", ONLINE_REPAIR, fault, NO_DELETION)
+            await self._report(machine, ONLINE_REPAIR, alert, not_after)
+
+    async def _report(self, machine: str, source: str, alert: object, not_after: datetime | None = None) -> None:
+        entry = {"mode": "Merge", "report": {"source": source, "alerts": [alert]}}
         request = {"machine_id": {"id": machine}, "health_report_entry": entry}
-        await self._channel.call("InsertMachineHealthReport", request)
+        await self._channel.call("InsertMachineHealthReport", request, not_after=not_after)
 
     async def lift(self, machine: str, source: str) -> None:
         request = {"machine_id": {"id": machine}, "source": _ours(source)}
         try:
-            await self._channel.call("RemoveMachineHealthReport", request)
+            if not self.as_tenant:  # who can have put none there
+                await self._channel.call("RemoveMachineHealthReport", request)
         except Permanent as error:
             if error.reason != "not_found":
                 raise
+
+    async def reboot(self, machine: str, not_after: datetime) -> None:
+        await self._channel.call("AdminPowerControl", _power(machine, "ForceRestart"), not_after=not_after)
+
+    async def reboot_instance(self, instance_id: str, not_after: datetime) -> None:
+        assert self.as_tenant is not None
+        await rest.reboot_instance(self.as_tenant, instance_id, not_after, self._timeout)
 
     async def power_cycle(self, machine: str, not_after: datetime) -> None:
         """Two calls: ForceOff and, after a pause, On. If the worker dies between them, `power_on` finishes the job.
@@ -231,12 +269,17 @@ class Nico:
     def releases_by_rest(self) -> bool:
         return self.settings.rest is not None
 
-    async def release(self, instance_id: str, not_after: datetime) -> None:
-        """Leads to a wipe of the instance's disks."""
+    async def release(self, instance_id: str, not_after: datetime, fault: str | None = None) -> None:
+        """Leads to a wipe of the instance's disks. With a `fault`, NICo then keeps the host for a repair."""
         if self.settings.rest is not None:
-            await rest.delete_instance(self.settings.rest, instance_id, not_after, self._timeout)
+            await rest.delete_instance(self.settings.rest, instance_id, not_after, self._timeout, fault)
         else:
-            await self._channel.call("ReleaseInstance", {"id": {"value": instance_id}}, not_after=not_after)
+            issue = (
+                {"issue": {"category": "HARDWARE", "summary": digests.bounded(fault), "details": fault}}
+                if fault
+                else {}
+            )
+            await self._channel.call("ReleaseInstance", {"id": {"value": instance_id}, **issue}, not_after=not_after)
 
     async def close(self) -> None:
         await self._channel.close()
@@ -248,6 +291,13 @@ def _each(field: str, digest: Callable[[Any], T]) -> Callable[[Any], Iterable[T]
 
 def _power(machine: str, action: str) -> dict[str, str]:
     return {"machine_id": machine, "action": action}
+
+
+def _for_repair(name: str, target: str, fault: str, *more: str) -> dict[str, object]:
+    """As NICo writes its own, which a site's automation reads."""
+    message = json.dumps({"issue_category": "HARDWARE", "summary": digests.bounded(fault), "details": fault})
+    classifications = [PREVENT_ALLOCATIONS, "SuppressExternalAlerting", *more]
+    return {"id": name, "target": target, "message": message, "classifications": classifications}
 
 
 def _ours(source: str) -> str:

@@ -15,6 +15,7 @@ from fleetmend.contracts.nico import (
     KEEP_OUT_SOURCE,
     NVLINK_SOURCE,
     RELEASE_SOURCE,
+    REPAIR_SOURCE,
     HealthReport,
     Host,
     Instance,
@@ -79,7 +80,7 @@ class ReleaseActivities:
             return ReleaseLook(standing=Standing.GONE)
         waiting = waiting_for(host)
         async with _unless_deleted(nico, host.id):
-            reports = await _reports(nico, host, with_dpus=waiting is not None and waiting.kind in FIXES)
+            reports = await reports_of(nico, host, with_dpus=waiting is not None and waiting.kind in FIXES)
             instance = await nico.instance_on(host.id)
             return look(release, host, instance, reports, await _fabrics(nico, host, instance), datetime.now(UTC))
         return ReleaseLook(standing=Standing.GONE)
@@ -103,7 +104,7 @@ class ReleaseActivities:
                 return tried
         host = await nico.host(machine)
         async with _unless_deleted(nico, machine):
-            reports, instance = await _reports(nico, host) if host else [], await nico.instance_on(machine)
+            reports, instance = await reports_of(nico, host) if host else [], await nico.instance_on(machine)
             # The host last: its state version vouches for the rest.
             return why_unsafe(fixing, await nico.host(machine), instance, reports)
         return why_unsafe(fixing, None, None, [])
@@ -128,7 +129,7 @@ class ReleaseActivities:
     async def finish_power_cycle(self, release: Release) -> None:
         """A power cycle is off and then on, and its worker may have died in between."""
         nico = self._clients[release.pool]
-        if (host := await nico.host(release.machine)) and (leaking := leak(host, await _reports(nico, host))):
+        if (host := await nico.host(release.machine)) and (leaking := leak(host, await reports_of(nico, host))):
             raise Permanent("leak", f"It was not told to power on, because {leaking}.")
         try:
             await nico.power_on(release.machine)
@@ -162,6 +163,8 @@ class ReleaseActivities:
             source, machines = NVLINK_SOURCE, [host.id async for host in hosts if host.nvlink_domain == order.target]
         for machine in machines:
             await nico.lift(machine, source)
+            if order.keep_out_too and source == RELEASE_SOURCE:
+                await nico.lift(machine, REPAIR_SOURCE)
             if order.keep_out_too and machine not in order.held_alone:
                 await nico.lift(machine, KEEP_OUT_SOURCE)
 
@@ -176,7 +179,7 @@ async def _unless_deleted(nico: Nico, machine: str) -> AsyncIterator[None]:
             raise
 
 
-async def _reports(nico: Nico, host: Host, *, with_dpus: bool = True) -> list[HealthReport]:
+async def reports_of(nico: Nico, host: Host, *, with_dpus: bool = True) -> list[HealthReport]:
     reports = await nico.health_reports(host.id)
     for dpu in host.dpus if with_dpus else ():
         try:

@@ -116,6 +116,12 @@ async def newest_validation(nico: Nico, machine: str) -> Validation | None:
     )
 
 
+async def newest_validation_run(nico: Nico, machine: str) -> tuple[str, _Status] | None:
+    runs = (await nico.call("GetMachineValidationRuns", {"machine_id": {"id": machine}})).runs
+    run = max(runs, key=lambda run: run.start_time.ToNanoseconds(), default=None)
+    return run and (bounded(run.validation_id.value), _status(run))
+
+
 def _failed_test(test: Any) -> FailedTest:
     command = bounded(f"{test.command} {test.args}")
     return FailedTest(name=bounded(test.name), command=command, exit_code=test.exit_code, error=bounded(test.std_err))

@@ -5,7 +5,7 @@ Paths and dicts go in and dicts come out: the library's model classes are slow t
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
 from urllib.parse import quote, urlencode
 
 from fleetmend.activities.schedulers.kubernetes.connection import Connector, KubeConnection
@@ -46,8 +46,10 @@ class KubeApi:
     async def items(self, path: str, **query: str) -> list[Json]:
         return [item async for item in self.each(path, **query)]
 
-    def watch(self, path: str, **query: str) -> AsyncGenerator[Json, None]:
-        """Every item of a list, and then for ever each one that is added or changed.
+    def watch(
+        self, path: str, *, on_deletion: Callable[[str], object] = bool, **query: str
+    ) -> AsyncGenerator[Json, None]:
+        """Every item of a list, and then for ever each one that is added or changed. A deletion gives the uid.
 
         Outages are waited out. It raises only if the first list is refused, or later calls are for some seconds.
         """
@@ -55,7 +57,7 @@ class KubeApi:
         async def page(query: Mapping[str, str]) -> Json:
             return (await self.request("GET", path, query={"limit": str(PAGE_SIZE), **query})).body
 
-        return Watch(self._connector, page, path, query, self.timeout).objects()
+        return Watch(self._connector, page, path, query, self.timeout, on_deletion).objects()
 
     async def exec(
         self, namespace: str, pod: str, container: str, argv: Sequence[str], *, start_within: float | None = None

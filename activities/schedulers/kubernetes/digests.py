@@ -29,6 +29,7 @@ def node_from(raw: Json, settings: KubernetesSettings) -> Node:
         instance_id=metadata.get("annotations", {}).get(INSTANCE_ID_ANNOTATION),
         ready={"True": True, "False": False}.get(conditions.get("Ready", "")),
         boot_id=status.get("nodeInfo", {}).get("bootID") or None,
+        system_uuid=status.get("nodeInfo", {}).get("systemUUID") or None,
         accelerators=sum(named) if named else None,
         devices=offered or None,
         devices_due=marks.devices_due(raw) or (offered | capacity) or None,

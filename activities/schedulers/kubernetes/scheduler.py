@@ -35,6 +35,8 @@ class KubernetesScheduler(Scheduler):
         self._index = NodeIndex(api)
 
     async def find_node(self, vm: Machine) -> Node | None:
+        if vm.node_name is not None:
+            return await self.get_node(vm.node_name.lower())
         known = self._index.name_of(vm.path)
         tried = dict.fromkeys(filter(None, (known, vm.name)))
         for name in tried:

@@ -112,7 +112,9 @@ class Watch:
         path: str,
         query: Mapping[str, str],
         timeout: float,
+        on_deletion: Callable[[str], object] = bool,
     ) -> None:
+        self._on_deletion = on_deletion
         self._connector, self._page, self._path, self._query, self._timeout = connector, page, path, query, timeout
         self._doing = describe("GET", path).replace("list", "watch", 1)
         self._version: str | None = None
@@ -156,7 +158,8 @@ class Watch:
             if not (token := page["metadata"].get("continue")):
                 break
             query["continue"] = token
-        self._seen = {uid: version for uid, version in self._seen.items() if uid in present}
+        for uid in self._seen.keys() - present:
+            self._forget(uid)
         self._version = page["metadata"]["resourceVersion"]
 
     async def _changes(self) -> AsyncGenerator[Json, None]:
@@ -181,7 +184,7 @@ class Watch:
                         metadata = event["object"]["metadata"]
                         self._version = metadata["resourceVersion"]
                         if event["type"] == "DELETED":
-                            self._seen.pop(metadata["uid"], None)
+                            self._forget(metadata["uid"])
                         elif event["type"] != "BOOKMARK" and self._is_news(event["object"]):
                             yield event["object"]
         except (AdapterError, _Expired):
@@ -199,6 +202,10 @@ class Watch:
             via.refused = True
         # 504 is a version from the future, as after etcd was restored.
         return _Expired() if status in (410, 504) else from_reply(KubeReply(status, {}), self._doing)
+
+    def _forget(self, uid: str) -> None:
+        self._seen.pop(uid, None)
+        self._on_deletion(uid)
 
     def _is_news(self, item: Json) -> bool:
         uid, version = item["metadata"]["uid"], str(item["metadata"]["resourceVersion"])

@@ -6,10 +6,10 @@ from fleetmend.activities.schedulers.slurm.nodes import SlurmNode
 from fleetmend.activities.schedulers.slurm.notes import Note
 from fleetmend.activities.schedulers.slurm.reasons import (
     RETURNED,
+    SEEN,
     TOOLKIT_REPORTS,
-    is_automatic,
+    gist,
     is_slurms_drain,
-    overwrites,
 )
 from fleetmend.activities.schedulers.slurm.steering import Waiter, own_weight
 from fleetmend.contracts.nodes import Mark, NodePhase
@@ -23,9 +23,9 @@ def next_note(node: SlurmNode, mark: Mark, *, ours: bool, spare: bool, pin: bool
     if not ours:
         pinned = old.pinned and old.theirs == node.meant_reason if node.drained else pin
         return replace(note, theirs=node.meant_reason, pinned=pinned)
-    if node.under_our_drain and not is_slurms_drain(node.reason):
+    if node.under_our_drain and not node.is_a_programs_drain(node.reason):
         return replace(note, was=old.was)
-    return replace(note, was=node.reason if is_automatic(node.reason) else "")
+    return replace(note, was=node.reason if node.is_automatic else "")
 
 
 def to_hold(node: SlurmNode, note: Note) -> list[str]:
@@ -48,7 +48,7 @@ def to_give_back(node: SlurmNode, note: Note) -> list[str]:
     if note.theirs and node.drained and node.meant_reason == note.theirs:
         if note.pinned and "DOWN" in node.state:
             return [*comment, "State=UNDRAIN", _reason(note.theirs)]
-        return comment + ([_reason(note.theirs)] if overwrites(node.reason) else [])
+        return comment + ([_reason(note.theirs)] if node.was_overwritten() else [])
     # Any other update of a node in service would clear its reason.
     return comment + ([_reason(node.reason)] if node.reason and not node.cordoned else [])
 
@@ -77,8 +77,10 @@ def _own_weight(node: SlurmNode) -> list[str]:
 def _instead_of_our_drain(node: SlurmNode, note: Note) -> list[str]:
     # What Slurm held against the node stands, unless the node has been put to the test since.
     if note.mark.phase is not NodePhase.VALIDATING:
-        if is_slurms_drain(node.reason):
+        if node.is_a_programs_drain(node.reason):
             return []
+        if node.is_a_checks(note.was):
+            return _drain(gist(note.was).removesuffix(SEEN) + SEEN)
         if is_slurms_drain(note.was):
             return _drain(note.was)
         if note.was and "DOWN" in node.state:

@@ -19,6 +19,7 @@ class Controller:
     def __init__(self, settings: SlurmSettings, timeout: float) -> None:
         self.client = SlurmClient(settings, timeout)
         self.opt_out_feature = settings.opt_out_feature
+        self._checks = settings.health_check_reasons
 
     async def read(self, name: str) -> SlurmNode | None:
         if not is_one_node(name):
@@ -26,10 +27,10 @@ class Controller:
         reply = await self.client.run("scontrol", "--all", "show", "node", name)
         if f"Node {name} not found" in (reply.output + reply.errors).splitlines():
             return None
-        return next((node for node in parse_nodes(reply.require()) if node.name == name), None)
+        return next((node for node in parse_nodes(reply.require(), self._checks) if node.name == name), None)
 
     async def read_all(self) -> list[SlurmNode]:
-        return parse_nodes((await self.client.run("scontrol", "--all", "show", "nodes")).require())
+        return parse_nodes((await self.client.run("scontrol", "--all", "show", "nodes")).require(), self._checks)
 
     async def read_ours(self, claim: Claim) -> SlurmNode:
         return self.ours(claim, await self.read(claim.node))

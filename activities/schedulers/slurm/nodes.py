@@ -7,6 +7,7 @@ from fleetmend.activities.schedulers.slurm.client import unreadable
 from fleetmend.activities.schedulers.slurm.notes import Note, read_note, split_comment
 from fleetmend.activities.schedulers.slurm.reasons import (
     RETURNED,
+    SEEN,
     TOOLKIT_REPORTS,
     follows_a_job,
     gist,
@@ -15,6 +16,7 @@ from fleetmend.activities.schedulers.slurm.reasons import (
     overwrites,
 )
 from fleetmend.activities.schedulers.slurm.steering import Waiter, split_waiter
+from fleetmend.config.patterns import fits_any
 from fleetmend.contracts.nodes import Mark, Node, NodePhase
 
 BASE_STATES = {"IDLE", "MIXED", "ALLOCATED", "DOWN", "ERROR", "FUTURE", "UNKNOWN"}
@@ -23,7 +25,7 @@ NOT_READY = {"NOT_RESPONDING", "INVALID_REG", "FUTURE", "POWERED_DOWN", "POWERIN
 
 # From the first of these on, a record is free text that may look like any field.
 FREE_TEXT = re.compile(r"^   (?:Reason|Comment|Extra)=", re.MULTILINE)
-REASON = re.compile(r"   Reason=(.*?)(?: \[[^\[\]\n]*@[^\[\]\n]*\])?$((?:\n {4,}.*)*)", re.MULTILINE)
+REASON = re.compile(r"   Reason=(.*?)(?: \[[^\[\]\n]*@([^\[\]\n]*)\])?$((?:\n {4,}.*)*)", re.MULTILINE)
 COMMENT = re.compile(r"^   Comment=(.*?)(?=\n   \w+=|\n*\Z)", re.MULTILINE | re.DOTALL)
 
 
@@ -49,6 +51,24 @@ class SlurmNode:
     """Only the newest releases show it."""
     weight: int
     waiter: Waiter | None
+    reason_time: str = ""
+    health_checks: tuple[str, ...] = ()
+    """The patterns of the reasons that are a program's, like Slurm's own, and no person's."""
+
+    def is_a_checks(self, reason: str) -> bool:
+        return fits_any(gist(reason).removesuffix(SEEN), self.health_checks) and not reason.startswith("fleetmend:")
+
+    def is_a_programs_drain(self, reason: str) -> bool:
+        return is_slurms_drain(reason) or self.is_a_checks(reason)
+
+    def was_overwritten(self) -> bool:
+        return overwrites(self.reason) or self.is_a_checks(self.reason)
+
+    @property
+    def failed_check(self) -> str | None:
+        """The reason, if it is news."""
+        is_news = self.drained and self.is_a_checks(self.reason) and not gist(self.reason).endswith(SEEN)
+        return gist(self.reason) if is_news else None
 
     @property
     def vm(self) -> str:
@@ -89,9 +109,11 @@ class SlurmNode:
     def under_our_drain(self) -> bool:
         if "DRAIN" not in self.state or self.note is None:
             return False
-        if self.note.mark.phase is NodePhase.VALIDATING and follows_a_job(self.reason):
-            return False  # no job was left by then, so someone has resumed the node since
-        return self.note_in_reason is not None or (self.note.theirs is None and overwrites(self.reason))
+        if self.note.mark.phase is NodePhase.VALIDATING and (
+            follows_a_job(self.reason) or self.is_a_checks(self.reason)
+        ):
+            return False  # a check has failed since the repair, or a job has run, so someone has resumed the node
+        return self.note_in_reason is not None or (self.note.theirs is None and self.was_overwritten())
 
     @property
     def mark(self) -> Mark | None:
@@ -101,17 +123,21 @@ class SlurmNode:
     @property
     def meant_reason(self) -> str:
         """A person's, even if Slurm or the Toolkit has overwritten it since we saw it."""
-        theirs = self.note.theirs if self.note and self.drained and overwrites(self.reason) else None
+        theirs = self.note.theirs if self.note and self.drained and self.was_overwritten() else None
         return self.reason if theirs is None else theirs
 
     @property
+    def is_automatic(self) -> bool:
+        return is_automatic(self.reason) or self.is_a_checks(self.reason)
+
+    @property
     def has_foreign_reason(self) -> bool:
-        return bool(self.reason) and self.note_in_reason is None and not is_automatic(self.reason)
+        return bool(self.reason) and self.note_in_reason is None and not self.is_automatic
 
     @property
     def foreign_cordon(self) -> str | None:
         reason = self.meant_reason
-        if self.under_our_drain or ("DRAIN" in self.state and is_slurms_drain(reason)):
+        if self.under_our_drain or ("DRAIN" in self.state and self.is_a_programs_drain(reason)):
             return None
         quoted = f'the reason "{reason[:200]}"' if reason else "no reason"
         # Under a reason like `Instance terminated` too: what writes those drains nothing, so someone else did.
@@ -161,14 +187,14 @@ class SlurmNode:
         return sum(counts) if counts else None
 
 
-def parse_nodes(output: str) -> list[SlurmNode]:
+def parse_nodes(output: str, health_checks: tuple[str, ...] = ()) -> list[SlurmNode]:
     records = re.split(r"^(?=NodeName=)", output, flags=re.MULTILINE)[1:]
     if not records and "No nodes in the system" not in output:
         raise unreadable(f"scontrol printed {output!r}")
-    return [_parse(record) for record in records]
+    return [_parse(record, health_checks) for record in records]
 
 
-def _parse(record: str) -> SlurmNode:
+def _parse(record: str, health_checks: tuple[str, ...]) -> SlurmNode:
     free_text = FREE_TEXT.search(record)
     end = free_text.start() if free_text else len(record)
     fields = dict(re.findall(r"(?<!\S)(\w+)=(\S*)", record[:end]))
@@ -177,7 +203,7 @@ def _parse(record: str) -> SlurmNode:
     if not state & BASE_STATES:
         raise unreadable(f"node {name} has the state {fields.get('State')!r}")
     lines = REASON.match(record, end)
-    reason = " ".join((lines[1] + lines[2]).split()) if lines else ""
+    reason = " ".join((lines[1] + lines[3]).split()) if lines else ""
     found = COMMENT.search(record, end)
     comment, note = split_comment(found[1] if found else "")
     comment, waiter = split_waiter(comment)
@@ -196,4 +222,6 @@ def _parse(record: str) -> SlurmNode:
         suspend_time=fields.get("SuspendTime", ""),
         weight=int(weight) if (weight := fields.get("Weight", "")).isdecimal() else 1,
         waiter=waiter,
+        reason_time=(lines and lines[2]) or "",
+        health_checks=health_checks,
     )

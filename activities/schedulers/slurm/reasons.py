@@ -9,6 +9,8 @@ TOOLKIT_DOWNS = ("Instance terminated", "Preempted instance", "Unbacked instance
 TOOLKIT_REPORTS = ("PERFORMANCE", "SDC", "XID", "unspecified")
 # We resume with this. Slurm clears it at once, but 24.11 without accounting keeps any reason until the next job.
 RETURNED = "fleetmend: returned"
+# Follows a health check's reason that we put back. Slurm dates that anew, so it would pass for a new alert.
+SEEN = " (seen by fleetmend)"
 
 # slurmctld drains with these, and keeps the reason of a node that has one.
 _YIELDING = (

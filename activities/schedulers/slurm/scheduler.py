@@ -4,6 +4,8 @@ Slurm has no compare-and-set. Each write follows at once on the read that it is 
 someone sets between the two is lost.
 """
 
+from datetime import UTC, datetime
+
 from fleetmend.activities.errors import Permanent
 from fleetmend.activities.schedulers.protocol import Scheduler
 from fleetmend.activities.schedulers.slurm import draining
@@ -14,9 +16,11 @@ from fleetmend.activities.schedulers.slurm.power import exposed, keep_spared
 from fleetmend.activities.schedulers.slurm.steering import Waiter
 from fleetmend.activities.schedulers.slurm.waiters import steer, steer_again, stop_steering
 from fleetmend.config.slurm import SlurmSettings
+from fleetmend.contracts.alerts import Alert
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import SharedJobs
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
+from fleetmend.diagnosis.alerts.senders.slurm_drains import alerts_of_a_drain
 
 
 class SlurmScheduler(Scheduler):
@@ -34,7 +38,7 @@ class SlurmScheduler(Scheduler):
 
     async def _find(self, vm: Machine) -> SlurmNode | None:
         namesake = await self._slurm.read(vm.name)
-        if namesake and namesake.vm == vm.name:
+        if vm.node_name is not None or (namesake and namesake.vm == vm.name):
             return namesake
         nodes = await self._slurm.read_all()
         found = [node for node in nodes if node.vm == vm.name]
@@ -59,6 +63,14 @@ class SlurmScheduler(Scheduler):
 
     async def marked_nodes(self) -> list[Node]:
         return [self._slurm.describe(node) for node in await self._slurm.read_all() if node.mark and node.cordoned]
+
+    async def failed_checks(self) -> list[tuple[Node, list[Alert]]]:
+        """The nodes that a health check has drained."""
+        return [
+            (self._slurm.describe(node), alerts_of_a_drain(node.name, node.failed_check, _time(node.reason_time)))
+            for node in await self._slurm.read_all()
+            if node.failed_check
+        ]
 
     async def sweep(self) -> None:
         nodes = await self._slurm.read_all()
@@ -118,3 +130,10 @@ class SlurmScheduler(Scheduler):
         if left.cordoned and not (left.mark or left.foreign_cordon):
             return left.model_copy(update={"foreign_cordon": f'Slurm\'s own drain with the reason "{node.reason}"'})
         return left
+
+
+def _time(printed: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(printed).replace(tzinfo=UTC)
+    except ValueError:
+        return None

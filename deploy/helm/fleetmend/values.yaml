@@ -24,6 +24,10 @@ rbac:
   drain: false
   # Report a host through GKE's node label.
   gkeLabel: false
+  # Watch nodes, for a pool's kubernetes.watch_conditions.
+  conditions: false
+  # Read and answer NVSentinel's requests, for a pool's kubernetes.nvsentinel_actions.
+  nvsentinel: false
   # Back up, restore and validate with Jobs. They run as root on the node.
   jobs:
     enabled: false

@@ -38,6 +38,7 @@ class AlertGroup:
     inputs: dict[str, Any]
     summary: str = ""
     started_at: datetime | None = None
+    may_be_newer: bool = False
     gpus: set[str] = field(default_factory=set)
     count: int = 0
 
@@ -113,6 +114,7 @@ class PoolShare:
             gpus=tuple(sorted({inert(gpu, 64) for gpu in seen.gpus})),
             summary=inert(seen.summary, 200),
             started_at=seen.started_at,
+            may_be_newer=seen.may_be_newer,
             received_at=self._now,
             count=seen.count,
         )

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from fleetmend.config.redfish import RedfishSettings
 from fleetmend.contracts.alerts import Disposition, Naming
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.intake import Confirmed, Unconfirmed
 from fleetmend.contracts.nodes import Node
 from fleetmend.contracts.pingmesh_runs import SUPER_POD
-from fleetmend.contracts.targets import VmName
+from fleetmend.contracts.targets import VmName, server_path
 
 
 def as_vm(name: str) -> VmName | None:
@@ -54,6 +55,18 @@ def confirm_in_super_pods(pool: str, naming: Naming, members: Mapping[str, Itera
             fate=Disposition.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(sorted(found)[:3])}."
         )
     return Confirmed(machine=found.pop(), in_pool=True)
+
+
+def confirm_on_metal(pool: str, settings: RedfishSettings, naming: Naming) -> Confirmed | Unconfirmed:
+    """By the config alone, so that a BMC which is down holds up no other machine's alert."""
+    names = list(naming.names.values())
+    found = sorted({machine for name in names for machine in settings.named(pool, name)})
+    if not found or naming.project or naming.zone:
+        return Unconfirmed(fate=Disposition.UNKNOWN_TARGET, why=f"Pool {pool} has no machine {' or '.join(names)}.")
+    if len(found) > 1:
+        return Unconfirmed(fate=Disposition.CONFLICTING_LABELS, why=f"The labels could mean {' or '.join(found[:3])}.")
+    rack = settings.machines[found[0]].rack
+    return Confirmed(machine=server_path(pool, found[0]), domain=rack and f"{pool}/{rack}")
 
 
 class Inventory:

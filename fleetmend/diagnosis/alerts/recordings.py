@@ -15,7 +15,7 @@ from fleetmend.contracts.mistakes import explain
 from fleetmend.contracts.text import Moment
 from fleetmend.decoding import saved_text
 from fleetmend.diagnosis.alerts.reading import BadDelivery, read_json
-from fleetmend.diagnosis.alerts.sources import delivery_from, recognise
+from fleetmend.diagnosis.alerts.sources import SENDERS, delivery_from, recognise
 
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 
@@ -71,8 +71,8 @@ def _read(document: Any) -> tuple[datetime | None, Delivery]:
     except ValidationError as error:
         raise BadDelivery(f"{explain(error, _Envelope)}.") from None
     body = read_json(envelope.body.encode()) if isinstance(envelope.body, str) else envelope.body
-    if (source := envelope.source or recognise(body)) is None:
-        raise BadDelivery(f"It is not from any of {', '.join(Source)}.")
+    if (source := envelope.source or recognise(body)) is None or source not in SENDERS:
+        raise BadDelivery(f"It is not from any of {', '.join(each for each in Source if each in SENDERS)}.")
     delivery = delivery_from(source, body)
     times = (time for alert in delivery.alerts for time in (alert.started_at, alert.vouched_at))
     return envelope.at or max((time for time in times if time and time.year >= 2000), default=None), delivery

@@ -16,7 +16,7 @@ from fleetmend.contracts.results import RESTARTED, Outcome
 from fleetmend.contracts.routine_requests import MaintenanceRequest
 from fleetmend.contracts.workload_requests import SlowWorkload
 from fleetmend.contracts.xids import Remedy
-from fleetmend.diagnosis.alerts.inventory import as_vm
+from fleetmend.diagnosis.alerts.inventory import as_vm, confirm_on_metal
 from fleetmend.diagnosis.alerts.recordings import Recording
 from fleetmend.diagnosis.alerts.routing import Router
 from fleetmend.diagnosis.alerts.tracker import AlertTracker, TrackerState
@@ -97,6 +97,13 @@ class _Stage:
     def _at_face_value(self, pool: str, naming: Naming) -> Confirmed | Unconfirmed:
         if self._config.pools[pool].kind is not None or naming.is_workload:
             return Confirmed(machine=f"{pool}/{next(iter(naming.names.values()), 'site')}")
+        if redfish := self._config.pools[pool].redfish:
+            found = confirm_on_metal(pool, redfish, naming)
+            return (
+                found.model_copy(update={"machine": f"{pool}/{found.machine.rpartition('/')[2]}"})
+                if isinstance(found, Confirmed)
+                else found
+            )
         vms = [
             vm for name in naming.names.values() if (vm := as_vm(name)) and self._config.pools[pool].gce.may_hold(vm)
         ]

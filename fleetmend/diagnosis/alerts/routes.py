@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.contracts.mistakes import explain, suggest
-from fleetmend.contracts.requests import PoolKind, Request, VmRequest
+from fleetmend.contracts.requests import GCE, PoolKind, Request, VmRequest
 from fleetmend.contracts.workload_requests import SlowWorkload, is_scheduled
 from fleetmend.contracts.xids import Recovery
 from fleetmend.diagnosis.alerts.labels import Labels, NamedMachine
@@ -39,10 +39,13 @@ class CheckedRoute:
         self.pool, self.key = config.pool_of(route), route_key(route)
         kind = config.pools[self.pool].kind
         in_nico, (target, any_target) = kind is PoolKind.NICO, _TARGETS[kind]
+        provider = config.pools[self.pool].provider
+        target = f"a {provider} machine" if provider not in (None, GCE) else target
         fitting = [
             name
             for name, model in models.items()
             if (model.pool_kind is kind if kind else issubclass(model, VmRequest | SlowWorkload))
+            and model.provider in (None, provider)
         ]
         if route.runbook not in fitting:
             unfit = f"does not take {target}, so no alert can start it in pool {self.pool}"

@@ -22,13 +22,21 @@ _MOST_FAULTS = 10_000
 
 
 class Router:
-    def __init__(self, config: Config, models: Mapping[str, type[Request]]) -> None:
-        """`models` has each runbook's request by its name. Raises ConfigError for a route that could never work."""
-        self._routes = [CheckedRoute(config, place, models) for place in range(len(config.routes))]
+    def __init__(self, config: Config, models: Mapping[str, type[Request]], pool: str | None = None) -> None:
+        """`models` has each runbook's request by its name. Raises ConfigError for a route that could never work.
+
+        With a `pool` only its routes count, since another cluster may have a node of the same name.
+        """
+        routes = (CheckedRoute(config, place, models) for place in range(len(config.routes)))
+        self._routes = [route for route in routes if pool in (None, route.pool)]
         self._matched_labels = tuple(dict.fromkeys(label for route in config.routes for label in route.match))
         self._max_age = config.alerts.max_age
         self._xids = {name: pool.xids for name, pool in config.pools.items()}
         self._triages = {name for name, model in models.items() if issubclass(model, GpuFault)}
+
+    def takes(self, alert: Alert) -> bool:
+        labels = Labels(alert.labels, Spellings(tuple(alert.labels)))
+        return any(route.matches(labels) for route in self._routes)
 
     def batches(self, delivery: Delivery, now: datetime) -> list[Batch]:
         """Their counts add up to the delivery's alerts, those left out by the sender included."""
@@ -91,6 +99,7 @@ class Router:
                 inputs = {"recovery": recovery.value} | inputs
             group = share.groups[key] = AlertGroup(route, machine, name, xid, inputs)
         group.add(alert.summary, _believable(alert.started_at, now), labels.gpu)
+        group.may_be_newer |= alert.may_be_newer
         return None
 
     def _why_ignored(self, route: CheckedRoute, xid: int | None, recovery: Recovery | None) -> str | None:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from fleetmend.contracts.acts import Checkpoint, Inspection
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.gce import Maintenance, Vm
-from fleetmend.contracts.machines import Action, Operation
+from fleetmend.contracts.machines import RESTARTS, Action, Operation
 from fleetmend.contracts.policy import RepairPolicy
 from fleetmend.diagnosis.actions import Objection, accepted_request, resets
 
@@ -125,7 +125,7 @@ def repair_under_way(seen: Inspection, evidence_at: datetime) -> UnderWay | None
     for checkpoint in seen.trails:
         if (
             (report := accepted_request(checkpoint))
-            and report.type != Action.RESET
+            and report.type not in RESTARTS
             and report.name not in failed
             and vm.is_same_boot_as(checkpoint.vm)
             and vm.host
@@ -181,7 +181,9 @@ def why_stale(seen: Inspection, evidence_at: datetime) -> Objection | None:
 
 
 def google_will_repair(seen: Inspection, evidence_at: datetime) -> bool:
-    return has_startable_repair(Vm.of(seen.vm)) or repair_under_way(seen, evidence_at) is not None
+    return (isinstance(seen.vm, Vm) and has_startable_repair(seen.vm)) or repair_under_way(
+        seen, evidence_at
+    ) is not None
 
 
 def last_restart(seen: Inspection) -> datetime | None:

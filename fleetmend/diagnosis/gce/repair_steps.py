@@ -12,9 +12,7 @@ from fleetmend.diagnosis.gce.eligibility import describe_pending
 
 
 def describe_action(vm: Vm, action: Action, reasons: Sequence[FaultReason]) -> str:
-    said = "; ".join(inert(reason.description if action is Action.RESET else str(reason), 500) for reason in reasons)
-    if action is Action.RESET:
-        return f"Restart {vm.name} with a hard reset, for {said}."
+    said = "; ".join(inert(str(reason), 500) for reason in reasons)
     if action is Action.START_REPAIR and vm.maintenance is not None:
         found = ", ".join(vm.maintenance.reasons)
         return f"Start the repair that Google has pending for {vm.name} ({found}), instead of reporting its host."

@@ -56,11 +56,20 @@ class GpuFaults:
         """A restart would erase the line of a graver fault."""
         self._fresh = tuple(each for each in health.findings if self._judged(each).remedy.rank > _RESTART.rank)
 
-    def take_probe_after_a_restart(self, health: Reading) -> None:
+    def take_probe_after_a_restart(self, health: Reading | None) -> None:
         self.is_probed, self._health, self._restarted = True, health, True
 
     def has(self, symptom: Symptom) -> bool:
         return any(symptom in fault.symptom for fault in self._faults())
+
+    def lost_a_gpu(self) -> bool:
+        found = any(each.kind is Symptom.GPU_MISSING for each in self._found())
+        return found or self.has(Symptom.GPU_MISSING) or OFF_THE_BUS in self.xids()
+
+    def may_need_a_power_cycle(self) -> bool:
+        """Whether it is a fault that a restart is for, and one has not cured it."""
+        finding = self.judge()
+        return finding.recurred and (finding.kind not in RUNGS or RUNGS[finding.kind].first is _RESTART)
 
     def outlasts(self, health: Reading) -> bool:
         """Whether a probe after a rung shows something that a higher one is for."""
@@ -180,20 +189,23 @@ class GpuFaults:
     def for_a_person(self, finding: XidFinding, done: str, reason: str = "") -> Objection:
         target = self.seen.vm.path
         if finding.kind is not None and finding.kind is not Symptom.XID:
-            report = f"`fleetmend run report-faulty-host {target} --reason 'unspecified={finding.kind}' --again`"
-            summary = f"{self.seen.vm.name} has {finding.summary}. {done}"
+            summary, then = f"{self.seen.vm.name} has {finding.summary}. {done}", f"unspecified={finding.kind}"
             return Objection(
-                reason or finding.kind.value, summary, f"{RUNGS[finding.kind].fix} If the host is at fault, {report}."
+                reason or finding.kind.value, summary, f"{RUNGS[finding.kind].fix} {self._if_faulty(then)}"
             )
         return Objection(
             reason
             or ("unknown_xid" if not finding.known else "xid_recurred" if finding.recurred else "xid_needs_a_person"),
             f"{target.rpartition('/')[2]} has {finding.summary}. {done}",
             f"Read its kernel log. {self.if_its_line_says_more(finding)}"
-            f"If the host is at fault, `fleetmend run report-faulty-host {target} "
-            f"--reason 'xid={code_name(finding.xid)}' --again`. "
-            "The pool's `xids` can say what this code calls for.",
+            f"{self._if_faulty(f'xid={code_name(finding.xid)}')} The pool's `xids` can say what this code calls for.",
         )
+
+    def _if_faulty(self, reason: str) -> str:
+        vm = self.seen.vm
+        if vm.can_be_handed_over:
+            return f"If the host is at fault, `fleetmend run report-faulty-host {vm.path} --reason '{reason}' --again`."
+        return f"To empty it for a technician, `fleetmend run hold-node {vm.path}`."
 
 
 def confirms_a_fault(findings: Sequence[NodeFinding], told: Collection[int], rules: Mapping[int, XidRule]) -> bool:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleetmend.contracts.acts import Inspection
+from fleetmend.contracts.machines import Action
 from fleetmend.contracts.probes import NodeFinding, Probe
+from fleetmend.contracts.requests import FaultReason
 from fleetmend.contracts.symptoms import Symptom
-from fleetmend.contracts.text import some
-from fleetmend.contracts.xids import NVLINK5, SXIDS, Recovery, Remedy
+from fleetmend.contracts.text import inert, some
+from fleetmend.contracts.xids import NVLINK5, OFF_THE_BUS, SXIDS, Recovery, Remedy
 
 _PERSON, _RESTART, _ASK, _REPORT = Remedy.PERSON, Remedy.RESTART, Remedy.REPORT_IF_APPROVED, Remedy.REPORT
 
@@ -43,6 +45,7 @@ RUNGS = {
     Symptom.LINK_FLAPPING: Rungs("a link that flaps", _PERSON, fix=_CABLE),
     Symptom.BAD_DISK: Rungs("a bad Local SSD", _PERSON, fix="Save what can still be read of it."),
 }
+_FULL_BOARDS = (4, 8, 16)
 _OF_NVLINK = (74, *NVLINK5)
 # Before Hopper, NVLink peers are reset together, or only while Fabric Manager runs.
 _RESET_TOGETHER = (None, "Kepler", "Maxwell", "Pascal", "Volta", "Turing", "Ampere")
@@ -52,7 +55,8 @@ def why_no_gpu_reset(seen: Inspection, probe: Probe, faults: Sequence[NodeFindin
     """`faults` are those that call for a restart, found or only told."""
     vm = seen.vm
     for fault in faults:
-        by_its_code = fault.xid in SXIDS if fault.xid is not None else not RUNGS[fault.kind].gpu_reset
+        is_beyond_it = fault.xid is not None and (fault.xid in SXIDS or fault.xid == OFF_THE_BUS)
+        by_its_code = is_beyond_it if fault.xid is not None else not RUNGS[fault.kind].gpu_reset
         if by_its_code or fault.recovery == Recovery.REBOOT:
             return f"it does not help with this: {fault.evidence}"
     if not vm.can_reset_gpus:
@@ -83,3 +87,21 @@ def describe_gpu_reset(name: str, gpus: tuple[str, ...], fault: str) -> str:
     """It names the highest rung that its approval covers."""
     which = some(gpus, 8) if gpus else "the GPUs"
     return f"Reset {which} of {name}, for {fault}. If that does not cure it, restart {name} with a hard reset."
+
+
+def describe_restart(name: str, action: Action, reasons: Sequence[FaultReason]) -> str:
+    said = "; ".join(inert(reason.description, 500) for reason in reasons)
+    if action is Action.POWER_CYCLE:
+        return f"Power-cycle {name}, for {said}."
+    return f"Restart {name} with a hard reset, for {said}."
+
+
+def had_a_power_cycle(seen: Inspection, recently: datetime) -> bool:
+    intents = (intent for each in seen.trails if each.vm.id == seen.vm.id for intent in each.intents)
+    return any(intent.action is Action.POWER_CYCLE and intent.at >= recently for intent in intents)
+
+
+def may_lack_a_gpu(before: Probe | None, after: Probe) -> bool:
+    """For a machine that had lost one, and whose count is unknown. After a boot, a dead GPU is simply not there."""
+    count = len(after.gpus or ())
+    return count not in _FULL_BOARDS and not (before and before.gpus and count > len(before.gpus))

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from fleetmend.contracts.durations import moment, spoken
 from fleetmend.contracts.guard import Admission, Allowance, Ask, MachineRef, Reply
-from fleetmend.contracts.results import GPU_RESET, RESTARTED
+from fleetmend.contracts.results import GPU_RESET, POWER_CYCLED, RESTARTED
 from fleetmend.diagnosis.ledger.holds import Hold
 
 MOST_MACHINES = 1500
@@ -84,7 +84,8 @@ class Memory(BaseModel):
     def repaired_at(self, ask: Ask) -> datetime | None:
         pasts = (self.machines.get(_digest(machine.key), _Past()) for machine in ask.machines)
         latest = max(
-            (past.latest for past in pasts if past.run and past.end not in (GPU_RESET, RESTARTED)), default=None
+            (past.latest for past in pasts if past.run and past.end not in (GPU_RESET, RESTARTED, POWER_CYCLED)),
+            default=None,
         )
         return datetime.fromtimestamp(latest, UTC) if latest else None
 

@@ -18,6 +18,7 @@ _MONITORS = (
 _SENSORS = "hardware-health."
 # For an alert that is only in the aggregate, which names no source.
 _SYMPTOMS = (OUR_ALERT, "HeartbeatTimeout", "FailedValidationTest", "IbPortDown", "IbCleanupPending", "Bgp")
+NO_DELETION = "PreventInstanceDeletion"
 _NO_REBOOTS = "StopRebootForAutomaticRecoveryFromStateMachine"
 
 

@@ -6,10 +6,8 @@ from fleetmend.contracts.durations import moment
 from fleetmend.contracts.nico import HealthReport, Host, Instance
 from fleetmend.contracts.releases import Fix, Fixing, FixIntent
 from fleetmend.diagnosis.nico.release import is_terminating
-from fleetmend.diagnosis.nico.release_bars import all_alerts, why_barred
+from fleetmend.diagnosis.nico.release_bars import NO_DELETION, all_alerts, why_barred
 from fleetmend.diagnosis.nico.waits import step_of
-
-_NO_DELETION = "PreventInstanceDeletion"
 
 
 def why_tried(fixing: Fixing, earlier: Sequence[FixIntent]) -> str | None:
@@ -35,7 +33,7 @@ def why_unsafe(
     if fix is Fix.RELEASE:
         if instance is None or is_terminating(instance):
             return "it has been released already"
-        forbidding = (alert for alert in all_alerts(host, reports) if _NO_DELETION in alert.classifications)
+        forbidding = (alert for alert in all_alerts(host, reports) if NO_DELETION in alert.classifications)
         return next((f"its alert {alert.id} forbids that" for alert in forbidding), None)
     if instance is not None and not is_terminating(instance):
         return f"{instance.tenant} is using it"

@@ -67,7 +67,8 @@ class RunAlerts:
                 stopped=alerted.faults if stopped and not (result.reason == Disposition.STORM and is_first) else (),
                 summary=result.summary[:400] if stopped else "",
             )
-            yield alerted.intake, ended
+            if alerted.mandate is None:
+                yield alerted.intake, ended
 
     def _is_unanswered(self, fault: Fault, result: Result, evidence_at: datetime) -> bool:
         if result.node_state is NodeState.HELD or result.outcome is Outcome.STOPPED:

@@ -21,3 +21,7 @@ class SentActs:
         self.acts.pop(number, None)
         if finished is not None:
             self.acts[number] = SentAct(action=action, finished=finished)
+
+    def settle(self) -> None:
+        """The act that was left in doubt has been proved."""
+        self.acts = {number: act.model_copy(update={"finished": True}) for number, act in self.acts.items()}

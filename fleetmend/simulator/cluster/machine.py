@@ -125,12 +125,13 @@ class Machine:
         vm = self.vm
         labels = {"kubernetes.io/hostname": self.name[:63].rstrip("-."), "kubernetes.io/os": "linux"}
         marks = {}
-        if vm:
+        on_metal = bool(self.guest.dmi)
+        if vm and not on_metal:
             labels |= {"topology.kubernetes.io/zone": vm.zone, "node.kubernetes.io/instance-type": vm.machine_type}
         if vm and self.gke:
             labels |= {"cloud.google.com/gke-nodepool": "gpus", **_topology(vm)}
             marks["container.googleapis.com/instance_id"] = vm.id
-        provider_id = f"gce://{vm.project}/{vm.zone}/{vm.name}" if vm else ""
+        provider_id = f"gce://{vm.project}/{vm.zone}/{vm.name}" if vm and not on_metal else ""
         with self._lock:
             node = {
                 "metadata": {
@@ -211,7 +212,12 @@ class Machine:
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
             "capacity": resources,
             "allocatable": resources,
-            "nodeInfo": {"bootID": self._boot_id, "kubeletVersion": version, "operatingSystem": "linux"},
+            "nodeInfo": {
+                "bootID": self._boot_id,
+                "systemUUID": self.guest.dmi.get("product_uuid", ""),
+                "kubeletVersion": version,
+                "operatingSystem": "linux",
+            },
         }
 
 

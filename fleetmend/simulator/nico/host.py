@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal, get_args
 
 from fleetmend.simulator.nico import health, states
 from fleetmend.simulator.nico.conditions import Conditions
@@ -17,6 +17,7 @@ from fleetmend.simulator.nico.nvlink import Tray
 from fleetmend.simulator.nico.records import IbPartition, LogicalPartition, Port, ValidationRun, new_id
 from fleetmend.simulator.nico.states import Reason
 
+Cure = Literal["reboot", "power_cycle", "repair"]
 PASSING = {"CpuBenchmarkingFp": 0, "DcgmFullShort": 0}
 FAILING = PASSING | {"DcgmFullShort": 226}
 
@@ -38,6 +39,7 @@ class Instance:
     misconfigured: bool = False
     """Keeps a provisioning instance waiting for a DPU that is in good health. Set it to False to let it go on."""
     released: bool = False
+    always_provisions: bool = False
     id: str = field(default_factory=new_id)
 
     @property
@@ -78,6 +80,8 @@ class Host(Tray):
         """On-demand validations that the API accepted."""
         self.validation_runs: list[ValidationRun] = []
         self.validation_scheduled = False
+        self.faulty_until: Cure | None = None
+        """It fails every validation until it has had that."""
         self.history: list[tuple[str, float]] = []
         """Every state so far, with the time at which it was entered."""
         self.symptoms: frozenset[str] = frozenset()
@@ -148,6 +152,11 @@ class Host(Tray):
         else:
             classes = [PREVENT_ALLOCATIONS, health.NO_PAGING, health.NO_SLA]
             self.add_report("maintenance", "Maintenance", classes, reference)
+
+    def cure(self, by: Cure) -> None:
+        cures = get_args(Cure)
+        if self.faulty_until and cures.index(by) >= cures.index(self.faulty_until):
+            self.faulty_until = None
 
     def add_validation(self, results: Mapping[str, int] = PASSING, context: str = "Cleanup") -> ValidationRun:
         """A finished run, with exit codes by test name. A failure raises its alert, and a pass clears it."""

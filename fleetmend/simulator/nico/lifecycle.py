@@ -187,11 +187,12 @@ class Lifecycle:
         block = self._world.block_on("validation", host)
         if block and run.context == "OnDemand" and block.passes_on_demand:
             block.mended.add(host.id)
-        elif block:
+        elif block or host.faulty_until:
             host.finish_validation(run, FAILING)
             host.enter(states.FAILED_VALIDATION)
             return
-        host.finish_validation(run, PASSING)
+        run.skipped = self._world.skips_validation
+        host.finish_validation(run, {} if run.skipped else PASSING)
         booting = f"Waiting for scout to call RebootCompleted grpc. {obstacles.next_reboot()}"
         discovered = "HostInitializing/Discovered { skip_reboot_wait: false }"
         yield self._visit(discovered, 2, lambda: obstacles.wait_for("scout", 15, booting), booting)

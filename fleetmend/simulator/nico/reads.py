@@ -164,6 +164,8 @@ def _validation_results(world: World, request: Any) -> Fields:
 
 def _validation_runs(world: World, request: Any) -> Fields:
     def status(run: ValidationRun) -> Fields:
+        if run.skipped:
+            return {"completed": "Skipped"}
         return {"completed": "Success" if run.passed else "Failed"} if run.ended else {"started": "Started"}
 
     runs = [_run_fields(r) | {"machine_id": {"id": h.id}, "status": status(r)} for h, r in _runs(world, request)]

@@ -59,6 +59,7 @@ class ValidationRun:
     """Exit codes by test name."""
     started: float = field(default_factory=time.time)
     ended: float | None = None
+    skipped: bool = False
     id: str = field(default_factory=new_id)
 
     @property

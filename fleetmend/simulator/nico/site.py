@@ -7,12 +7,12 @@ from typing import Any, Literal, Self, get_args
 from fleetmend.simulator.nico import symptoms
 from fleetmend.simulator.nico.certificates import Certificates, ClientKind
 from fleetmend.simulator.nico.conditions import Block, Dependency
-from fleetmend.simulator.nico.host import Host, Instance
+from fleetmend.simulator.nico.host import FAILING, PASSING, Host, Instance
 from fleetmend.simulator.nico.lifecycle import Lifecycle
 from fleetmend.simulator.nico.nvlink import Domain
 from fleetmend.simulator.nico.records import Allocation, IbPartition, LogicalPartition
 from fleetmend.simulator.nico.server import GrpcServer
-from fleetmend.simulator.nico.states import READY, Reason
+from fleetmend.simulator.nico.states import FAILED_VALIDATION, READY, Reason
 from fleetmend.simulator.nico.traffic import Traffic
 from fleetmend.simulator.nico.web import NMXM_USER, WebServer
 from fleetmend.simulator.nico.world import Layout, World
@@ -40,7 +40,7 @@ class NicoSite(Traffic):
         self.root = Path(root).resolve()
         self.speedup, self.layout, self.tls, self.nmxm, self.rest = speedup, layout, tls, nmxm, rest
         self.world = World(speedup, layout)
-        """Its `padded`, `max_find_by_ids`, `api_name` and `clears_without_proof` may be set at any time."""
+        """Its `padded`, `max_find_by_ids`, `api_name` and other switches may be set at any time."""
         self.world.padded = padded
 
     def __enter__(self) -> Self:
@@ -191,6 +191,20 @@ class NicoSite(Traffic):
         """As the tenant would. It is not among `writes()`."""
         with self.world.lock:
             Lifecycle(self.world, instance.host).release(instance)
+
+    def finish_repair(self, host: Host, *, completed: bool = True) -> None:
+        """As the site's repair team would. A host with no tenant is then validated, as after their release."""
+        with self.world.lock:
+            host.remove_report("request-online-repair")
+            host.remove_report("repair-request")
+            if completed:
+                host.cure("repair")
+                host.remove_report("tenant-reported-issue")
+            else:
+                host.add_report("tenant-reported-issue", "TenantReportedIssue", ["PreventAllocations"], "Not repaired")
+            if host.state == FAILED_VALIDATION:
+                host.add_validation(FAILING if host.faulty_until else PASSING)
+                host.set_state(FAILED_VALIDATION if host.faulty_until else READY)
 
     def block(
         self,

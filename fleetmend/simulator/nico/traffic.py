@@ -16,8 +16,8 @@ from fleetmend.simulator.nico.writes import WRITES
 
 _Reply = TypeVar("_Reply")
 
-_HARMLESS = {*READS, *RELAYS, "metrics", "rest.metadata", "nmxm.partitions", "nmxm.gpus"}
-_KNOWN = {*_HARMLESS, *WRITES, "rest.release"}
+_HARMLESS = {*READS, *RELAYS, "metrics", "rest.metadata", "rest.instances", "nmxm.partitions", "nmxm.gpus"}
+_KNOWN = {*_HARMLESS, *WRITES, "rest.release", "rest.reboot", "rest.online_repair"}
 
 
 @dataclass

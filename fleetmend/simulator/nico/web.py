@@ -1,4 +1,4 @@
-"""What a site serves over HTTP: NICo's metrics, the REST layer's release route, and NMX-M."""
+"""What a site serves over HTTP: NICo's metrics, the REST layer, and NMX-M."""
 
 import base64
 import json
@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from fleetmend.simulator.nico import metrics, nmxm, writes
+from fleetmend.simulator.nico import metrics, nmxm, rest
 from fleetmend.simulator.nico.errors import HttpRefusal, Refusal
 from fleetmend.simulator.nico.traffic import Dropped, Request, Traffic
 from fleetmend.simulator.nico.world import World
@@ -42,8 +42,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _serve(self) -> None:
-        self.rfile.read(int(self.headers.get("Content-Length") or 0))
-        method, effect = self._route()
+        given = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        method, effect = self._route(json.loads(given or "{}"))
 
         def locked() -> Reply:
             with self.server.world.lock:
@@ -66,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
-    def _route(self) -> tuple[str, Callable[[], Reply]]:
+    def _route(self, body: Any) -> tuple[str, Callable[[], Reply]]:
         server, url = self.server, urlsplit(self.path)
         match self.command, url.path:
             case "GET", "/metrics":
@@ -75,11 +75,10 @@ class _Handler(BaseHTTPRequestHandler):
                 return "nmxm.partitions", lambda: self._nmxm(nmxm.partitions(server.world))
             case "GET", "/nmx/v1/gpus" if server.nmxm:
                 return "nmxm.gpus", lambda: self._nmxm(nmxm.gpus(server.world, parse_qs(url.query).get("domain", [])))
-        match self.command, *url.path.split("/")[1:]:
-            case "GET", "v2", "org", _, name, "metadata" if server.rest and name == server.world.api_name:
-                return "rest.metadata", self._metadata
-            case "DELETE", "v2", "org", org, name, "instance", found if server.rest and name == server.world.api_name:
-                return "rest.release", lambda: self._release(org, found)
+        match url.path.split("/")[1:]:
+            case "v2", "org", org, name, *path if server.rest and name == server.world.api_name:
+                if found := rest.route(server.world, self.command, org, path, parse_qs(url.query), body):
+                    return found[0], lambda: self._with_a_token(found[1])
         return "unknown", lambda: (404, _error("unknown", 404, "The requested path could not be found"))
 
     def _nmxm(self, items: list[Any]) -> Reply:
@@ -90,26 +89,10 @@ class _Handler(BaseHTTPRequestHandler):
             raise HttpRefusal(500, "The controllers did not answer")
         return 200, items
 
-    def _require_token(self) -> None:
+    def _with_a_token(self, effect: Callable[[], Reply]) -> Reply:
         if self.headers.get("Authorization") != f"Bearer {self.server.rest_token}":
             raise HttpRefusal(401, "Request is missing a valid authorization token")
-
-    def _metadata(self) -> Reply:
-        self._require_token()
-        return 200, {"version": "simulated"}
-
-    def _release(self, org: str, instance_id: str) -> Reply:
-        self._require_token()
-        instance = self.server.world.instances.get(instance_id)
-        if instance is None:
-            raise HttpRefusal(404, "Could not find Instance with specified ID")
-        if instance.tenant != org:
-            raise HttpRefusal(403, "Org specified in request does not match Org of Tenant associated with Instance")
-        try:
-            writes.release(self.server.world, instance)
-        except Refusal as refusal:
-            raise HttpRefusal(400, refusal.details) from None
-        return 202, b"Deletion request was accepted"
+        return effect()
 
 
 def _error(method: str, status: int, details: str) -> dict[str, Any]:

@@ -25,7 +25,8 @@ class World(Conditions):
         self.ufm_changes: Counter[tuple[str, str]] = Counter()
         """By operation and status."""
         self.extra_metrics: list[tuple[str, dict[str, str], int]] = []
-        self.padded = False
+        self.padded = self.skips_validation = False
+        self.tenants_are_privileged = True
         self.max_find_by_ids = 100
         self.clears_without_proof = True
         """If not, `IbCleanupPending` stays until the ports are seen to be clean, as NICo's manual has it."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleetmend.simulator.nico import states, symptoms
 from fleetmend.simulator.nico.errors import checked_machine_id, checked_uuid, internal, invalid, not_found
-from fleetmend.simulator.nico.health import PREVENT_DELETION, Alert, Report
+from fleetmend.simulator.nico.health import NO_PAGING, PREVENT_ALLOCATIONS, PREVENT_DELETION, Alert, Report
 from fleetmend.simulator.nico.host import Dpu, Instance
 from fleetmend.simulator.nico.lifecycle import Lifecycle
 from fleetmend.simulator.nico.obstacles import NO_ANSWER
@@ -16,9 +16,13 @@ from fleetmend.simulator.nico.world import World
 _ON, _OFF = 0, (1, 2)
 
 
-def release(world: World, instance: Instance) -> None:
+def release(world: World, instance: Instance, issue: str | None = None) -> None:
     if not instance.released and instance.host.has_alert(PREVENT_DELETION):
         raise invalid(f"Instance release is blocked: aggregate health includes a {PREVENT_DELETION} alert.")
+    if issue is not None:
+        instance.host.add_report(
+            "tenant-reported-issue", "TenantReportedIssue", [PREVENT_ALLOCATIONS, NO_PAGING], issue
+        )
     Lifecycle(world, instance.host).release(instance)
 
 
@@ -28,7 +32,7 @@ def _release(world: World, request: Any) -> Fields:
     instance = world.instances.get(checked_uuid(request.id.value))
     if instance is None:
         raise not_found("instance", request.id.value)
-    release(world, instance)
+    release(world, instance, request.issue.summary if request.HasField("issue") else None)
     return {}
 
 
@@ -92,6 +96,7 @@ def _power(world: World, request: Any) -> Fields:
     was_on, host.powered_on = host.powered_on, request.action not in _OFF
     if host.powered_on and not (was_on and request.action == _ON):
         host.power_cycles += 1
+        host.cure("reboot" if was_on else "power_cycle")
         for block in (world.block_on("dpu", host), world.block_on("scout", host)):
             if block and block.mended_by_power_cycle:
                 block.mended.add(host.id)

@@ -16,6 +16,8 @@ GRANTS = [
     (["jobs"], ["jobs", "progress"]),
     (["ascend-read", "ascend-exec"], ["pingmesh"]),
     (["ascend-isolate"], ["isolate"]),
+    (["conditions"], ["conditions"]),
+    (["nvsentinel"], ["requests", "answers"]),
 ]
 
 
@@ -42,8 +44,9 @@ async def test_google_role_passes_in_its_mode(doctor, fleet, name, mode, warned)
 def test_chart_grants_exactly_what_doctor_asks_for(tmp_path):
     ascend = dict.fromkeys(("read", "exec", "isolate"), True)
     rbac = {"drain": True, "jobs": {"enabled": True, "namespace": "jobs"}, "ascend": ascend}
-    manifest = Helm(tmp_path).render({"rbac": rbac})
-    pool = PoolSettings.model_validate({"kubernetes": {"job": {"namespace": "jobs"}}, "drain": {"empty_dirs": "save"}})
+    manifest = Helm(tmp_path).render({"rbac": rbac | {"conditions": True, "nvsentinel": True}})
+    kubernetes = {"job": {"namespace": "jobs"}, "watch_conditions": True, "nvsentinel_actions": "*"}
+    pool = PoolSettings.model_validate({"kubernetes": kubernetes, "drain": {"empty_dirs": "save"}})
     ascend_pool = pool.model_copy(update={"ascend": AscendSettings()})
     needs = {feature.name: feature.needs for feature in kubernetes_features(ascend_pool, runs_jobs=True)}
     del needs["events"]  # the same right as for owners, in one namespace

@@ -19,6 +19,8 @@ FLAGS = [
     "--project p",
     "--project p --zone us-central1-a --names gpu-* --kubernetes",
     "--project p --slurm --temporal temporal:7233",
+    "--redfish gpu-1=10.0.0.5 --redfish gpu_2=https://bmc-2:8443/ --slurm",
+    "--redfish gpu-1=10.0.0.5 --kubernetes",
     "--nico",
     "--nico nico:1079",
     "--nico http://127.0.0.1:1079",

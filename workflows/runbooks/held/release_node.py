@@ -10,7 +10,7 @@ from fleetmend.activities.guard.leases import read_guard
 from fleetmend.activities.providers.nico.release import ReleaseActivities
 from fleetmend.contracts.guard import MachineRef, Owed
 from fleetmend.contracts.machines import Machine
-from fleetmend.contracts.nico_requests import NicoRelease, NvlinkCheck, is_machine_id
+from fleetmend.contracts.nico_requests import NicoRelease, NicoRepair, NvlinkCheck, is_machine_id
 from fleetmend.contracts.nodes import Node, NodePhase
 from fleetmend.contracts.pingmesh_runs import Spot
 from fleetmend.contracts.releases import Lifting
@@ -55,6 +55,9 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
         run.machine = machine.key
         if self._is_in_nico(machine) and not request.force:
             runbook = NicoRelease.runbook if is_machine_id(machine.key) else NvlinkCheck.runbook
+            holders = guard.holders if guard else ()
+            if any(each.machine == machine.key and f".{NicoRepair.runbook}." in each.run_id for each in holders):
+                runbook = NicoRepair.runbook
             lifts = f"`fleetmend run {runbook} {machine.key}` lifts the hold once it is safe, but not a keep-out."
             next_step = f"{lifts} {BY_FORCE}"
             raise Refused(
@@ -78,8 +81,8 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
         )
         summary = f"{machine.name} would be given back."
         steps = (*(f"Waive the restore of {each.location}. The backup is kept." for each in owed), step)
-        holders = guard.holders if guard and self._is_in_nico(machine) else ()
-        others = tuple(each.machine for each in holders if each.pool == machine.pool and each.machine != machine.key)
+        in_nico = guard.holders if guard and self._is_in_nico(machine) else ()
+        others = tuple(each.machine for each in in_nico if each.pool == machine.pool and each.machine != machine.key)
         return ReleasePlan(
             summary=summary, steps=steps, machine=machine, node=node, vm=vm, request=request, owed=owed, others=others
         )

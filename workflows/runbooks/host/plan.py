@@ -8,7 +8,7 @@ from temporalio import workflow
 from fleetmend.activities.guest.agent.exclusions import BUILT_IN
 from fleetmend.contracts.acts import Checkpoint, Inspection, SharedAct
 from fleetmend.contracts.gce import Vm
-from fleetmend.contracts.machines import Action
+from fleetmend.contracts.machines import RESTARTS, Action
 from fleetmend.contracts.repairs import SOON, Repair
 from fleetmend.contracts.requests import FaultReason, GpuFault, ReportRequest
 from fleetmend.diagnosis import actions
@@ -18,6 +18,7 @@ from fleetmend.diagnosis.gce.repair_steps import describe_action, describe_follo
 from fleetmend.diagnosis.gce.repair_verdict import RepairVerdict, judge_repair, repairs_in_place
 from fleetmend.diagnosis.gce.sub_blocks import describe_report
 from fleetmend.diagnosis.gpus.display import describe_probe
+from fleetmend.diagnosis.gpus.ladder import describe_restart
 from fleetmend.diagnosis.readiness import describe_validation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
@@ -60,6 +61,7 @@ class RepairPlan(Plan):
 
     @property
     def vm(self) -> Vm:
+        """For the steps that only Google's have."""
         return Vm.of(self.place.vm)
 
     @property
@@ -76,8 +78,8 @@ class RepairPlan(Plan):
         run, node = current_run(), self.place.node
         # With no node to go by there is only the guest's silence, which a report by hand may owe to a typo.
         may_be_down = not node.ready if node else isinstance(run.request, GpuFault) and run.policy.reaches_guests
-        is_ours_to_send = not (self.under_way or self.planned or self.action is Action.RESET)
-        return may_be_down and self.vm.running and is_ours_to_send and run.policy.probes
+        is_ours_to_send = not (self.under_way or self.planned or self.action in RESTARTS)
+        return may_be_down and self.place.vm.running and is_ours_to_send and run.policy.probes
 
     @property
     def purpose(self) -> Purpose:
@@ -101,7 +103,7 @@ class RepairPlan(Plan):
         run, node = current_run(), OutOfServiceNode(self.place.node, self.hold(led_by))
         if self.may_be_confirmed and not led_by:
             told = run.request.xid if isinstance(run.request, GpuFault) else ()
-            node.confirmation = Confirmation(node.hold, self.vm, told)
+            node.confirmation = Confirmation(node.hold, self.place.vm, told)
         return OutOfServiceBlock(node, self.place.node)
 
     @property
@@ -110,6 +112,8 @@ class RepairPlan(Plan):
 
     @property
     def description(self) -> str:
+        if self.action in RESTARTS:
+            return describe_restart(self.place.vm.name, self.action, self.reasons)
         if self.shared:
             return describe_report(self.shared, self.reasons)
         return (
@@ -131,7 +135,7 @@ class RepairPlan(Plan):
     @property
     def caveats(self) -> str:
         is_settled = self.under_way or self.action is Action.START_REPAIR
-        return "" if is_settled else describe_rivals(self.vm, self.place.node)
+        return "" if is_settled or not isinstance(self.place.vm, Vm) else describe_rivals(self.vm, self.place.node)
 
 
 def repair_to_resume(seen: Inspection) -> Checkpoint | None:
@@ -226,14 +230,24 @@ async def plan_restart(
     vm = seen.vm
     if not (vm.running or resuming):
         summary = f"{vm.name} is {vm.status}, so it cannot be restarted."
-        raise Refused("not_running", summary, "Run this again if the fault is still there once the VM is running.")
+        raise Refused(
+            "not_running", summary, f"Run this again if the fault is still there once the {vm.noun} is running."
+        )
     place = await locate(vm)
     plan = RepairPlan(
         summary="", steps=(), seen=seen, place=place, action=Action.RESET, reasons=reasons, by_hand=by_hand
     )
-    under_way = eligibility.UnderWay(Action.RESET, resuming.request.operation, resumed=True) if resuming else None
+    sent = resuming.request if resuming else None
+    under_way = eligibility.UnderWay(sent.action, sent.operation, resumed=True) if sent else None
     plan = replace(plan, under_way=under_way, blockers=() if resuming else place.blockers())
     return await _spelt_out(plan, f"{vm.name} would be restarted.")
+
+
+async def plan_power_cycle(seen: Inspection, reasons: tuple[FaultReason, ...], *, by_hand: bool) -> RepairPlan:
+    """It is a restart's plan, as a cordon's is."""
+    plan = await plan_restart(seen, reasons, by_hand=by_hand)
+    spelt = await _spelt_out(replace(plan, action=Action.POWER_CYCLE), f"{seen.vm.name} would be power-cycled.")
+    return replace(spelt, action=plan.action)
 
 
 async def plan_cordon(seen: Inspection, reasons: tuple[FaultReason, ...], fault: str, *, by_hand: bool) -> RepairPlan:
@@ -273,7 +287,7 @@ def _choose_action(seen: Inspection, *, report_anyway: bool) -> tuple[Action, ac
 
 
 def _steps(plan: RepairPlan) -> list[str | None]:
-    vm, place, policy = plan.vm, plan.place, current_run().policy
+    vm, place, policy = plan.place.vm, plan.place, current_run().policy
     if plan.unreportable:
         return [place.describe_cordon(), "Call a person."]
     ssd = plan_backup(vm) if vm.actions[plan.action].erases_local_ssd else None
@@ -295,7 +309,12 @@ def _steps(plan: RepairPlan) -> list[str | None]:
         steps += (
             ["Wait for Google to bring the VM back."]
             if plan.planned
-            else describe_following(vm, in_place=plan.in_place)
+            else describe_following(plan.vm, in_place=plan.in_place)
         )
         steps += [ssd.describe_restore(plan.reasons)]
-    return [*steps, None if ssd else action, describe_validation(place.node, plan.accelerators, policy)]
+    steps.append(None if ssd else action)
+    if not vm.can_be_handed_over:
+        steps.append("Wait for a new boot, and probe again. With no proof of one, call a person.")
+        steps.append("Unless it is cured, power-cycle it." if plan.action is Action.RESET else None)
+        steps.append("If that does not cure it, keep it out of service with a case file.")
+    return [*steps, describe_validation(place.node, plan.accelerators, policy)]

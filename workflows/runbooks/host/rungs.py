@@ -1,4 +1,4 @@
-"""The rungs below a host's repair: a GPU reset, and then a restart. Each is tried once, with a probe after it."""
+"""The rungs below a host's repair: a GPU reset, a restart or a power cycle. Each is tried once, then probed."""
 
 import contextlib
 from datetime import datetime
@@ -9,7 +9,7 @@ from fleetmend.contracts.machines import Action, Machine
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.probes import GpuResetReport, Probe
-from fleetmend.contracts.results import GPU_RESET, RESTARTED, Phase
+from fleetmend.contracts.results import GPU_RESET, POWER_CYCLED, RESTARTED, Phase
 from fleetmend.contracts.symptoms import Symptom
 from fleetmend.contracts.xids import Remedy
 from fleetmend.diagnosis.gpus.faults import GpuFaults
@@ -25,6 +25,10 @@ from fleetmend.workflows.runbooks.host.plan import RepairPlan
 
 Cure = tuple[str, str]
 """A result's reason and summary."""
+_WORDS = {
+    Action.RESET: (RESTARTED, "restart", "restarted"),
+    Action.POWER_CYCLE: (POWER_CYCLED, "power cycle", "power-cycled"),
+}
 
 
 def weigh(faults: GpuFaults, node: OutOfServiceNode) -> None:
@@ -67,12 +71,14 @@ class _GpuResetFirst(GpuReset):
 
 class LowerRungs:
     def __init__(self, plan: RepairPlan, node: OutOfServiceNode, faults: GpuFaults) -> None:
-        self._run, self._plan, self._vm, self._node, self._faults = current_run(), plan, plan.vm, node, faults
+        self._run, self._plan, self._vm, self._node, self._faults = current_run(), plan, plan.place.vm, node, faults
         self._restart = self._request(None)
+        self._fault = plan.reasons[0].description if plan.action is Action.POWER_CYCLE else None
 
     def _request(self, action: str | None) -> steps.RepairRequest:
         def is_outgrown() -> bool:
-            return not self._node.checkpoints.intents and self._faults.judge().remedy is not Remedy.RESTART
+            is_open = self._plan.action is Action.RESET and not self._node.checkpoints.intents
+            return is_open and self._faults.judge().remedy is not Remedy.RESTART
 
         plan, node = self._plan, self._node
         return steps.RepairRequest(
@@ -130,28 +136,31 @@ class LowerRungs:
     async def restart(self) -> Cure:
         """Raises Outgrown if the fault calls for more, before the restart or after it."""
         plan, node, vm, faults = self._plan, self._node, self._vm, self._faults
+        reason, rung, done = _WORDS[plan.action]
         node.checkpoints.note(vm=vm)
         if plan.under_way:
             await adopt(node)
-            node.checkpoints.note_operation(Action.RESET, operation := plan.under_way.operation)
+            node.checkpoints.note_operation(plan.action, operation := plan.under_way.operation)
         else:
             if self._restart.drain is not None and faults.has(Symptom.NO_ANSWER):
                 self._restart.drain.past_dead_kubelet = True  # the reset is what stops its pods
             operation = await self._restart.accepted(await disrupt(self._restart))
         sent_for, ended = faults.xids(), await wait_for_restart(node, vm, operation, repairs=True)
         node.checkpoints.note(restarted_for=sent_for)
-        self._note(RESTARTED)
-        rebooted = vm.actions[Action.RESET].proved_by_new_boot and not plan.resumed
-        with steps.after(f"{vm.name} was restarted."):
-            health = await self._probe_after("restart", rebooted=rebooted)
+        self._note(reason)
+        rebooted = vm.actions[plan.action].proved_by_new_boot and not plan.resumed
+        with steps.after(f"{vm.name} was {done}."):
+            health = await self._probe_after(rung, rebooted=rebooted)
             if health is None and faults.has(Symptom.NO_ANSWER) and node.marks is None and not node.checkup.answered:
                 raise NeedsHuman("no_answer", "Nothing shows that it answers now.", "Read its serial console.")
         if health is not None and faults.outlasts(health):
-            self._run.display.notes.append(f"A restart did not cure it: {listed(health.findings)}.")
+            self._run.display.notes.append(f"A {rung} did not cure it: {listed(health.findings)}.")
             faults.take_probe_after_a_restart(health)
-            raise steps.Outgrown("outgrown", f"{vm.name} is not cured by a restart.")
+            raise steps.Outgrown("outgrown", f"{vm.name} is not cured by a {rung}.")
+        if plan.action is Action.POWER_CYCLE:
+            faults.take_probe_after_a_restart(health)  # what called for it is history now
         return await self._validated(
-            RESTARTED, ended.ended_at or workflow.now(), f"{vm.name} was restarted", rebooted=rebooted
+            reason, ended.ended_at or workflow.now(), f"{vm.name} was {done}", rebooted=rebooted
         )
 
     async def _probe_after(self, rung: str, *, rebooted: bool) -> Reading | None:
@@ -170,7 +179,10 @@ class LowerRungs:
         if (finding := faults.judge()).gravity > Remedy.RESTART.rank:
             too_late = "That came too late to stop its restart for a lesser fault."
             raise NeedsHuman(*faults.for_a_person(finding, too_late, "graver_fault"))
-        return reason, f"{done} for {finding.summary}, on the same host."
+        return (
+            reason,
+            f"{done} for {self._fault or finding.summary}{', on the same host' * self._vm.can_be_handed_over}.",
+        )
 
     def _note(self, rung: str, **facts: object) -> None:
         self._run.display.details.setdefault("rungs", []).append({"rung": rung, **facts})

@@ -10,7 +10,7 @@ from temporalio import workflow
 
 from fleetmend.contracts.acts import Observation
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.machines import Action, Operation
+from fleetmend.contracts.machines import RESTARTS, Action, Operation
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.requests import FaultReason
@@ -47,7 +47,7 @@ class RepairRequest(ProviderAction):
         action: str | None = None,
     ) -> None:
         """`probed` is called once the machine has been. `action` is what to ask, in place of the plan's."""
-        run, vm = current_run(), plan.vm
+        run, vm = current_run(), plan.place.vm
         in_gke = run.policy.scheduler == "kubernetes" and vm.scheduler == "GKE"
         act = act_on(
             vm,
@@ -76,7 +76,7 @@ class RepairRequest(ProviderAction):
         run, repaired_at = current_run(), self.node.grant.repaired_at if self.node.grant else None
         is_recent = repaired_at is not None and run.evidence_at - repaired_at < run.policy.cooldown
         # A second report would be of a healthy host.
-        if repaired_at and is_recent and run.alerts.may_be_an_echo and self._plan.action is not Action.RESET:
+        if repaired_at and is_recent and run.alerts.may_be_an_echo and self._plan.action not in RESTARTS:
             run.lower_mode(Mode.APPROVE)
             run.alerts.evidence.append(
                 f"Its host was repaired at {moment(repaired_at)}, and this alert may be an echo."
@@ -107,7 +107,7 @@ class RepairRequest(ProviderAction):
 
     def reconsider(self) -> None:
         if self._is_outgrown():
-            raise Outgrown("outgrown", f"{self._plan.vm.name} has a graver fault now.")
+            raise Outgrown("outgrown", f"{self._vm.name} has a graver fault now.")
 
 
 def with_later(plan: RepairPlan, later: Callable[[], Sequence[FaultReason]]) -> Callable[[], tuple[FaultReason, ...]]:

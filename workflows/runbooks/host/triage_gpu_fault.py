@@ -7,13 +7,13 @@ from typing import Any
 from temporalio import workflow
 
 from fleetmend.contracts.acts import Inspection
-from fleetmend.contracts.machines import Action
+from fleetmend.contracts.machines import RESTARTS, Action
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.requests import GpuFault
 from fleetmend.contracts.xids import Remedy
 from fleetmend.diagnosis.gce import eligibility
 from fleetmend.diagnosis.gpus.faults import GpuFaults
-from fleetmend.diagnosis.xids import FIRST_XIDS, XIDS, XidFinding
+from fleetmend.diagnosis.xids import FIRST_XIDS, OWN_HARDWARE_XIDS, XIDS, XidFinding
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import (
@@ -28,7 +28,7 @@ from fleetmend.workflows.kit import (
     inspect_vm,
 )
 from fleetmend.workflows.maintenance.probing import Checkup
-from fleetmend.workflows.runbooks.host import steps
+from fleetmend.workflows.runbooks.host import own_hardware, steps
 from fleetmend.workflows.runbooks.host.plan import (
     RepairPlan,
     plan_cordon,
@@ -60,12 +60,13 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
         self._checkup = None if request.xid or request.symptom else await _find_out(seen, faults, resuming=bool(sent))
         finding = faults.judge()
         if sent:
-            if sent.request.action is Action.RESET:
+            if sent.request.action in RESTARTS:
                 return await plan_restart(seen, faults.reasons(), resuming=sent)
             return await self._plan_repair(seen, by_hand=by_hand)
         if finding.remedy is Remedy.IGNORE:
             raise NothingToDo(*faults.calls_for_nothing())
-        if finding.remedy is not Remedy.REPORT and (stale := eligibility.why_restart_is_stale(seen, evidence_at)):
+        may_report = finding.remedy is Remedy.REPORT and seen.vm.can_be_handed_over
+        if not may_report and (stale := eligibility.why_restart_is_stale(seen, evidence_at)):
             raise NothingToDo(*stale)
         if finding.remedy is Remedy.PERSON and finding.kind is None:
             return CallAPerson(summary=f"{finding.summary} needs a person.", steps=("Call a person.",), finding=finding)
@@ -73,6 +74,8 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
             return await plan_cordon(seen, faults.reasons(), finding.summary, by_hand=by_hand)
         if finding.remedy is Remedy.RESTART and not eligibility.google_will_repair(seen, evidence_at):
             return await plan_restart(seen, faults.reasons(), by_hand=by_hand)
+        if not seen.vm.can_be_handed_over:
+            return await own_hardware.plan_beyond_a_restart(faults, by_hand=by_hand)
         return await self._plan_repair(seen, by_hand=by_hand)
 
     async def carry_out(self, plan: RepairPlan | CallAPerson) -> Result:
@@ -82,6 +85,8 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
             raise NeedsHuman(*faults.for_a_person(plan.finding, "Nothing was done to it, and it is still in service."))
         async with plan.out_of_service() as node:
             node.checkup = self._checkup or node.checkup
+            if not plan.place.vm.can_be_handed_over:
+                return self.result(Outcome.REPAIRED, *await own_hardware.climb(plan, node, faults))
             if plan.action is Action.RESET:
                 rungs = LowerRungs(plan, node, faults)
                 with contextlib.suppress(steps.Outgrown):
@@ -94,6 +99,7 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
 
     def _known_faults(self, seen: Inspection, first: GpuFault) -> GpuFaults:
         run, table = current_run(), XIDS if workflow.patched("whole-xid-catalog") else FIRST_XIDS
+        table = table if seen.vm.can_be_handed_over else OWN_HARDWARE_XIDS
         later = (lambda: self.joined, lambda: run.inbox.for_other_runbooks)
         return GpuFaults(
             seen, run.policy, run.evidence_at, table, first, *later, lambda it: run.display.details.update(triage=it)

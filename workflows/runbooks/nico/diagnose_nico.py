@@ -13,6 +13,7 @@ from fleetmend.contracts.nico_requests import NicoDiagnosis, NicoRelease, is_mac
 from fleetmend.contracts.notices import NoticeKind
 from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.nico.release import FIXES
+from fleetmend.diagnosis.nico.repairs import how_to_repair
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import Outcome, Plan, Refused, Result, Runbook, call
 from fleetmend.workflows.runbooks.nico.site import find_host, require_one_site, tell_owner
@@ -44,7 +45,7 @@ class DiagnoseNico(Runbook[NicoDiagnosis, Plan]):
         if stuck := next((finding for finding in findings if finding.kind in FIXES and finding.machines), None):
             command = f"fleetmend run {NicoRelease.runbook} {stuck.machines[0]} --mode approve"
             next_step += f" For a release with {stuck.kind}, `{command}` offers the fix, once and under the guard."
-        return self.result(Outcome.DIAGNOSED, diagnosis.reason, diagnosis.summary, next_step)
+        return self.result(Outcome.DIAGNOSED, diagnosis.reason, diagnosis.summary, next_step + how_to_repair(findings))
 
     async def carry_out(self, plan: Plan) -> NoReturn:
         raise AssertionError("A diagnosis makes no plan")

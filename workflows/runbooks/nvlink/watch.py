@@ -25,6 +25,7 @@ from fleetmend.contracts.owners import Owner
 from fleetmend.contracts.text import counted
 from fleetmend.diagnosis.nico.partitions_findings import findings_of, listed, sum_up
 from fleetmend.diagnosis.nico.partitions_watch import inherit, is_clear, next_move, worst
+from fleetmend.diagnosis.nico.repairs import how_to_repair
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.tasks import until
 from fleetmend.workflows.kit import CallFailed, End, NeedsHuman, NothingToDo, Overdue, Phase, call, poll
@@ -195,7 +196,8 @@ class DomainWatch:
 
     @property
     def fix(self) -> str:
-        return next((finding.fix for finding in findings_of([self.look.reading])), "")
+        findings = findings_of([self.look.reading])
+        return findings[0].fix + how_to_repair(findings) if findings else ""
 
     def _state(self) -> str:
         held = self.look.watch.held

@@ -10,6 +10,7 @@ from fleetmend.contracts.acts import Inspection
 from fleetmend.contracts.nodes import NodePhase
 from fleetmend.contracts.routine_requests import RoutineRequest
 from fleetmend.contracts.text import inert
+from fleetmend.diagnosis.actions import unproved_restart
 from fleetmend.diagnosis.gce.eligibility import repair_under_way
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.context import current_run
@@ -52,7 +53,8 @@ async def plan_routine(request: R, done: str, then: Callable[[Place], Sequence[s
     if repair_under_way(seen, current_run().evidence_at):
         summary = f"{vm.name} is being repaired, so it cannot be {done}."
         raise Refused("under_repair", summary, "Run report-faulty-host on it, which follows the repair.")
-    if not vm.running:
+    retry = current_run().retry
+    if not (vm.running or (retry and unproved_restart(seen, retry.first_started_at))):
         raise Refused("not_running", f"{vm.name} is {vm.status}, so it cannot be {done}.", "Start it first.")
     place = await locate(vm)
     objection = await guards_objection(GuardHold((place.machine,), Purpose.DISRUPT, routine=True))
@@ -100,7 +102,7 @@ class _TakeOut(Disruption[bool]):
             raise busy(self._vm.name)
 
     async def question(self) -> Question:
-        jobs = await self.drain.describe() if self.drain else "Whatever runs on the VM is not drained."
+        jobs = await self.drain.describe() if self.drain else f"Whatever runs on the {self._vm.noun} is not drained."
         return Question(self._action, self._vm.identity, jobs)
 
     async def is_due(self) -> bool:

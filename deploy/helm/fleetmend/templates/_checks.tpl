@@ -33,7 +33,7 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
-{{- $texts := "namespace|context|user|command|name|sender|audience|service_account|priority_class|[a-z_]+_(label|feature)" -}}
+{{- $texts := "namespace|context|user|command|name|serial|fingerprint|rack|sender|audience|service_account|priority_class|[a-z_]+_(label|feature)" -}}
 {{- range regexFindAll (printf "\"(%s)\":(true|false|-?[0-9][0-9.e+]*)" $texts) (toJson (omit $config "routes" "schedules")) -1 -}}
   {{- $pair := splitList ":" . -}}
   {{- $problems = append $problems (printf $quote (printf "the value of %s" (first $pair)) (last $pair)) -}}
@@ -59,6 +59,12 @@
     {{- if and $acts (not $rbac.drain) -}}
       {{- $lacks = append $lacks "rbac.drain=true, since its mode is not observe" -}}
     {{- end -}}
+    {{- if and (has (($pool.kubernetes).watch_conditions | toString | lower) (list "true" "yes" "on" "1")) (not $rbac.conditions) -}}
+      {{- $lacks = append $lacks "rbac.conditions=true, since it has kubernetes.watch_conditions" -}}
+    {{- end -}}
+    {{- if and ($pool.kubernetes).nvsentinel_actions (not $rbac.nvsentinel) -}}
+      {{- $lacks = append $lacks "rbac.nvsentinel=true, since it has kubernetes.nvsentinel_actions" -}}
+    {{- end -}}
 
     {{- if hasKey $pool "ascend" -}}
       {{- if not $rbac.ascend.read -}}
@@ -71,11 +77,12 @@
         {{- $lacks = append $lacks "rbac.ascend.isolate=true, since its mode is not observe" -}}
       {{- end -}}
     {{- else if $acts -}}
-      {{- if and (not $rbac.gkeLabel) (ne (($pool.kubernetes).report_via | default "auto" | trim | lower) "api") -}}
+      {{- $onGoogle := not (hasKey $pool "redfish") -}}
+      {{- if and $onGoogle (not $rbac.gkeLabel) (ne (($pool.kubernetes).report_via | default "auto" | trim | lower) "api") -}}
         {{- $lacks = append $lacks "rbac.gkeLabel=true on GKE, or elsewhere kubernetes.report_via: api" -}}
       {{- end -}}
       {{- $guest := $pool.guest | default (ternary "ssh" "job" (hasKey ($pool.backup | default dict) "ssh")) | trim | lower -}}
-      {{- $backsUp := ne (($pool.backup).policy | default "required" | trim | lower) "skip" -}}
+      {{- $backsUp := and $onGoogle (ne (($pool.backup).policy | default "required" | trim | lower) "skip") -}}
       {{- $saves := eq (($pool.drain).empty_dirs | default "block" | trim | lower) "save" -}}
       {{- if and (eq $guest "job") (or $backsUp $saves ($pool.validation).command) (not $rbac.jobs.enabled) -}}
         {{- $lacks = append $lacks "rbac.jobs.enabled=true or backup.ssh, to back up or validate" -}}

@@ -19,6 +19,17 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 
+{{- if $rbac.conditions }}
+{{ include "fleetmend.grant" (list . "conditions" "") }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [watch]}
+{{- end }}
+{{- if $rbac.nvsentinel }}
+{{ include "fleetmend.grant" (list . "nvsentinel" "") }}
+rules:
+  - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [externalremediationrequests], verbs: [get, list, watch]}
+  - {apiGroups: [nvsentinel.dgxc.nvidia.com], resources: [externalremediationrequests/status], verbs: [patch]}
+{{- end }}
 {{- if $rbac.jobs.enabled }}
 {{ include "fleetmend.grant" (list . "jobs" $rbac.jobs.namespace) }}
 rules:

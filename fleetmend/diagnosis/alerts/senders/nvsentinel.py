@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from fleetmend.contracts.alerts import Alert, Disposition, Source
@@ -51,9 +52,13 @@ def read_event(document: dict[str, Any]) -> list[Alert]:
             raise Malformed("generatedTimestamp and time are missing, so the event's age is unknown")
     except Malformed as error:
         return [inactive(source, labels, Disposition.MALFORMED, error)]
+    return alerts_of_event(event, labels, at)
+
+
+def alerts_of_event(event: dict[str, Any], labels: dict[str, str], at: datetime) -> list[Alert]:
     summary = text(event.get("message"))
     alerts = (
-        Alert(source=source, labels=labels | code, summary=summary, started_at=at, vouched_at=at)
+        Alert(source=Source.NVSENTINEL, labels=labels | code, summary=summary, started_at=at, vouched_at=at)
         for code in _codes(event)
     )
     return [read for alert in alerts for read in with_lines(alert, [summary])]

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.activities.schedulers.slurm.daemons import NODES
-from tests.slurm_fixtures import Slurm
+from fleetmend.simulator.slurm.controller import Slurm
+from fleetmend.simulator.slurm.daemons import NODES
 
 SETTINGS = """\
 SlurmctldParameters=idle_on_node_suspend,power_save_interval=1

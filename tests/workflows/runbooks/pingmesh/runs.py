@@ -8,7 +8,7 @@ import pytest
 
 from fleetmend import PingmeshFault
 from fleetmend.config.settings import Config, merged
-from fleetmend.workers.fault_watch import watching_faults
+from fleetmend.workers.detectors.running import detecting
 from tests.activities.notify.conftest import inbox as inbox
 from tests.drill import config_keys, eventually
 
@@ -39,7 +39,7 @@ class Ward:
         await self.drill.serve(**keys)
         self.config = Config.model_validate(config_keys(self.drill.fleet, **keys))
         if watch:
-            await self.stack.enter_async_context(watching_faults(self.drill.client, self.config))
+            await self.stack.enter_async_context(detecting(self.drill.client, self.config))
 
     def request(self, target="", **request):
         return PingmeshFault(target=getattr(target, "name", target), pool=self.pool, **request)

@@ -5,7 +5,7 @@ import pytest
 
 from fleetmend import ConfigError, PingmeshFault
 from fleetmend.config.loading import load_config
-from fleetmend.workers.fault_watch import watching_faults
+from fleetmend.workers.detectors.running import detecting
 from fleetmend.workers.gateway.server import running_gateway
 from fleetmend.workers.schedules import apply_schedules, wanted_schedules
 from tests.drill import eventually
@@ -19,7 +19,7 @@ from tests.workflows.system.intake.conftest import alert, delivery
 async def test_noded_fault_starts_one_run_for_each_episode(ward, drill, site):
     node = ward.build("mesh")[1]
     await ward.serve(watch=True)
-    await ward.stack.enter_async_context(watching_faults(drill.client, ward.config))  # a second worker's
+    await ward.stack.enter_async_context(detecting(drill.client, ward.config))  # a second worker's
 
     node.break_npu(3)
 

@@ -1,0 +1,1 @@
+"""Machines on bare metal, through their BMCs."""

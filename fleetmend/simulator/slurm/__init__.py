@@ -1,0 +1,1 @@
+"""A practice Slurm cluster, of Slurm's own daemons."""

@@ -1,0 +1,179 @@
+"""The ladder and the everyday work, on bare metal."""
+
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from fleetmend import (
+    FaultReport,
+    GpuFault,
+    GpuTestRequest,
+    HoldRequest,
+    InspectRequest,
+    RebootRequest,
+    ReleaseRequest,
+    RollRequest,
+)
+from tests.drill import SOON, ending, eventually
+
+pytestmark = pytest.mark.slow
+
+RESTART, OFF_AND_ON = ["ForceRestart"], ["ForceOff", "On"]
+RESTARTED, CYCLED = ("repaired", "restarted", "returned"), ("repaired", "power_cycled", "returned")
+REBOOTED = ("done", "rebooted", "returned")
+
+
+@pytest.fixture
+def host(rack):
+    return rack.add_host("gpu-1", "dgx-h100")
+
+
+@pytest.mark.parametrize(
+    ("cured_by", "end", "sent"),
+    [
+        ("gpu_reset", ("repaired", "gpu_reset", "returned"), []),
+        ("reboot", RESTARTED, RESTART),
+        ("power_cycle", CYCLED, RESTART + OFF_AND_ON),
+    ],
+)
+async def test_ladder_stops_at_the_rung_that_cures(metal, host, cured_by, end, sent):
+    host.gpus.fail("ecc", 3, cured_by=cured_by, xid=48)
+
+    result = await metal.do(GpuFault, xid=48)
+
+    assert (ending(result), host.gpus.resets, host.resets) == (end, [[3]], sent)
+
+
+async def test_host_that_nothing_cures_is_held_with_its_bmcs_log_and_gets_no_second_power_cycle(metal, rack, host):
+    host.gpus.fail("reboot_required", 3, cured_by="repair", xid=79)
+    host.log("Bus fatal error in slot 3")
+    run_id = await metal.begin(GpuFault, xid=79)
+
+    result = await metal.result(run_id)
+
+    assert (ending(result), host.resets) == (("needs_human", "needs_repair", "held"), RESTART + OFF_AND_ON)
+    assert "slot 3" in (Path(result.details["case_file"].rpartition(":")[2]) / "bmc.log").read_text()
+    assert "slot 3" in result.details["bmc_events"][0]
+    history = b"".join(event.SerializeToString() for event in (await metal.history(run_id)).events)
+    assert host.password.encode() not in history
+    await metal.client.retry(run_id, by="ops")
+    assert (ending(await metal.result(run_id))[::2], host.resets) == (("needs_human", "held"), RESTART + OFF_AND_ON)
+
+
+async def test_hung_host_is_restarted_and_its_uptime_proves_that(metal, host):
+    host.hang()
+    await metal.serve(deadlines={"guest": "3h"})
+
+    assert (ending(await metal.do(GpuFault, symptom="no_answer")), host.resets) == (RESTARTED, RESTART)
+
+
+async def test_lost_reply_is_settled_by_the_new_boot(metal, host):
+    host.replies_to_drop, host.times_busy = 9, 1
+
+    assert (ending(await metal.do(RebootRequest)), host.resets) == (REBOOTED, RESTART)
+
+
+@pytest.mark.parametrize(("fault", "sent"), [("requests_to_drop", []), ("ignores_resets", RESTART)])
+async def test_restart_with_no_proof_calls_a_person_and_a_retry_sends_nothing(metal, host, fault, sent):
+    setattr(host, fault, 1)
+    await metal.serve(deadlines={"boot": SOON})
+    run_id = await metal.begin(RebootRequest)
+
+    result = await metal.result(run_id)
+    assert (ending(result), host.resets) == (("needs_human", "restart_unproved", "held"), sent)
+
+    setattr(host, fault, 0)
+    host.reset("PowerCycle")  # by the person
+    await metal.serve()
+    await metal.client.retry(run_id, by="ops")
+    assert (ending(await metal.result(run_id)), host.resets) == (REBOOTED, [*sent, "PowerCycle"])
+
+
+async def test_host_is_turned_on_though_the_reply_to_its_power_off_was_lost(metal, rack):
+    host = rack.add_host("gpu-1", "lenovo-sr675")
+    host.replies_to_drop = 1
+
+    assert (ending(await metal.do(RebootRequest)), host.resets) == (REBOOTED, OFF_AND_ON)
+
+
+async def test_run_that_is_terminated_while_the_host_is_off_still_turns_it_on(metal, rack):
+    host, go_on = rack.add_host("gpu-1", "lenovo-sr675"), threading.Event()
+    host.on_reset = lambda _: go_on.wait(60)
+    await metal.serve(deadlines={"request": "6s"})
+    run_id = await metal.begin(RebootRequest)
+    await eventually(lambda: host.power == "Off")
+
+    await metal.temporal.get_workflow_handle(run_id).terminate()
+    go_on.set()
+
+    await eventually(lambda: host.resets == OFF_AND_ON)
+    await metal.client.retry(run_id, by="ops")
+    assert (ending(await metal.result(run_id)), host.resets) == (REBOOTED, OFF_AND_ON)
+
+
+async def test_reset_of_the_workflow_sends_nothing_again(metal, host):
+    run_id = await metal.begin(RebootRequest)
+    await metal.result(run_id)
+
+    await metal.reset(run_id, before="read_boot")
+
+    assert (ending(await metal.result(run_id))[0], host.resets) == ("done", RESTART)
+
+
+async def test_typo_in_the_map_restarts_no_neighbour(metal, rack, host):
+    neighbour = rack.add_host("gpu-2")
+    await metal.serve(pool={"redfish": {"machines": {"gpu-1": neighbour.url, "gpu-2": host.url}}})
+
+    result = await metal.do(RebootRequest)
+
+    assert (result.reason, host.resets, neighbour.resets) == ("wrong_bmc", [], [])
+    assert (neighbour.serial in result.summary, host.serial in result.summary) == (True, True)
+
+
+async def test_wrong_password_ends_the_run_after_one_login(metal, host):
+    host.password = "another"
+
+    result = await metal.do(GpuFault, xid=79)
+
+    assert (result.reason, result.node_state, host.refused_logins) == ("bmc_login_refused", "untouched", 1)
+
+
+async def test_everyday_work_needs_no_scheduler(metal, rack, host):
+    other = rack.add_host("gpu-2", "gb200")
+
+    inspected = await metal.do(InspectRequest, "GPU-1.example.com")
+    tested = await metal.do(GpuTestRequest)
+    held = await metal.do(HoldRequest, reason="a new fan")
+    released = await metal.do(ReleaseRequest)
+    rolled = await metal.do(RollRequest, "gpu-*", work="reboot-node")
+    reported = await metal.do(FaultReport)
+
+    assert (inspected.details["findings"], tested.outcome, held.node_state) == ([], "done", "held")
+    assert (released.node_state, rolled.outcome, host.resets, other.resets) == ("returned", "done", RESTART, RESTART)
+    assert (reported.outcome, "triage-gpu-fault" in f"{reported.summary} {reported.next_step}") == ("refused", True)
+
+
+async def test_kubernetes_node_is_drained_and_its_boot_id_proves_the_restart(metal, rack, host, cluster):
+    node = cluster.add_node(vm=host.vm)
+    node.add_pod("trainer")
+    host.gpus.fail("gpu_missing", cured_by="reboot", xid=79)
+    seen = []
+    host.on_reset = lambda _: seen.append(node.unschedulable)
+    await metal.serve(pool={"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}, "guest": "job"})
+
+    result = await metal.do(GpuFault, xid=79, evidence_at=datetime.now(UTC))
+
+    assert (ending(result), host.resets, seen, node.unschedulable) == (RESTARTED, RESTART, [True], False)
+    assert [each.subresource for each in cluster.writes()].count("eviction") == 1
+
+
+async def test_node_whose_uuid_is_not_its_bmcs_is_not_drained(metal, rack, host, cluster):
+    (node := cluster.add_node(vm=host.vm)).add_pod("trainer")
+    host.uuid = "6173ecec-6ef5-11ee-834a-0a8fc3a58a71"
+    await metal.serve(pool={"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}, "guest": "job"})
+
+    result = await metal.do(RebootRequest)
+
+    assert (result.reason, host.resets, "trainer" in node.pods()) == ("wrong_bmc", [], True)

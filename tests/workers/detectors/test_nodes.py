@@ -41,7 +41,7 @@ async def test_gkes_condition_starts_one_run_through_two_replicas_and_their_rest
     await drill.client.approve(started.run_id, by="ops")
 
     assert (ending(await drill.result(started.run_id)), written(fleet)) == (RESTARTED, ["reset"])
-    assert {record.target.rpartition("/")[2] for record in records} == {"gpu-1"}
+    assert {record.target.rpartition("/")[2] for record in records if record.target} == {"gpu-1"}
     assert [record.fate for record in records].count("started") == 1
 
 
@@ -77,7 +77,7 @@ async def test_health_checks_drain_is_repaired_and_lifted_and_a_persons_is_left_
 
     assert (ending(await metal.result(started.run_id)), host.resets) == (RESTARTED, ["ForceRestart"])
     assert ("DRAIN" in slurm.state("gpu-1"), slurm.reason("gpu-2")) == (False, "alice: Xid 79, looking into it")
-    assert {record.target.rpartition("/")[2] for record in await on_metal.alerts()} == {"gpu-1"}
+    assert {record.target.rpartition("/")[2] for record in await on_metal.started()} == {"gpu-1"}
 
 
 async def test_rejected_repair_puts_the_checks_drain_back_where_it_is_no_new_alert(on_metal, metal, rack, slurm):

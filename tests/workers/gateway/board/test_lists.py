@@ -65,8 +65,11 @@ async def test_frequent_sweep_buries_neither_other_runs_nor_a_rare_sweep(drill, 
     daily = await drill.temporal.create_schedule(
         f"{drill.queue}-schedule.daily", Schedule(action, ScheduleSpec()), trigger_immediately=True
     )
-    [started] = await eventually(lambda: drill.client.list(open_only=True))
-    await drill.temporal.get_workflow_handle(started.run_id).terminate()
+
+    async def started():  # not from the list of open runs, which lags, and may still have leaf-1
+        return (await daily.describe()).info.recent_actions
+
+    await drill.temporal.get_workflow_handle((await eventually(started))[0].action.workflow_id).terminate()
     await daily.delete()
     for n in range(5):
         quiet = {"outcome": "diagnosed", "reason": "healthy", "summary": "All is well."}

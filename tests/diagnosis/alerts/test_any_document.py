@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fleetmend.contracts.alerts import Batch, Source
 from fleetmend.diagnosis.alerts.reading import BadDelivery
-from fleetmend.diagnosis.alerts.sources import recognise
+from fleetmend.diagnosis.alerts.sources import SENDERS, recognise
 from tests.diagnosis.alerts.support import NOW, REPORT, SAMPLES, TRIAGE, pushed, read, router, sample
 
 ROUTER = router(TRIAGE, REPORT | {"match": {"alertname": "?*"}})
@@ -32,7 +32,7 @@ def places(value):
 
 def is_read_or_refused(document):
     recognise(document)
-    for source, sent in [*((source, document) for source in Source), (Source.PUBSUB, pushed(document))]:
+    for source, sent in [*((source, document) for source in SENDERS), (Source.PUBSUB, pushed(document))]:
         try:
             delivery = read(source, sent)
         except BadDelivery:

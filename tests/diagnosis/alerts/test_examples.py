@@ -6,15 +6,15 @@ import pytest
 import yaml
 
 from fleetmend.config.loading import load_config
-from fleetmend.contracts.alerts import Source
 from fleetmend.diagnosis.alerts.routing import Router
+from fleetmend.diagnosis.alerts.sources import SENDERS
 from tests.diagnosis.alerts.monitoring import program
 from tests.diagnosis.alerts.support import DEPLOY, MODELS, NOW, read, sample
 
 GAUGE, COUNT = "DCGM_FI_DEV_XID_ERRORS", "DCGM_EXP_XID_ERRORS_COUNT"
 
 
-@pytest.mark.parametrize("source", Source)
+@pytest.mark.parametrize("source", SENDERS)
 def test_the_example_config_takes_every_senders_sample(source):
     (batch,) = Router(load_config(DEPLOY / "fleetmend.yaml"), MODELS).batches(read(source, sample(source)), NOW)
 

@@ -4,7 +4,7 @@ import pytest
 
 from fleetmend.contracts.alerts import Disposition, Source
 from fleetmend.diagnosis.alerts.reading import BadDelivery
-from fleetmend.diagnosis.alerts.sources import recognise
+from fleetmend.diagnosis.alerts.sources import SENDERS, recognise
 from tests.diagnosis.alerts.support import STARTED, firing, pushed, read, sample
 
 
@@ -17,7 +17,7 @@ def health_event(**changes):
     return sample("nvsentinel", data={"healthEvent": changes})
 
 
-@pytest.mark.parametrize("source", Source)
+@pytest.mark.parametrize("source", SENDERS)
 def test_each_sample_is_recognised_and_read_as_a_firing_alert(source):
     alert = read(source, sample(source)).alerts[0]
 

@@ -89,8 +89,8 @@ class ProviderActivities:
         return seen
 
     @read
-    async def check_act(self, act: Act) -> None:
-        await self._providers[act.pool].require_safe(act)
+    async def check_act(self, act: Act) -> str | None:
+        return await self._providers[act.pool].require_safe(act)
 
     @once
     async def send_act(self, send: Send) -> Observation:

@@ -29,8 +29,11 @@ class Provider(PublishesKeys, Protocol):
     async def look_for(self, act: Act, earlier: Sequence[Checkpoint]) -> Observation:
         """Whether the call has been made, by anyone, and whether the machine is still as it was assessed."""
 
-    async def require_safe(self, act: Act) -> None:
-        """The last check. Raises if the call would reach another machine, or meet someone else's automation."""
+    async def require_safe(self, act: Act) -> str | None:
+        """The last check. Raises if the call would reach another machine, or meet someone else's automation.
+
+        Returns a doubt that a person must settle first, if it has one.
+        """
 
     async def send(self, send: Send) -> Operation | None:
         """One attempt, with the library's own retries off."""

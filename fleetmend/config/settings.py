@@ -121,6 +121,7 @@ class Config(Input):
     @model_validator(mode="after")
     def _each_bmc_is_one_machines(self) -> Self:
         owners: dict[tuple[str, str | None], str] = {}
+        sharers: dict[str, tuple[str, bool]] = {}
         for name, redfish in ((name, pool.redfish) for name, pool in self.served_pools.items() if pool.redfish):
             if why := redfish.why_incomplete():
                 raise ValueError(f"pools.{name}.redfish.{why}")
@@ -128,9 +129,14 @@ class Config(Input):
                 raise ValueError(f"speedup is for drills, but pool {name} has BMCs beyond loopback")
             for machine, bmc in redfish.machines.items():
                 whose = f"{machine} of pool {name}"
-                if (other := owners.setdefault((bmc.url, bmc.serial), whose)) != whose:
+                is_bare = bmc.url == bmc.origin
+                is_vague = is_bare and bmc.serial is None
+                other, was_vague = sharers.setdefault(bmc.origin, (whose, is_vague))
+                if not (is_vague or was_vague):
+                    other = owners.setdefault((bmc.url, bmc.serial if is_bare else None), whose)
+                if other != whose:
                     fix = "mend the typo, or if it has several hosts, give each its system's URL"
-                    raise ValueError(f"{other} and {whose} have the same BMC, {bmc.url}; {fix}")
+                    raise ValueError(f"{other} and {whose} have the same BMC, {bmc.origin}; {fix}")
         return self
 
     @model_validator(mode="after")

@@ -1,7 +1,6 @@
 """Whether a machine has booted again, for an action that leaves no other trace."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from fleetmend.contracts.acts import Act, Checkpoint, Observation, Trace
 from fleetmend.contracts.machines import Boot, Machine
@@ -26,7 +25,7 @@ def describe_old_boot(before: Boot, now: Boot) -> str:
     return ", ".join(said)
 
 
-def find_restart(act: Act, vm: Machine | None, earlier: Sequence[Checkpoint], now: datetime) -> Observation:
+def find_restart(act: Act, vm: Machine | None, earlier: Sequence[Checkpoint], now: Boot) -> Observation:
     """From what other executions noted before they sent, since the provider keeps no operations. Newest first."""
     sent = ((each, intent) for each in earlier if each.vm.id == act.vm.id for intent in reversed(each.intents))
     for checkpoint, intent in sent:
@@ -34,7 +33,8 @@ def find_restart(act: Act, vm: Machine | None, earlier: Sequence[Checkpoint], no
             continue
         is_ours = checkpoint.run_started_at == act.run_started_at
         is_for_this = intent.action is act.action and (is_ours or intent.at >= act.evidence_at)
-        may_be_booting = operation.unfinished and now < intent.at + act.longest_blindness
+        has_booted = operation.boot_before is not None and is_new_boot(operation.boot_before, now)
+        may_be_booting = operation.unfinished and not has_booted and now.at < intent.at + act.longest_blindness
         if is_for_this or may_be_booting:
             return Observation(trace=Trace.FOUND, vm=vm, operation=operation, before_a_reset=is_ours)
     return Observation(trace=Trace.CHANGED if difference(act.vm, vm) else Trace.NONE, vm=vm)

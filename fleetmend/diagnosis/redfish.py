@@ -11,6 +11,7 @@ from fleetmend.contracts.text import some
 
 FORCE_OFF, ON = "ForceOff", "On"
 
+_CONFIG = "the config"
 _GPUS_BY_MODEL = {r"DGX[ _]?(A100|H100|H200|B200|B300)": 8, r"SYS-821GE": 8}
 # What firmware says when nobody has filled the field in.
 _NO_SERIAL = re.compile(r"|n/?a|none|unknown|(.)\1*|0?123456789\d*|.*(default|specified|o\.?e\.?m|serial).*")
@@ -60,7 +61,7 @@ class Testimony:
     @classmethod
     def of_the_config(cls, serial: str | None) -> "Testimony":
         is_uuid = serial is not None and _uuid(serial) is not None
-        return cls("the config", serial if is_uuid else None, [serial] if serial and not is_uuid else [])
+        return cls(_CONFIG, serial if is_uuid else None, [serial] if serial and not is_uuid else [])
 
     def fits(self, system: RedfishSystem) -> bool | None:
         """None if the two give nothing of one kind. One match is enough, since vendors fill the fields in unalike."""
@@ -97,8 +98,8 @@ def why_not_its_bmc(
 ) -> str | None:
     """`also_named` are the pool's machines that have one of the system's own names."""
     for said in testimonies:
-        if said.fits(system) is False:
-            theirs = some(filter(None, [system.real_serial, system.uuid]))
+        if said.fits(system) is False or (said.by == _CONFIG and (said.uuid or said.serials) and not said.fits(system)):
+            theirs = some(filter(None, [system.real_serial, system.uuid])) or "no serial number"
             ours = some(filter(None, [*said.serials, said.uuid]))
             return f"The BMC at {system.url} shows {theirs}, but {said.by} says that {name} is {ours}."
     if also_named and name not in also_named and not any(said.fits(system) for said in testimonies):

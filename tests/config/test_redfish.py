@@ -24,6 +24,8 @@ def test_address_as_people_write_it_is_one_bmc(typed):
         ({}, {}, "machines is missing"),
         ({"gpu-1": "http://10.0.0.5"}, {}, "expected https"),
         ({"gpu-1": "https://root:pw@10.0.0.5"}, {}, "no password"),
+        ({"gpu-1": "10.0.0.5/redfish/v1/Systems/1", "gpu-2": "10.0.0.5"}, {}, "the same BMC"),
+        ({"gpu-1": "10.0.0.5", "gpu-2": {"url": "10.0.0.5", "serial": "X1"}}, {}, "the same BMC"),
         ({"gpu-[1-4]": "10.0.0.5"}, {}, "not one node's name"),
         ({"gpu-1": "10.0.0.5", "GPU-1": "10.0.0.6"}, {}, "letter case"),
         ({"gpu-1": {"url": "10.0.0.5", "fingerprint": "ab:cd"}}, {}, "64 hexadecimal"),

@@ -29,6 +29,13 @@ def test_bmc_is_matched_by_whatever_both_sides_give(uuid, serials, fits):
     assert redfish.Testimony("its guest", uuid, serials).fits(DELL) is fits
 
 
+def test_serial_in_the_config_must_be_shown():
+    bare = RedfishSystem("https://bmc/1", "On", uuid=UUID)
+
+    assert "F54P1G3" in why_not_its_bmc("gpu-1", bare, [redfish.Testimony.of_the_config("F54P1G3")], [])
+    assert why_not_its_bmc("gpu-1", bare, [redfish.Testimony.of_the_config(UUID)], []) is None
+
+
 def test_bmc_that_calls_its_host_by_a_neighbours_name_is_wrong_unless_an_identity_says_otherwise():
     assert "calls its host gpu-2" in why_not_its_bmc("gpu-1", DELL, [], ["gpu-2"])
     assert why_not_its_bmc("gpu-1", DELL, [redfish.Testimony("its node", UUID)], ["gpu-2"]) is None

@@ -75,6 +75,11 @@ class RunContext:
         """Runs before the result is published, however the run ends."""
 
     @property
+    def first_started_at(self) -> datetime:
+        """The same after a retry or a Reset."""
+        return self.retry.first_started_at if self.retry else workflow.info().workflow_start_time
+
+    @property
     def policy(self) -> Policy:
         return self.candidates[0]
 

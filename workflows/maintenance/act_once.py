@@ -82,10 +82,11 @@ class Sender:
                 return self._noted(seen)
         raise end
 
-    async def require_safe(self) -> None:
+    async def require_safe(self) -> str | None:
         """The sending activity checks again. This spares the drain, where the call could never be made."""
-        if not self.act.vm.actions[self.act.action].has_request_id:
-            await call(ProviderActivities.check_act, self.act, "Check that the call would reach this machine")
+        if self.act.vm.actions[self.act.action].has_request_id:
+            return None
+        return await call(ProviderActivities.check_act, self.act, "Check that the call would reach this machine")
 
     async def look(self, summary: str = "Look at the machine again") -> Observation:
         return await call(ProviderActivities.look_for_act, self.act, summary)

@@ -37,7 +37,7 @@ class ProviderAction(Disruption[Observation]):
         await self.node.look(self._vm)
 
     async def question(self) -> Question:
-        await self._sender.require_safe()
+        doubt = await self._sender.require_safe()
         vm, unwritten = self._vm, "but whatever is not yet written to"
         jobs = await self.drain.describe() if self.drain else f"Whatever runs on the {vm.noun} is stopped."
         data = f"Its Local SSD is kept, {unwritten} it is lost." if vm.local_ssds else "The VM has no Local SSD."
@@ -45,7 +45,9 @@ class ProviderAction(Disruption[Observation]):
             "" if self.backup else data if vm.can_be_handed_over else f"Its disks are kept, {unwritten} them is lost."
         )
         self._was_prepared = True
-        return Question(self._action, self._vm.identity, f"{data} {jobs}".strip())
+        return Question(
+            self._action, self._vm.identity, " ".join(filter(None, [data, jobs, doubt])), always=bool(doubt)
+        )
 
     async def is_due(self) -> bool:
         if (await self._sender.look()).trace in (Trace.FOUND, Trace.CHANGED):

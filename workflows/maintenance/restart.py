@@ -28,13 +28,15 @@ async def restart(node: OutOfServiceNode, vm: Machine, why: str) -> bool:
     run = current_run()
     node.mends_faults &= run.committed
     seen = await require_unchanged(vm, "it was not restarted", "Start a new run if it is still needed.")
-    if unproved := unproved_restart(seen, run.retry.first_started_at) if run.retry else None:
-        # The run that this one takes up may have left it off.
+    # The execution that this one takes up may have left it off. After a Reset, `disrupt` finds its call otherwise.
+    if (run.retry or not (vm.running or run.committed)) and (unproved := unproved_restart(seen, run.first_started_at)):
         await adopt(node)
         node.checkpoints.note(vm=vm)
         await wait_for_restart(node, vm, unproved, repairs=False)
         run.sent.settle()
         node.hold.waited = False  # or that boot would pass for a change during the wait
+        if run.retry is None:
+            return False
     # From now, since an earlier reset did not do this one's job.
     act = act_on(vm, Action.RESET, workflow.now(), last_failure=forerunner(seen, Action.RESET))
     reset = ProviderAction(node, act, f"Restart {vm.name} with a hard reset, for {why}.")

@@ -27,14 +27,17 @@ class Bmc:
     async def system(self) -> RedfishSystem:
         if self._system is not None:
             return await self._read(self._system)
-        listed = await self._members(_link((await self.transport.get(_ROOT)).get("Systems")))
-        hosts = hosts_among([await self._read(link) for link in listed], self._name, self._settings.serial)
+        hosts = hosts_among(await self._all_systems(), self._name, self._settings.serial)
         if len(hosts) != 1:
             found = some(host.url for host in hosts) or "no system"
             message = f"The BMC of {self._name} at {self.transport.origin} has {found}."
             raise Permanent("ambiguous_system", message, fix="Give its system's URL in redfish.machines.")
         self._system = hosts[0].url
         return hosts[0]
+
+    async def _all_systems(self) -> list[RedfishSystem]:
+        listed = await self._members(_link((await self.transport.get(_ROOT)).get("Systems")))
+        return [await self._read(link) for link in listed]
 
     async def reset_types(self, system: RedfishSystem) -> tuple[str, ...] | None:
         """None if the BMC does not say."""
@@ -52,6 +55,8 @@ class Bmc:
             async with asyncio.timeout(_SECONDS_FOR_LOGS):
                 managers = [await self._if_there(link) for link in system.managers]
                 homes = dict.fromkeys([system.log_services, *(_link(each.get("LogServices")) for each in managers)])
+                # An HGX baseboard is a system of its own, with the GPUs' events.
+                homes |= {each.log_services: None for each in await self._all_systems() if not each.reset_url}
                 for link in [link for home in homes for link in await self._members(home)]:
                     if (name := link.rstrip("/").rpartition("/")[2]).lower() in _EVENT_LOGS:
                         entries += await self._entries(name, _link((await self._if_there(link)).get("Entries")))

@@ -30,7 +30,7 @@ class Power:
         raise Permanent("reset_not_offered", message, fix="Check that this is the host's system, or do it by hand.")
 
     async def restart(self, system_id: str, action: Action, not_after: datetime) -> bool:
-        """False if the host may be off, or about to be, and has not been told to come on."""
+        """False if the host may be off, or about to be, and has not been seen to come on."""
         system = await self._system(system_id)
         await self._reset(system, call := await self.choose(system, action), not_after)
         if call != FORCE_OFF:
@@ -45,13 +45,18 @@ class Power:
 
     async def _on_once_it_is_off(self, system_id: str) -> bool:
         with contextlib.suppress(AdapterError, TimeoutError):
-            async with asyncio.timeout(3 * self._request.total_seconds()):
-                while (system := await self._system(system_id)).power != "Off":
-                    await asyncio.sleep(max(self._off_for / 10, 0.1))
+            system = await self._when_it_is("Off", system_id)
             await asyncio.sleep(self._off_for)
             await self._reset(system, ON)
+            await self._when_it_is(ON, system_id)  # a BMC can accept that, and then fail at it
             return True
         return False
+
+    async def _when_it_is(self, power: str, system_id: str) -> RedfishSystem:
+        async with asyncio.timeout(3 * self._request.total_seconds()):
+            while (system := await self._system(system_id)).power != power:
+                await asyncio.sleep(max(self._off_for / 10, 0.1))
+        return system
 
     async def see_that_it_is_on(self, system_id: str, operation: Operation) -> None:
         """One look, after a send that was cut short. On is safe to repeat."""

@@ -96,10 +96,15 @@ class RedfishProvider(Provider):
         return await self._read(machine.name)
 
     async def look_for(self, act: Act, earlier: Sequence[Checkpoint]) -> Observation:
-        return find_restart(act, await self._read(act.vm.name), earlier, datetime.now(UTC))
+        unproved = any(i.operation and i.operation.unfinished for each in earlier for i in each.intents)
+        boot = await self.read_boot(act.vm) if unproved else Boot(at=datetime.now(UTC))
+        return find_restart(act, await self._read(act.vm.name), earlier, boot)
 
-    async def require_safe(self, act: Act) -> None:
-        await self.check(act.vm, act.action, await self.witnesses.ask(act.vm, needs_the_node=True))
+    async def require_safe(self, act: Act) -> str | None:
+        witnessed = await self.witnesses.ask(act.vm, needs_the_node=True)
+        if await self.check(act.vm, act.action, witnessed) or witnessed.why_no_guest is None:
+            return None
+        return "Its guest does not answer, and nothing else shows that this BMC is its own: check that serial number."
 
     async def check(self, machine: Machine, action: Action, witnessed: Witnessed) -> bool:
         """Raises if the BMC is another machine's, or lacks the action. False if no identity could be compared."""
@@ -110,7 +115,7 @@ class RedfishProvider(Provider):
         if why_not := why_not_its_bmc(name, system, testimonies, also_named):
             fix = f"Mend the address of {name} in redfish.machines, and restart the workers."
             raise Permanent("wrong_bmc", f"{why_not} Its power was not touched.", fix=fix)
-        return any(said.fits(system) for said in testimonies)
+        return any(said.fits(system) for said in testimonies) or name in also_named
 
     async def send(self, send: Send) -> Operation | None:
         assert send.operation is not None
@@ -126,6 +131,8 @@ class RedfishProvider(Provider):
         with contextlib.suppress(AdapterError):
             system = await self.bmc(machine.name).system()
         guest, node = witnessed.guest, witnessed.node
+        if witnessed.why_no_node and not guest:  # with nothing noted before a reset, nothing could ever prove it
+            raise witnessed.why_no_node
         return Boot(
             at=at,
             of_guest=guest and guest.boot_id,

@@ -8,6 +8,7 @@ import asyncio
 import base64
 import contextlib
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ Json = dict[str, Any]
 LOGIN_REFUSED = "bmc_login_refused"
 _LARGEST_REPLY = 16 * 2**20
 _MOST_REDIRECTS = 3
+_FOR_ANY_LOGIN = re.compile(r"/redfish/v1(/Systems(/[^/]+)?)?/?$")
 _BUSY = ("SYS518", "InvalidOperationForSystemState", "ServiceTemporarilyUnavailable")
 _CHECK = "Check the BMC, its address in redfish.machines, and the worker's route to it."
 
@@ -78,7 +80,8 @@ class BmcTransport:
                 if not_after is not None:
                     require_in_time(not_after)
                 reply = await self._send(method, url, body, login[0], trust)
-                if reply.status != 401:
+                # Some BMCs answer a wrong password with 403. A role may well be denied a log, or a reset.
+                if reply.status != 401 and (reply.status != 403 or not _FOR_ANY_LOGIN.search(url)):
                     return reply
                 self._refused = login
         message = f"The BMC at {self.origin} refused the login of {self._user}. More tries could lock that account."

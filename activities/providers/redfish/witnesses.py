@@ -1,7 +1,6 @@
 """What a machine's guest and its node say of it. A BMC cannot say whose it is, or that its host has booted."""
 
 import asyncio
-import contextlib
 from dataclasses import dataclass
 
 from fleetmend.activities.errors import AdapterError
@@ -20,6 +19,7 @@ class Witnessed:
     guest: Nameplate | None
     node: Node | None
     why_no_guest: AdapterError | None
+    why_no_node: AdapterError | None
 
     @property
     def testimonies(self) -> list[Testimony]:
@@ -34,10 +34,14 @@ class Witnesses:
 
     async def ask(self, machine: Machine, *, needs_the_node: bool) -> Witnessed:
         """A guest that does not answer says nothing, since that may be the very fault."""
-        node = guest = failure = None
+        node = guest = failure = no_node = None
         if self._settings.has_scheduler:
-            with contextlib.suppress(*() if needs_the_node else (AdapterError,)):
+            try:
                 node = await self._schedulers[self._pool].find_node(machine)
+            except AdapterError as error:
+                if needs_the_node:
+                    raise
+                no_node = error
         # A Job could only repeat what the kubelet reports.
         if self._settings.reaches_guests and not self._settings.uses_jobs:
             try:
@@ -47,4 +51,4 @@ class Witnesses:
                 failure = error
             except TimeoutError:
                 failure = AdapterError("guest_unreachable", f"{machine.name} did not answer in time.")
-        return Witnessed(guest, node, failure)
+        return Witnessed(guest, node, failure, no_node)

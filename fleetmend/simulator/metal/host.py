@@ -27,8 +27,10 @@ class MetalHost:
         self.resets: list[str] = []
         """The types of those that the BMC has accepted."""
         self.events: list[tuple[str, str, str]] = []
-        self.refused_logins = 0
-        self.replies_to_drop = self.requests_to_drop = self.times_busy = 0
+        self.gpu_events: list[tuple[str, str, str]] = []
+        """In its baseboard's log, if it has one."""
+        self.refused_logins, self.refuses_with = 0, 401
+        self.ons_to_ignore = self.replies_to_drop = self.requests_to_drop = self.times_busy = 0
         """These are of resets."""
         self.ignores_resets = self.never_boots = self.bmc_down = False
         self.on_reset: Callable[[str], object] = bool
@@ -56,6 +58,9 @@ class MetalHost:
     def reset(self, reset_type: str) -> None:
         with self.lock:
             self.resets.append(reset_type)
+            if reset_type == "On" and self.ons_to_ignore:
+                self.ons_to_ignore -= 1
+                return
             if self.ignores_resets or reset_type == "Nmi" or (reset_type == "On" and self.power == "On"):
                 return
             if reset_type.startswith("Graceful") and not self.vm.ssh_up:

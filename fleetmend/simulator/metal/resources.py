@@ -29,7 +29,7 @@ def resources(host: MetalHost, skip: int) -> dict[str, Json]:
         manager: {"ManagerType": "BMC"},
     }
     events = host.events
-    for home, logs in ((system, vendor.system_logs), (manager, vendor.manager_logs)):
+    for home, logs in ((system, vendor.system_logs), (manager, vendor.manager_logs), (baseboard, ("EventLog",))):
         if logs:
             found[home]["LogServices"] = _link(f"{home}/LogServices")
             found[f"{home}/LogServices"] = _collection([f"{home}/LogServices/{log}" for log in logs])
@@ -37,6 +37,7 @@ def resources(host: MetalHost, skip: int) -> dict[str, Json]:
             path = f"{home}/LogServices/{log}"
             found[path] = {"Entries": _link(f"{path}/Entries")}
             mine, events = (events, []) if log == vendor.event_log else ([], events)
+            mine = host.gpu_events if home == baseboard else mine
             found[f"{path}/Entries"] = _entries(f"{path}/Entries", mine[:: -1 if vendor.newest_first else 1], skip)
     return {path: _link(path) | body for path, body in found.items()}
 

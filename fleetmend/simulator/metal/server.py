@@ -77,7 +77,7 @@ class _Redfish(BaseHTTPRequestHandler):
         if self.headers["Authorization"] == right and not host.is_locked_out:
             return True
         host.refused_logins += 1
-        self._refuse(401, "Base.1.12.InsufficientPrivilege")
+        self._refuse(host.refuses_with, "Base.1.12.InsufficientPrivilege")
         return False
 
     def _refuse(self, status: int, message_id: str) -> None:

@@ -33,11 +33,11 @@ async def climb(plan: RepairPlan, node: OutOfServiceNode, faults: GpuFaults) -> 
 
 async def _climb(plan: RepairPlan, node: OutOfServiceNode, faults: GpuFaults) -> Cure:
     cycling = plan.under_way if plan.under_way and plan.under_way.action is Action.POWER_CYCLE else None
-    rungs, lost_a_gpu, cure = LowerRungs(plan, node, faults), False, None
+    rungs, lost_a_gpu, cure = LowerRungs(plan, node, faults), faults.lost_a_gpu(), None
     if cycling is None:
         with contextlib.suppress(Outgrown):
             await rungs.look()
-            lost_a_gpu = faults.lost_a_gpu()
+            lost_a_gpu |= faults.lost_a_gpu()
             cure = await rungs.reset_gpus() or await rungs.restart()
     if cure is None and (cycling or _gets_a_power_cycle(faults)):
         with contextlib.suppress(Outgrown):

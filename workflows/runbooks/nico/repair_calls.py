@@ -49,13 +49,12 @@ class CallOnce(Disruption[RepairIntent]):
     async def act(self, checked_at: datetime) -> RepairIntent | None:
         run, now, waits = self._run, workflow.now(), self._run.policy.waits
         run.display.show(Phase.ACTING, f"Asking NICo for a {self._name} of {self._look.machine}.")
-        began_at = run.retry.first_started_at if run.retry else workflow.info().workflow_start_time
         intent = RepairIntent(call=self._what, at=now, validation_before=self._look.validation)
         send = RepairSend(
             planned_for=self._plan.look,
             intent=intent,
             fault=self._plan.fault,
-            since=began_at if self._plan.again else run.evidence_at,
+            since=run.first_started_at if self._plan.again else run.evidence_at,
             lease=self.hold.lease(turn=True),
             not_after=now + waits.send_window,
             watch_until=now + waits.send_settling,

@@ -53,8 +53,7 @@ async def plan_routine(request: R, done: str, then: Callable[[Place], Sequence[s
     if repair_under_way(seen, current_run().evidence_at):
         summary = f"{vm.name} is being repaired, so it cannot be {done}."
         raise Refused("under_repair", summary, "Run report-faulty-host on it, which follows the repair.")
-    retry = current_run().retry
-    if not (vm.running or (retry and unproved_restart(seen, retry.first_started_at))):
+    if not (vm.running or unproved_restart(seen, current_run().first_started_at)):
         raise Refused("not_running", f"{vm.name} is {vm.status}, so it cannot be {done}.", "Start it first.")
     place = await locate(vm)
     objection = await guards_objection(GuardHold((place.machine,), Purpose.DISRUPT, routine=True))

@@ -45,6 +45,13 @@ async def test_newest_events_are_read_from_each_vendors_log(rack, vendor):
     assert [entry.message for entry in entries] == [f"event {n}" for n in range(130, 330)]
 
 
+async def test_baseboards_events_are_read_too(rack):
+    rack.add_host("gpu-1", "gb200", gpus=0).gpu_events = [("2026-01-01T00:00:00Z", "Critical", "GPU_1 has failed")]
+    provider = provider_of(rack.pool_config())
+
+    assert [entry.message for entry in await provider.event_log(await machine(provider))] == ["GPU_1 has failed"]
+
+
 @pytest.mark.parametrize(("fault", "sent"), [("replies_to_drop", ["ForceRestart"]), ("requests_to_drop", [])])
 async def test_reset_with_no_reply_is_in_doubt_and_is_not_sent_again(rack, fault, sent):
     setattr(host := rack.add_host("gpu-1", gpus=0), fault, 5)
@@ -65,8 +72,10 @@ async def test_busy_bmc_has_certainly_done_nothing(rack, vendor):
     assert error.value.reason == "bmc_busy"
 
 
-async def test_refused_login_is_tried_once_until_the_password_file_changes(rack):
+@pytest.mark.parametrize("status", [401, 403])
+async def test_refused_login_is_tried_once_until_the_password_file_changes(rack, status):
     hosts = [rack.add_host(f"gpu-{n}", gpus=0) for n in (1, 2)]
+    hosts[0].refuses_with = status
     right = rack.password_file.read_text()
     rack.password_file.write_text("wrong-horse")
     provider = provider_of(rack.pool_config())

@@ -40,7 +40,7 @@ def pool(tmp_path):
             assert emulator.poll() is None, log.read_text()
             time.sleep(0.05)
         machines = {name: f"http://127.0.0.1:{port}/redfish/v1/Systems/{uuid}" for name, uuid in UUIDS.items()}
-        machines["gpu-1"] = f"http://127.0.0.1:{port}"  # found among the two by its name
+        machines["gpu-1"] = {"url": f"http://127.0.0.1:{port}", "serial": UUIDS["gpu-1"]}  # found among the two
         yield {"redfish": {"user": "admin", "password_file": tmp_path / "password", "machines": machines}}
     finally:
         emulator.kill()

@@ -62,11 +62,39 @@ async def test_host_that_nothing_cures_is_held_with_its_bmcs_log_and_gets_no_sec
     assert (ending(await metal.result(run_id))[::2], host.resets) == (("needs_human", "held"), RESTART + OFF_AND_ON)
 
 
-async def test_hung_host_is_restarted_and_its_uptime_proves_that(metal, host):
+@pytest.mark.parametrize("has_a_serial", [True, False])
+async def test_hung_host_is_restarted_unasked_only_if_its_bmc_is_known_to_be_its_own(metal, host, has_a_serial):
     host.hang()
-    await metal.serve(deadlines={"guest": "3h"})
+    machines = {"gpu-1": {"url": host.url, "serial": host.serial if has_a_serial else None}}
+    await metal.serve(pool={"redfish": {"machines": machines}}, deadlines={"guest": "6h"})
+    run_id = await metal.begin(GpuFault, symptom="no_answer")
 
-    assert (ending(await metal.do(GpuFault, symptom="no_answer")), host.resets) == (RESTARTED, RESTART)
+    if not has_a_serial:
+        gate = (await metal.reaches(run_id, "awaiting_approval")).gate
+        assert ("nothing else shows" in gate.data_at_risk, host.serial in gate.identity) == (True, True)
+        await metal.client.approve(run_id, by="ops")
+
+    assert (ending(await metal.result(run_id)), host.resets) == (RESTARTED, RESTART)
+
+
+async def test_restart_that_a_terminated_run_sent_does_not_pass_for_the_power_cycle(metal, host):
+    host.gpus.fail("reboot_required", cured_by="power_cycle", xid=79)
+    host.never_boots = True
+    await metal.reaches(run_id := await metal.begin(GpuFault, xid=79), "repairing", saying="Restarting")
+    await metal.temporal.get_workflow_handle(run_id).terminate()
+    host.never_boots = False
+    host.reset("ForceRestart")  # the boot that it was waiting for
+
+    await metal.client.retry(run_id, by="ops")
+
+    assert (ending(await metal.result(run_id)), host.resets) == (CYCLED, RESTART * 2 + OFF_AND_ON)
+
+
+async def test_power_on_that_is_accepted_and_fails_is_sent_again(metal, rack):
+    host = rack.add_host("gpu-1", "lenovo-sr675")
+    host.ons_to_ignore = 1
+
+    assert (ending(await metal.do(RebootRequest)), host.resets) == (REBOOTED, [*OFF_AND_ON, "On"])
 
 
 async def test_lost_reply_is_settled_by_the_new_boot(metal, host):

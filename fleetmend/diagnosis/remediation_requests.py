@@ -15,11 +15,6 @@ from fleetmend.diagnosis.xids import takes_a_recovery
 
 RELEASED, COMPLETE = "NVSentinelOwnershipReleased", "ExternalRemediationComplete"
 _OURS = "fleetmend: "
-_SYMPTOMS = {
-    "component_reset": Symptom.RESET_REQUIRED,
-    "restart_vm": Symptom.REBOOT_REQUIRED,
-    "restart_bm": Symptom.REBOOT_REQUIRED,
-}
 _MOST_CODES = 10
 
 
@@ -73,12 +68,11 @@ class RemediationRequest:
         return text(self.conditions.get(kind, {}).get("status"))
 
     def faults(self, runbook: str, now: datetime) -> list[Fault]:
-        """One for each code. With none, the action is taken for a symptom, which the probe may rule out."""
+        """One for each code."""
         alerts, faults = alerts_of_event(self.event, {}, self.created)[:_MOST_CODES], []
         for alert in alerts:
             xid = int(alert.labels["xid"]) if "xid" in alert.labels else None
-            symptom = _SYMPTOMS.get(word(self.event.get("recommendedAction")))
-            inputs: dict[str, Any] = {"xid": [xid]} if xid else {"symptom": [symptom]} if symptom else {}
+            inputs: dict[str, Any] = {"xid": [xid]} if xid else {"symptom": [Symptom.REBOOT_REQUIRED]}
             if xid and takes_a_recovery(xid) and (recovery := _recovery(alert.labels.get(RECOVERY_LABEL, ""))):
                 inputs["recovery"] = recovery
             fault = Fault(
@@ -126,4 +120,5 @@ def completion_of(run: RunStatus) -> Completion | None:
             True, "Released", f"{_OURS}{run.run_id} left the node held, and it has been given back since."
         )
     is_well = run.outcome in (Outcome.REPAIRED, Outcome.NOTHING_TO_DO) and run.node_state is not NodeState.HELD
+    message += "" if is_well else " Deleting this request gives the node back to NVSentinel."
     return Completion(is_well, run.outcome.title().replace("_", ""), message)

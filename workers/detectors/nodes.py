@@ -41,8 +41,9 @@ class Announcer:
         last, holding = self._delivered, dict[str, float]()
         for node, alerts in findings:
             for alert in alerts if is_in_pool(self._config, self._pool, node) and not node.opted_out else ():
-                key = f"{node.uid} {alert.labels['alertname']} {alert.labels.get('xid')} {alert.started_at}"
-                key += alert.labels["reason"] if source is Source.SLURM else ""
+                # A check may drain its node again at every pass, and Slurm dates each anew.
+                episode = alert.labels["reason"] if source is Source.SLURM else alert.started_at
+                key = f"{node.uid} {alert.labels['alertname']} {alert.labels.get('xid')} {episode}"
                 # A node that we hold has its run, whose validation an old fault must not fail.
                 if key in last and (node.mark or now - last[key] < _REPEAT_EVERY.total_seconds()):
                     holding[key] = last[key]

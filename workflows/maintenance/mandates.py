@@ -13,17 +13,13 @@ from fleetmend.workflows.engine.ends import NeedsHuman, Stopped
 _FOR_EVER = timedelta(days=3650)
 
 
-def _mandate() -> Mandate | None:
-    first = current_run().alerts.first
-    return first.mandate if first else None
-
-
 def _withdrawn(why: str) -> Stopped:
     return Stopped("request_withdrawn", f"{why} Nothing more was begun.", "NVSentinel asks again if the fault lasts.")
 
 
 async def require_mandate() -> None:
-    if (mandate := _mandate()) and (why := await call(SchedulerActivities.check_mandate, mandate, "Read the request")):
+    mandate = current_run().alerts.mandate
+    if mandate and (why := await call(SchedulerActivities.check_mandate, mandate, "Read the request")):
         raise _withdrawn(why)
 
 
@@ -38,4 +34,4 @@ def watch_mandate() -> asyncio.Task[None] | None:
             run = current_run()
             run.interruption = run.interruption or _withdrawn(why)
 
-    return asyncio.create_task(watch(mandate)) if (mandate := _mandate()) else None
+    return asyncio.create_task(watch(mandate)) if (mandate := current_run().alerts.mandate) else None

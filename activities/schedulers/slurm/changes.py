@@ -13,6 +13,7 @@ from fleetmend.activities.schedulers.slurm.reasons import (
 )
 from fleetmend.activities.schedulers.slurm.steering import Waiter, own_weight
 from fleetmend.contracts.nodes import Mark, NodePhase
+from fleetmend.contracts.routine_requests import GpuTestRequest, HoldRequest, RebootRequest
 
 
 def next_note(node: SlurmNode, mark: Mark, *, ours: bool, spare: bool, pin: bool) -> Note:
@@ -76,7 +77,9 @@ def _own_weight(node: SlurmNode) -> list[str]:
 
 def _instead_of_our_drain(node: SlurmNode, note: Note) -> list[str]:
     # What Slurm held against the node stands, unless the node has been put to the test since.
-    if note.mark.phase is not NodePhase.VALIDATING:
+    # Routine work tests only its GPUs, and a health check may have failed on anything.
+    is_routine = any(f".{model.runbook}." in note.mark.run_id for model in (GpuTestRequest, HoldRequest, RebootRequest))
+    if note.mark.phase is not NodePhase.VALIDATING or (is_routine and node.is_a_checks(note.was)):
         if node.is_a_programs_drain(node.reason):
             return []
         if node.is_a_checks(note.was):

@@ -39,6 +39,8 @@ class GpuFaults:
     for_other_runbooks: Callable[[], Sequence[dict[str, Any]]]
     show: Callable[[dict[str, object]], None]
     """Hears of each judgement."""
+    is_asked_for: bool = False
+    """Another controller has emptied the machine for a repair, so it gets a restart at least."""
     is_probed: bool = False
     _health: Reading | None = None
     _ruled_out: frozenset[Symptom] = frozenset()
@@ -136,6 +138,8 @@ class GpuFaults:
         finding = judge(
             faults, self.policy.xids, restarts, reported=bool(self._reports()), found=found, table=self.table
         )
+        if self.is_asked_for and finding.remedy is Remedy.IGNORE and not self._restarted:
+            finding = of_kind(Symptom.REBOOT_REQUIRED, "NVSentinel asks for a repair", recurred=False)
         self.show({"xids": self.xids(), "remedy": finding.remedy, "why": finding.summary})
         return finding
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
-from fleetmend.contracts.alerts import Disposition, Fault
+from fleetmend.contracts.alerts import Disposition, Fault, Source
 from fleetmend.contracts.durations import moment
-from fleetmend.contracts.intake import Alerted, IncidentDecision, RunEnded
+from fleetmend.contracts.intake import Alerted, IncidentDecision, Mandate, RunEnded
 from fleetmend.contracts.results import NodeState, Outcome, Result
 
 J = TypeVar("J", bound=Iterable[Any])
@@ -37,6 +37,17 @@ class RunAlerts:
         self._unreported: list[Alerted] = []
         self._assessed: list[Fault] = []
         self._causes: set[str] = set()
+
+    @property
+    def mandate(self) -> Mandate | None:
+        return self.first.mandate if self.first else None
+
+    @property
+    def why_only_a_boot_will_do(self) -> str | None:
+        if self.mandate is not None:
+            return "NVSentinel's taint would keep the device plugin from coming back, and its fault lasts until a boot"
+        by_a_condition = self.first and any(fault.source is Source.KUBERNETES for fault in self.first.faults)
+        return "a node's condition may last until a boot, and would hide the next fault" if by_a_condition else None
 
     def take(self, alerted: Alerted) -> None:
         self._unreported = [*self._unreported[:1], *self._unreported[1:][-MOST_JOINS:], alerted]

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from fleetmend import GpuTestRequest
 from tests.drill import ending, eventually, written
 
 pytestmark = pytest.mark.slow
@@ -47,14 +48,14 @@ async def test_gkes_condition_starts_one_run_through_two_replicas_and_their_rest
 
 async def test_problem_detectors_condition_from_before_the_worker_came_is_not_missed(on_metal, metal, rack, cluster):
     host = rack.add_host("gpu-1", "dgx-h100")
-    host.gpus.fail("reboot_required", cured_by="reboot", xid=79)
-    set_condition(cluster, cluster.add_node(vm=host.vm), "GPUProblem", "Fell", "NVRM: Xid (PCI:0000:04:00): 79, gone")
+    host.gpus.fail("ecc", cured_by="gpu_reset", xid=48)
+    set_condition(cluster, cluster.add_node(vm=host.vm), "GPUProblem", "Fell", "NVRM: Xid (PCI:0000:04:00): 48, gone")
     pool = {"kubernetes": {"kubeconfig": str(cluster.kubeconfig), "watch_conditions": True}}
 
     await on_metal.serve(pool=pool, routes=[route("GPUProblem")])
 
     result = await metal.result((await on_metal.started())[0].run_id)
-    assert (ending(result), host.resets, "Xid 79" in result.details["evidence"][0]) == (
+    assert (ending(result), host.resets, "Xid 48" in result.details["evidence"][0]) == (
         RESTARTED,
         ["ForceRestart"],
         True,
@@ -100,3 +101,12 @@ async def test_rejected_repair_puts_the_checks_drain_back_where_it_is_no_new_ale
 
     assert await eventually(runs) == ["gpu-1", "gpu-2"]
     assert ("DRAIN" in slurm.state("gpu-1"), slurm.reason("gpu-1")) == (True, f"{CHECK} (seen by fleetmend)")
+
+
+async def test_routine_work_does_not_lift_a_health_checks_drain(metal, rack, slurm):
+    rack.add_host("gpu-1", "dgx-h100")
+    slurm.drain("gpu-1", "NHC: /scratch is not mounted")
+    await metal.serve(pool={"slurm": slurm.settings | {"health_check_reasons": "NHC: *"}})
+
+    assert (await metal.do(GpuTestRequest)).outcome == "done"
+    assert ("DRAIN" in slurm.state("gpu-1"), slurm.reason("gpu-1").startswith("NHC: /scratch")) == (True, True)

@@ -21,16 +21,20 @@ class Janitor:
     def __init__(self, cluster):
         self._cluster, self.name = cluster, f"err-{uuid.uuid4().hex[:8]}"
 
-    def ask(self, node, action="fleetmend-repair"):
-        event = {"nodeName": node, "checkName": "SysLogsXIDError", "errorCode": ["48"], "isFatal": True}
+    def ask(self, node, action="fleetmend-repair", code="48"):
+        event = {"nodeName": node, "checkName": "SysLogsXIDError", "errorCode": [code], "isFatal": True}
         event |= {"recommendedAction": "CUSTOM", "customRecommendedAction": action}
         body = {"apiVersion": f"{GROUP}/v1", "kind": "ExternalRemediationRequest", "metadata": {"name": self.name}}
         uid = self._cluster.api("POST", REQUESTS, body | {"spec": {"healthEvent": event}})["metadata"]["uid"]
         self.run_id = run_id_for(GpuFault.runbook, f"{uid}/{node}", None)
+        self._node = f"/api/v1/nodes/{node}"
+        self._cluster.api("PATCH", self._node, {"spec": {"unschedulable": True}})
         self._set("Unknown")
         return self
 
     def let_go(self):
+        taint = {"key": f"{GROUP}/external-remediation", "value": self.name, "effect": "NoSchedule"}
+        self._cluster.api("PATCH", self._node, {"spec": {"taints": [taint]}})
         self._set("True")
         return self
 
@@ -113,7 +117,20 @@ async def test_deleted_request_stops_what_has_not_begun(replicas, drill, fleet, 
     request.delete()
 
     assert ending(await drill.result(request.run_id)) == ("stopped", "request_withdrawn", "returned")
-    assert (written(fleet), node.unschedulable) == ([], False)
+    assert (written(fleet), node.unschedulable, "fleetmend/phase" in node.labels) == ([], True, False)
+
+
+@pytest.mark.parametrize("code", ["48", "13", "NO_XID"])
+async def test_node_is_restarted_whatever_its_code_and_keeps_nvsentinels_cordon(
+    replicas, fleet, cluster, janitor, code
+):
+    node = cluster.add_node(vm=(vm := fleet.add_vm("gpu-1", local_ssds=0, gpus=8)))
+    request = janitor().ask("gpu-1", code=code).let_go()
+
+    await serve(replicas, cluster, deadlines={"guest": "2d"})
+
+    await eventually(lambda: request.said() != "Unknown")
+    assert (request.said(), written(fleet), vm.gpus.resets, node.unschedulable) == ("True", ["reset"], [], True)
 
 
 async def test_failure_is_said_and_is_taken_back_once_the_node_is_released(replicas, drill, fleet, cluster, janitor):

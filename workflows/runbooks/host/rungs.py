@@ -101,7 +101,10 @@ class LowerRungs:
         probe, restarts = node.checkup.latest, faults.calling_for_a_restart()
         if not (self._restart.is_prepared and node.checkup.health and probe and run.policy.repair.gpu_reset):
             return None
-        if why_not := why_no_gpu_reset(self._plan.seen, probe, restarts, run.evidence_at - run.policy.recurs_within):
+        recently = run.evidence_at - run.policy.recurs_within
+        if why_not := run.alerts.why_only_a_boot_will_do or why_no_gpu_reset(
+            self._plan.seen, probe, restarts, recently
+        ):
             run.display.notes.append(f"No GPU reset was tried: {why_not}.")
             return None
         # One approval covers both rungs.

@@ -101,9 +101,11 @@ class TriageGpuFault(Runbook[GpuFault, RepairPlan | CallAPerson]):
         run, table = current_run(), XIDS if workflow.patched("whole-xid-catalog") else FIRST_XIDS
         table = table if seen.vm.can_be_handed_over else OWN_HARDWARE_XIDS
         later = (lambda: self.joined, lambda: run.inbox.for_other_runbooks)
-        return GpuFaults(
+        faults = GpuFaults(
             seen, run.policy, run.evidence_at, table, first, *later, lambda it: run.display.details.update(triage=it)
         )
+        faults.is_asked_for = run.alerts.mandate is not None
+        return faults
 
     async def _escalate(self, seen: Inspection, node: OutOfServiceNode) -> RepairPlan:
         if (finding := self._faults.judge()).remedy is Remedy.PERSON:

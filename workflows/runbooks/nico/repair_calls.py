@@ -13,7 +13,7 @@ from fleetmend.contracts.nico_repairs import RepairCall, RepairIntent, RepairLoo
 from fleetmend.contracts.releases import Release
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallInDoubt, CallRefused
-from fleetmend.workflows.kit import CallFailed, Disruption, Phase, Question, Stopped, call
+from fleetmend.workflows.kit import CallFailed, Disruption, NeedsHuman, Phase, Question, Stopped, call
 from fleetmend.workflows.maintenance.lease import GuardHold
 from fleetmend.workflows.runbooks.nico.repair_plan import HostRepairPlan
 
@@ -66,6 +66,9 @@ class CallOnce(Disruption[RepairIntent]):
         except CallInDoubt as doubt:
             if self._what in (RepairCall.REPAIR_REQUEST, RepairCall.ONLINE_REPAIR):
                 return await self._try_again(doubt)
+            if self._what is RepairCall.INSTANCE_REBOOT:  # no later step could tell
+                summary = f"The reboot may not have reached NICo, and is not sent again: {doubt.summary}"
+                raise NeedsHuman("outcome_unknown", summary, "See on the instance whether it has booted.") from None
             run.display.notes.append(
                 f"A {self._name} may not have reached NICo, and was not sent again: {doubt.summary}"
             )

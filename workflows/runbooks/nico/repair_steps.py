@@ -7,7 +7,7 @@ from temporalio import workflow
 
 from fleetmend.activities.providers.nico.repair import RepairActivities
 from fleetmend.contracts.durations import spoken
-from fleetmend.contracts.nico import REPAIR_SOURCE, Finding
+from fleetmend.contracts.nico import REPAIR_REQUEST, REPAIR_SOURCE, Finding
 from fleetmend.contracts.nico_repairs import Goal, RepairCall, RepairHold, RepairIntent, RepairWait
 from fleetmend.contracts.notices import NoticeKind
 from fleetmend.contracts.owners import Owner
@@ -103,7 +103,10 @@ class HostRepair:
         summary = f"{self._machine} is with the site's repair flow, for {self._plan.fault}."
         fix = "Repair it, and end the repair in NICo."
         if self.look.state.startswith("Failed"):
-            fix = "Repair it, then validate it on demand: no repair tenant can take a host that has failed."
+            remove = f"nico-admin-cli machine health-report remove {self._machine} {REPAIR_REQUEST}"
+            fix = (
+                f"No repair tenant can take a host that has failed. Repair it, validate it on demand, then `{remove}`."
+            )
         # NICo pages nobody for these reports.
         evidence = " ".join(self._run.display.notes) or summary
         finding = Finding(

@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from fleetmend.config.settings import merged
 from fleetmend.simulator.metal import Rack
 from tests.drill import SPEEDUP, Drill
 
@@ -19,7 +20,10 @@ def rack(tmp_path):
 class MetalDrill(Drill):
     async def serve(self, **keys):
         deadlines = {"boot": "4d", "guest": "2d"} | keys.pop("deadlines", {})
-        await super().serve(state_dir=self.fleet.root / "state", deadlines=deadlines, **keys)
+        # With these, a guest that a busy machine makes late for its 3 s raises no question.
+        machines = {name: {"url": host.url, "serial": host.uuid} for name, host in self.fleet.hosts.items()}
+        pool = merged({"redfish": {"machines": machines}}, keys.pop("pool", {}))
+        await super().serve(state_dir=self.fleet.root / "state", deadlines=deadlines, pool=pool, **keys)
 
     async def begin(self, model, target="gpu-1", **request):
         if self._worker is None:

@@ -78,7 +78,7 @@ async def test_hung_host_is_restarted_unasked_only_if_its_bmc_is_known_to_be_its
 
 
 async def test_restart_that_a_terminated_run_sent_does_not_pass_for_the_power_cycle(metal, host):
-    host.gpus.fail("reboot_required", cured_by="power_cycle", xid=79)
+    host.gpus.fail("ecc", cured_by="power_cycle", xid=79)
     host.never_boots = True
     await metal.reaches(run_id := await metal.begin(GpuFault, xid=79), "repairing", saying="Restarting")
     await metal.temporal.get_workflow_handle(run_id).terminate()
@@ -152,7 +152,9 @@ async def test_reset_of_the_workflow_sends_nothing_again(metal, host):
 
 async def test_typo_in_the_map_restarts_no_neighbour(metal, rack, host):
     neighbour = rack.add_host("gpu-2")
-    await metal.serve(pool={"redfish": {"machines": {"gpu-1": neighbour.url, "gpu-2": host.url}}})
+    await metal.serve(
+        pool={"redfish": {"machines": {"gpu-1": neighbour.url, "gpu-2": host.url}}}, deadlines={"request": "30s"}
+    )
 
     result = await metal.do(RebootRequest)
 

@@ -44,7 +44,7 @@ async def run(hop: Hop, command: str, stdin: bytes) -> Output:
 def unreachable(host: str, cause: str) -> Transient:
     # OpenSSH hangs up without a word if it has no key of a type that we know for it.
     fix = (
-        "Check that the VM is up, that backup.ssh and the firewall let the worker reach it, "
+        "Check that it is up, that backup.ssh and the firewall let the worker reach it, "
         "and that the known hosts list a key of a type that it has."
     )
     return Transient("guest_unreachable", f"Cannot reach {host} over SSH: {cause.rstrip('.')}.", fix=fix)

@@ -39,7 +39,8 @@ def pools_for(
     if vm is not None and not (names := [name for name in names if pools[name].may_hold(name, vm)]):
         raise ConfigError(f"{vm} is not in {f'pool {pool}' if pool else 'any configured pool'}.")
     unfit = [name for name in names if provider and pools[name].provider not in (None, provider)]
-    if unfit == names:
+    # A pool that lists the machine by name is meant, rather than one that takes any name.
+    if unfit == names or (unfit and vm is not None and pools[unfit[0]].redfish is not None):
         problem = f"This is only for a pool with `{provider}`, and pool {unfit[0]} has `{pools[unfit[0]].provider}`."
         raise ConfigError(f"{problem} triage-gpu-fault repairs the machines of any pool.")
     names = [name for name in names if name not in unfit]

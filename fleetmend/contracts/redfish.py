@@ -46,7 +46,8 @@ class Server(Machine):
 
     @property
     def identity(self) -> str:
-        return f"{self.path}, {self.machine_type}, serial {self.host or 'not shown'}, at {self.url}"
+        known_by = f"serial {self.host}" if self.host else f"id {self.id}"
+        return f"{self.path}, {self.machine_type}, {known_by}, at {self.url}"
 
     @property
     def where_to_look(self) -> str:

@@ -42,16 +42,16 @@ _MODELS: dict[str, type[Request]] = {
 
 
 class RollRequest(Request):
-    """Reboot, hold, test or maintain many VMs, a few at a time. A target is a VM or a pattern; '*' is the pool."""
+    """Reboot, hold, test or maintain many machines, a few at a time. A target is a name or a pattern; '*' is all."""
 
     runbook: ClassVar[str] = ROLL
     several_targets: ClassVar[bool] = True
     worker_flags: ClassVar[tuple[str, ...]] = ("backup_to", "backup_path", "no_drain")
 
     target: Annotated[str, Field(max_length=200 * MOST_IN_A_POOL)]
-    """VMs and patterns of their names, as a list or joined by commas."""
+    """machines and patterns of their names, as a list or joined by commas."""
     evidence_at: Moment | None = None
-    """Leave out the VMs on which this work was done since then, to go on with a roll that was stopped."""
+    """Leave out the machines on which this work was done since then, to go on with a roll that was stopped."""
     work: Annotated[RollWork, Field(json_schema_extra={"metavar": "RUNBOOK"})]
     """reboot-node, hold-node, test-node or perform-maintenance."""
     reason: Line | None = None
@@ -63,7 +63,7 @@ class RollRequest(Request):
     if_idle: bool = False
     """As for test-node."""
     at_once: Annotated[int, Field(ge=1, le=50, json_schema_extra={"metavar": "N"})] = 5
-    """The most VMs to work on together, within the budget. Default: 5."""
+    """The most machines to work on together, within the budget. Default: 5."""
     max_failures: Annotated[int, Field(ge=1, le=50, json_schema_extra={"metavar": "N"})] = 3
     """Start no more once this many have failed. Default: 3."""
 
@@ -79,7 +79,7 @@ class RollRequest(Request):
             raise ValueError("a pattern has no commas: gpu-[1-35] is gpu-1 to gpu-3, and gpu-5")
         names = sorted({_a_pattern(name) if is_pattern(name) else machine_target(name) for name in several_vms(target)})
         if not 1 <= len(names) <= MOST_IN_A_POOL:
-            raise ValueError(f"give between 1 and {MOST_IN_A_POOL} VMs or patterns")
+            raise ValueError(f"give between 1 and {MOST_IN_A_POOL} machines or patterns")
         if len(joined := ",".join(names)) > _LONGEST_TARGET:
             raise ValueError(f"the list has over {_LONGEST_TARGET:,} characters; give names or patterns, not paths")
         return joined
@@ -126,7 +126,7 @@ class RollRequest(Request):
 
 def _a_pattern(typed: str) -> str:
     if not _PATTERN.fullmatch(pattern := typed.lower()) or ".*" in pattern:
-        raise ValueError(f"{typed[:200]!r} is not a pattern of VMs' names, like gpu-* or gpu-[0-4]?")
+        raise ValueError(f"{typed[:200]!r} is not a pattern of machines' names, like gpu-* or gpu-[0-4]?")
     return pattern
 
 

@@ -26,7 +26,7 @@ class VmOrPoolRequest(VmRequest):
 
 
 class InspectRequest(VmOrPoolRequest):
-    """Probe a VM's GPUs, ports and disks, or with no target all of a pool's, and say what is wrong. It only reads."""
+    """Probe a machine's GPUs, ports and disks, or with no target a pool's, and say what is wrong. It only reads."""
 
     runbook: ClassVar[str] = "inspect-node"
     worker_flags: ClassVar[tuple[str, ...]] = ("ssh_host",)
@@ -52,7 +52,7 @@ class RoutineRequest(VmRequest):
 
 
 class RebootRequest(RoutineRequest):
-    """Drain a node, restart its VM, validate it and give it back."""
+    """Drain a node, restart its machine, validate it and give it back."""
 
     runbook: ClassVar[str] = "reboot-node"
 

@@ -86,6 +86,8 @@ def _shown_in_console(page: str, query: str) -> dict[str, str]:
 def vm_target(typed: str) -> str:
     """As a request keeps it. A DNS name stays one, since a node may be called exactly that."""
     name = _KUBECTLS_PREFIX.sub("", typed.strip().lower())
+    if _SERVER_PATH.fullmatch(name):
+        raise ValueError(f"{name} is on bare metal, and this takes a VM of Google's. triage-gpu-fault takes either")
     return name.rstrip(".") if _INTERNAL_DNS.fullmatch(name) else str(VmName.parse(typed))
 
 

@@ -84,6 +84,7 @@ def _facts(status: RunStatus) -> list[Row]:
     rows += [("Approved by" if a["approved"] else "Rejected by", _answer(a)) for a in details.get("approvals", ())]
     rows += [("Backup", backup.get("location")), *(("Warning", text) for text in backup.get("warnings", ()))]
     rows += [("Logs saved", details.get("evidence_location"))]
+    rows += [("" if index else "BMC's log", text) for index, text in enumerate(details.get("bmc_events", ()))]
     rows += [("Left out", "; ".join(backup.get("left_out", ()))), ("Restore owed", details.get("restore_owed"))]
     rows += [("" if index else "Operations", _operation(op)) for index, op in enumerate(details.get("operations", ()))]
     speedup = details.get("speedup")

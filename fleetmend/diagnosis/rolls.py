@@ -94,7 +94,7 @@ class RollProgress:
             "Left out": _with_reasons(self.left_out),
         }
         said = [f"{label}: {some(names)}." for label, names in groups.items() if names]
-        return " ".join([f"{self.request.work}: {len(self.done)} of {counted(total, 'VM')} done.", *said])
+        return " ".join([f"{self.request.work}: {len(self.done)} of {counted(total, 'machine')} done.", *said])
 
     @property
     def details(self) -> dict[str, object]:
@@ -112,18 +112,18 @@ class RollProgress:
             "if idle" * request.if_idle,
         ]
         said = ", ".join(str(each) for each in how if each)
-        return f"Run {request.work}{f' ({said})' if said else ''} on {counted(len(self.waiting), 'VM')}: {names}."
+        return f"Run {request.work}{f' ({said})' if said else ''} on {counted(len(self.waiting), 'machine')}: {names}."
 
     @property
     def pace(self) -> str:
         return (
             f"Take one alone, and then up to {self.request.at_once} at once, one in each failure domain. Routine work "
-            "may disrupt half of budget.disrupting, which by default is 1 VM at a time. "
+            "may disrupt half of budget.disrupting, which by default is 1 machine at a time. "
             f"Start no more after {counted(self.request.max_failures, 'failure')}."
         )
 
     def question(self, pool: str) -> Question:
-        which = f"{counted(len(self.waiting), 'VM')} of pool {pool}. One that is replaced or moved asks again."
+        which = f"{counted(len(self.waiting), 'machine')} of pool {pool}. One that is replaced or moved asks again."
         return Question(f"{self.action} {self.pace}", which, _AT_RISK.get(self.request.work, _EVICTED))
 
 

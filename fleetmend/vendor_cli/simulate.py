@@ -182,6 +182,9 @@ def write_config(
 ) -> Path:
     path = fleet.root / "fleetmend.yaml"
     keys["routes"] = [{"match": {"alertname": "GpuXidError"}, "runbook": "triage-gpu-fault"}]
+    for label in ("node", "hostname") if metal else ():
+        match = {"alertname": "GpuXidError", label: [*(metal or {})["redfish"]["machines"]]}
+        keys["routes"].insert(0, {"match": match, "runbook": "triage-gpu-fault", "pool": "metal"})
     ours: dict[str, Any] = {"state_dir": str(fleet.root / "state"), "speedup": fleet.speedup}
     others = {name: other for name, other in (("metal", metal), ("site", site), ("ascend", ascend)) if other}
     ours |= {"pools": {"sim": fleet.pool_config() | (pool or {})} | others}
@@ -191,6 +194,10 @@ def write_config(
     for name, folder in (("metal", "metal"), ("site", "nico"), ("ascend", "ascend")):
         if name not in others and isinstance(pools, dict) and str(fleet.root / folder) in str(pools.get(name)):
             del pools[name]  # from an earlier run with that flag, and gone with it
+            if isinstance(routes := edited.get("routes"), list):
+                edited["routes"] = [
+                    each for each in routes if not (isinstance(each, dict) and each.get("pool") == name)
+                ]
     sim = pools.get("sim") if isinstance(pools, dict) else None
     if isinstance(sim, dict) and str(fleet.root / _CLUSTER) in str(sim.get("kubernetes")):
         del sim["kubernetes"]  # likewise

@@ -57,3 +57,15 @@ def test_demo_survives_its_kill(shell):
     assert seen["old_host"] != seen["new_host"]
     assert len(seen["files"]) == 4
     assert not (shell.folder / "state").exists()
+
+
+def test_kill_between_off_and_on_leaves_no_host_off(shell, rack):
+    host = rack.add_host("gpu-1", "lenovo-sr675")
+    host.on_reset = lambda _: shell.commands[0].process.kill()
+    shell.configure(rack, deadlines={"request": "8s", "boot": "4d"})
+    command = ("run", "reboot-node", "gpu-1", "--json")
+    assert (shell.run(*command).code, host.power) == (-signal.SIGKILL, "Off")
+
+    second = shell.run(*command)
+
+    assert (second.json["reason"], host.resets) == ("rebooted", ["ForceOff", "On"])

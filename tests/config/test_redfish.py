@@ -1,7 +1,9 @@
 import pytest
 from pydantic import ValidationError
 
+from fleetmend.config.policy import pools_for
 from fleetmend.config.settings import Config
+from fleetmend.contracts.errors import ConfigError
 
 
 def config(machines, **keys):
@@ -42,3 +44,12 @@ def test_machine_is_found_by_any_of_its_names(typed):
     settings = config({"Gpu_1": "10.0.0.5", "gpu_10": "10.0.0.6"}).pools["metal"].redfish
 
     assert settings.named("metal", typed) == ["Gpu_1"]
+
+
+def test_googles_runbook_says_that_a_listed_machine_is_bare_metal():
+    both = config({"gpu-1": "10.0.0.5"}).model_dump(exclude_unset=True)
+    both = Config.model_validate(both | {"pools": both["pools"] | {"vms": {"gce": {"project": "a-project"}}}})
+
+    with pytest.raises(ConfigError, match="triage-gpu-fault"):
+        pools_for(both, None, "gpu-1", provider="gce")
+    assert [pools_for(both, *asked, provider="gce") for asked in (("vms", "gpu-1"), (None, "gpu-2"))] == [["vms"]] * 2

@@ -26,6 +26,7 @@ from tests.deploy.chart import ROOT
 
 pytestmark = pytest.mark.slow
 
+GOOGLES = [action for action in Action if action is not Action.POWER_CYCLE]
 OF_SERVICE = {"entries": "logging.logEntries.list", "prometheus": "monitoring.timeSeries.list"}
 NEEDS = {method.name: method.permission for method in (*METHODS.values(), *BY_LIBRARY)}
 NEEDS |= {name: OF_SERVICE[name.partition(".")[0]] for name in OTHER_APIS.values()}
@@ -69,7 +70,7 @@ async def read_everything(fleet, compute, log, metrics):
 
 
 async def test_roles_are_exactly_what_every_call_of_the_clients_needs(fleet):
-    for number, action in enumerate(Action):
+    for number, action in enumerate(GOOGLES):
         fleet.add_vm(f"gpu-{number}", pending_repair="FAILURE_GPU" if action is Action.START_REPAIR else None)
     fleet.add_vm("stopped", status="TERMINATED")
     settings = GceSettings(**fleet.pool_config()["gce"])
@@ -83,7 +84,7 @@ async def test_roles_are_exactly_what_every_call_of_the_clients_needs(fleet):
 
         compute, vms = clients[0], {vm.name: vm for vm in await client.list_vms()}
         soon = datetime.now(UTC) + timedelta(minutes=5)
-        for number, action in enumerate(Action):
+        for number, action in enumerate(GOOGLES):
             await compute.act(action, vms[f"gpu-{number}"], str(uuid.uuid4()), [FaultReason()], soon)
         sub_block = await compute.sub_block(vms["gpu-2"], vms["gpu-2"].sub_block)
         await compute.report_sub_block(report_of(sub_block, vms["gpu-2"], "hosts"), [FaultReason()], soon)
@@ -108,6 +109,7 @@ def test_only_the_known_clients_hold_google_credentials():
     holders = {str(path.resolve().relative_to(ROOT.resolve())) for path in sources if holding.search(path.read_text())}
 
     known = ("providers/gce/client", "providers/gce/logging", "providers/gce/tokens", "prometheus/client")
+    known += ("providers/gce/pubsub",)  # its role is Google's own, on the subscription
     assert {path for path in holders if "simulator" not in path} == {f"activities/{name}.py" for name in known}
 
 

@@ -26,12 +26,12 @@ async def bmcs(pool: Pool) -> Checks:
     for check in _by_cause("redfish", {name: each for name, each in read.items() if not isinstance(each, Server)}):
         yield check
     room, errors = asyncio.Semaphore(_AT_ONCE), dict[str, AdapterError]()
-    seen, unmatched = list[Witnessed](), list[str]()
+    seen, unmatched = dict[str, Witnessed](), list[str]()
 
     async def examine(server: Server) -> None:
         try:
             async with room:
-                seen.append(witnessed := await provider.witnesses.ask(server, needs_the_node=False))
+                witnessed = seen[server.name] = await provider.witnesses.ask(server, needs_the_node=False)
                 if not await provider.check(server, Action.RESET, witnessed):
                     unmatched.append(server.name)
         except AdapterError as error:
@@ -50,7 +50,7 @@ async def bmcs(pool: Pool) -> Checks:
         summary = f"Nothing says how many GPUs {some(uncounted)} should have, so a probe cannot miss one."
         yield warning("redfish.gpus", summary, "Set redfish.gpus.")
     yield unchecked(
-        "redfish.act", "A BMC cannot be asked whether it would allow a reset.", "Give the user the Operator role."
+        "redfish.act", "A BMC cannot be asked whether it would allow a reset.", "The user needs the Operator role."
     )
 
 
@@ -63,17 +63,17 @@ def _by_cause(name: str, errors: dict[str, AdapterError]) -> list[Check]:
     return checks
 
 
-def _proof(pool: Pool, seen: list[Witnessed]) -> Check:
-    name = "redfish.proof"
+def _proof(pool: Pool, by_name: dict[str, Witnessed]) -> Check:
+    name, seen = "redfish.proof", by_name.values()
     if not (pool.settings.has_scheduler or pool.settings.reaches_guests):
         return failed(name, "Nothing can prove a restart, so each ends with a call for a person.", "Set backup.ssh.")
-    silent = [each.why_no_guest for each in seen if each.why_no_guest]
+    silent = {machine: each.why_no_guest for machine, each in by_name.items() if each.why_no_guest}
     if silent:
-        grade = failed if len(silent) == len(seen) else warning
+        grade, first = failed if len(silent) == len(seen) else warning, next(iter(silent.values()))
         return grade(
             name,
-            f"{len(silent)} of {counted(len(seen), 'guest')} cannot be entered. {silent[0].message}",
-            silent[0].fix or "Check backup.ssh.",
+            f"{len(silent)} of {counted(len(seen), 'guest')} cannot be entered: {some(silent)}. {first.message}",
+            first.fix or "Check backup.ssh.",
         )
     return ok(
         name, f"A restart is proved by the boot id of the {'guest' if any(each.guest for each in seen) else 'node'}."

@@ -168,7 +168,7 @@ class Runbook(ABC, Generic[R, P]):
         run = self._fleetmend
         display = run.display
         display.details = result.details | display.details
-        if run.cancelled and run.committed:
+        if run.cancelled and run.committed and result.reason != "cancelled":
             display.notes.append("The cancellation came too late to stop the request, so the run followed it through.")
         if run.keep_out and run.node_state is not NodeState.HELD:
             display.notes.append("Nothing is kept out: the run holds no machine.")

@@ -94,4 +94,5 @@ class Evidence:
 
 def _case(vm: Machine, found: dict[str, Any]) -> str:
     whose = {"run": workflow.info().workflow_id, "at": workflow.now().isoformat(), "machine": vm.identity}
+    whose["so_far"] = " ".join(current_run().display.notes) or "Nothing has been tried."
     return json.dumps(whose | found, indent=1)

@@ -24,7 +24,7 @@ async def inspect_vm(target: str) -> Inspection:
     if not found and "/" not in target:
         found = [(policy, seen) for policy in run.candidates for seen in await _inspect_by_node(policy, target)]
     if not found:
-        raise Refused("vm_not_found", f"There is no VM {target}.", "Check the name, the zone and the project.")
+        raise Refused("vm_not_found", f"There is no machine {target}.", "Check its name, and a VM's zone and project.")
     if len(found) > 1:
         options = "; ".join(f"{seen.vm.path} in pool {policy.pool}" for policy, seen in found)
         raise Refused("ambiguous_target", f"{target} could mean: {options}.", "Give the full path, or name the pool.")

@@ -9,7 +9,7 @@ from fleetmend.contracts.results import Question
 from fleetmend.diagnosis.actions import describe_change
 from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed, End
+from fleetmend.workflows.engine.ends import CallFailed, End, Refused
 from fleetmend.workflows.maintenance.act_once import Sender
 from fleetmend.workflows.maintenance.disrupt import Disruption
 from fleetmend.workflows.maintenance.local_ssd import LocalSsd
@@ -27,18 +27,26 @@ class ProviderAction(Disruption[Observation]):
         self.node, self._vm, self._action = node, act.vm, action
         self._sender = Sender(act, f"{rule.verb} {act.vm.name}", node.checkpoints)
         self._was_prepared = False
+        self._doubt: str | None = None
         node.checkpoints.note(vm=act.vm)
 
     async def cordon(self) -> None:
         if self.hold.waited:
             await self.is_due()
+        has_no_fault = self.hold.routine and not current_run().committed
+        if has_no_fault:
+            try:
+                self._doubt = await self._sender.require_safe()
+            except CallFailed as failure:
+                raise Refused(failure.reason, failure.summary, failure.next_step) from None
         await self.node.cordon(NodePhase.DRAINING)
         await await_correlation()
+        if not has_no_fault:  # before its logs are saved, which might be under another machine's name
+            self._doubt = await self._sender.require_safe()
         await self.node.look(self._vm)
 
     async def question(self) -> Question:
-        doubt = await self._sender.require_safe()
-        vm, unwritten = self._vm, "but whatever is not yet written to"
+        vm, doubt, unwritten = self._vm, self._doubt, "but whatever is not yet written to"
         jobs = await self.drain.describe() if self.drain else f"Whatever runs on the {vm.noun} is stopped."
         data = f"Its Local SSD is kept, {unwritten} it is lost." if vm.local_ssds else "The VM has no Local SSD."
         data = (

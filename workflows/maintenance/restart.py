@@ -62,7 +62,8 @@ async def wait_for_restart(
     else:
         ended = await _wait_for_the_provider(query, limit)
     node.checkpoints.note_operation(action, ended)
-    run.display.details["operations"] = [ended.model_dump(exclude_none=True)]
+    lower_rung = run.display.details.get("operations", []) if action is Action.POWER_CYCLE else []
+    run.display.details["operations"] = [*lower_rung, ended.model_dump(exclude_none=True)]
     await node.hold.give_back_turn(acted=repairs and not ended.failed)
     if ended.failed:
         summary = f"{vm.provider_name} could not restart {vm.name}: {ended.error}"

@@ -127,4 +127,4 @@ def how_to_repair(findings: Iterable[Finding]) -> str:
     """A sentence to follow a next step, if a fabric's fault lies with one host."""
     one = next((each for each in findings if each.kind in _OF_ONE_HOST and len(each.machines) == each.count == 1), None)
     command = one and f"fleetmend run {NicoRepair.runbook} {one.machines[0]} --reason {one.kind}"
-    return f" `{command}` reboots and validates that host, or has it repaired." if command else ""
+    return f" `{command}` has that host repaired. If it has no tenant, a reboot is tried first." if command else ""

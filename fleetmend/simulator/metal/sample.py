@@ -17,5 +17,5 @@ def populate(rack: Rack) -> dict[str, str]:
         "dell-1": "has lost a GPU until a restart",
         "dgx-h100-1": "has lost one until a power cycle",
         "supermicro-1": "has lost one for good",
-        "hpe-1": "hangs",
+        "hpe-1": "hangs: give --symptom no_answer",
     }

@@ -25,7 +25,9 @@ async def plan_beyond_a_restart(faults: GpuFaults, *, by_hand: bool) -> RepairPl
 async def climb(plan: RepairPlan, node: OutOfServiceNode, faults: GpuFaults) -> Cure:
     try:
         return await _climb(plan, node, faults)
-    except NeedsHuman:
+    except NeedsHuman as end:
+        if end.reason == "wrong_bmc":  # its log is another machine's
+            raise
         last_act = max((intent.at for intent in node.checkpoints.intents), default=None)
         await node.evidence.close_the_case(plan.place.vm, node.checkup, last_act)
         raise
@@ -74,9 +76,11 @@ def _beyond_repair(plan: RepairPlan, node: OutOfServiceNode, faults: GpuFaults) 
     was_cycled = any(intent.action is Action.POWER_CYCLE for intent in node.checkpoints.intents)
     if finding.remedy is Remedy.PERSON and not was_cycled:
         return NeedsHuman(*faults.for_a_person(finding, "fleetmend has no cure for that."))
-    summary = f"{name} has {finding.summary}. Nothing that fleetmend can do is left, so its hardware needs a repair."
+    fault = finding.summary + " and a power cycle" * (was_cycled and finding.recurred)
+    summary = f"{name} has {fault}. Nothing that fleetmend can do is left, so its hardware needs a repair."
     empty = "" if node.checkpoints.intents else f" `fleetmend run hold-node {plan.place.vm.path}` empties it."
-    return NeedsHuman("needs_repair", summary, f"Give the case file to a technician or to the vendor.{empty}")
+    next_step = f"Give the case file to a technician or to the vendor. The machine is {plan.place.vm.identity}."
+    return NeedsHuman("needs_repair", summary, next_step + empty)
 
 
 def _require_every_gpu(plan: RepairPlan, node: OutOfServiceNode) -> None:

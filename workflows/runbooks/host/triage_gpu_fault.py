@@ -137,6 +137,8 @@ async def _find_out(seen: Inspection, faults: GpuFaults, *, resuming: bool) -> C
     if checkup.health is None:
         end = Refused if run.alerts.first is None else NeedsHuman
         summary = f"No Xid or symptom was given for {seen.vm.name}, and there is no probe to go by."
-        raise end("nothing_to_go_by", summary, "Run it with --xid or --symptom.")
+        is_silent = checkup.failure is not None and checkup.failure.reason == "guest_unreachable"
+        if_hung = " If it has hung, `--symptom no_answer` restarts it." * is_silent
+        raise end("nothing_to_go_by", summary, f"Run it with --xid or --symptom.{if_hung}")
     faults.take_probe(checkup.health, answers=True)
     return checkup

@@ -7,7 +7,9 @@ from temporalio import workflow
 from fleetmend.contracts.guard import MachineRef
 from fleetmend.contracts.nico_repairs import RepairCall
 from fleetmend.contracts.nico_requests import NicoRepair
-from fleetmend.contracts.results import POWER_CYCLED, RESTARTED
+from fleetmend.contracts.results import POWER_CYCLED, RESTARTED, NodeState
+from fleetmend.workflows.engine import commands
+from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import End, NeedsHuman, Outcome, Purpose, Result, Runbook, out_of_service
 from fleetmend.workflows.runbooks.nico.repair_plan import HostRepairPlan, Way, find_faulty_host, plan_host_repair
 from fleetmend.workflows.runbooks.nico.repair_steps import HostRepair
@@ -27,6 +29,16 @@ class RepairNicoHost(Runbook[NicoRepair, HostRepairPlan]):
         return plan_host_repair(request, await find_faulty_host(request.target))
 
     async def carry_out(self, plan: HostRepairPlan) -> Result:
+        try:
+            return await self._take_out_and_repair(plan)
+        except End:
+            if current_run().node_state is NodeState.HELD:  # a release cannot check a host of NICo's
+                again = commands.command("run", NicoRepair.runbook, plan.look.machine)
+                by_force = commands.command("release", plan.look.machine, "--force", "--reason", "WHY")
+                current_run().display.afterwards = f"It stays out until {again} has seen it fit, or {by_force}."
+            raise
+
+    async def _take_out_and_repair(self, plan: HostRepairPlan) -> Result:
         look = plan.look
         machine = MachineRef(key=look.machine, pool=look.pool, node=look.machine, accelerators=look.gpus)
         purpose = (

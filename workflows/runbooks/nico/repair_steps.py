@@ -23,6 +23,7 @@ class HostRepair:
     def __init__(self, plan: HostRepairPlan, node: OutOfServiceNode) -> None:
         self._run, self._plan, self._node, self.look = current_run(), plan, node, plan.look
         self._waits, self._machine, self._is_held = self._run.policy.waits, plan.look.machine, plan.look.as_tenant
+        self._is_with_the_site = False
         self._sent: list[RepairIntent] = []
         self._validation: RepairIntent | None = None
         self._diagnose = f"See `fleetmend run diagnose-nico {self._machine}`."
@@ -30,7 +31,7 @@ class HostRepair:
     async def take_out(self) -> None:
         if not self._is_held:
             await require_config_still_allows()
-            message = f"It is being repaired, for {self._plan.fault}. Run {workflow.info().workflow_id} lifts this."
+            message = f"It is being repaired, for {self._plan.fault}. repair-nico-host lifts this once the host is fit."
             hold = RepairHold(look=self.look, lease=self._node.hold.lease(turn=False), message=message)
             await call(RepairActivities.hold_faulty_host, hold, "Hold the host against allocation")
             self._is_held = True
@@ -130,6 +131,10 @@ class HostRepair:
         if end is None:
             self._node.stays_out, self._node.back_at = False, workflow.now()
             await self._node.hold.give_back_turn(acted=self._validation is not None and not self.look.requested)
+        elif end.reason == "cancelled" and self._is_with_the_site:
+            self._run.display.notes.append(
+                "The site's repair is not called off: only its repair team ends that, in NICo."
+            )
         if self.look.as_tenant or not self._is_held:
             return
         if self._node.keeps(end):
@@ -151,6 +156,7 @@ class HostRepair:
         self.look = before
 
     async def _wait_for_the_site(self, goal: Goal, limit: timedelta) -> None:
+        self._is_with_the_site = True
         try:
             await self._run.unless_cancelled(self._wait(goal, limit))
         except Overdue as late:

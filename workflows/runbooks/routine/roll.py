@@ -1,4 +1,4 @@
-"""The runbook `roll`: routine work on many VMs. Each gets a run of its own, which passes the guard as any other."""
+"""The runbook `roll`: routine work on many machines. Each gets a run of its own, and passes the guard."""
 
 import asyncio
 import contextlib
@@ -59,7 +59,7 @@ class Roll(Runbook[RollRequest, RollPlan]):
 
     async def assess(self, request: RollRequest) -> RollPlan:
         if request.evidence_at and request.evidence_at > workflow.now() + _CLOCKS_DIFFER:
-            summary = f"{moment(request.evidence_at)} is in the future, so no VM would count as done."
+            summary = f"{moment(request.evidence_at)} is in the future, so no machine would count as done."
             raise Refused("bad_input", summary, "Give --evidence-at the time that the first roll printed.")
         members = await _select(tuple(request.target.split(",")))
         earlier = await _done_before(request, members) if request.evidence_at else {}
@@ -97,7 +97,9 @@ async def _select(targets: tuple[str, ...]) -> list[RollMember]:
             if failure.reason != "vm_not_found" or len(pools) == 1:
                 raise
     if pools and not found:
-        raise Refused("vm_not_found", "No one pool has a VM for each of the targets.", "Check the VMs' names.")
+        raise Refused(
+            "vm_not_found", "No one pool has a machine for each of the targets.", "Check the machines' names."
+        )
     run.candidates = [policy for policy in pools if policy.pool in found] or run.candidates
     return found[settle_on_one_pool()]
 
@@ -113,7 +115,7 @@ def _failure(progress: RollProgress) -> NeedsHuman:
     run = current_run()
     first = progress.request.for_one(next(iter(progress.failed)), run.policy.pool, run.evidence_at).run_id
     next_step = (
-        f"A VM that failed may be held out of service: `fleetmend status {first}` shows the first. "
+        f"A machine that failed may be held out of service: `fleetmend status {first}` shows the first. "
         "See to each, then run this again."
     )
     return NeedsHuman("too_many_failures" if progress.has_given_up else "some_failed", progress.summary, next_step)

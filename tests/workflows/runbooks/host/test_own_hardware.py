@@ -16,6 +16,7 @@ from fleetmend import (
     ReleaseRequest,
     RollRequest,
 )
+from fleetmend.diagnosis.report import report
 from tests.drill import SOON, ending, eventually
 
 pytestmark = pytest.mark.slow
@@ -55,7 +56,8 @@ async def test_host_that_nothing_cures_is_held_with_its_bmcs_log_and_gets_no_sec
 
     assert (ending(result), host.resets) == (("needs_human", "needs_repair", "held"), RESTART + OFF_AND_ON)
     assert "slot 3" in (Path(result.details["case_file"].rpartition(":")[2]) / "bmc.log").read_text()
-    assert "slot 3" in result.details["bmc_events"][0]
+    assert "slot 3" in report(await metal.client.status(run_id))
+    assert ("a restart and a power cycle" in result.summary, host.serial in result.next_step) == (True, True)
     history = b"".join(event.SerializeToString() for event in (await metal.history(run_id)).events)
     assert host.password.encode() not in history
     await metal.client.retry(run_id, by="ops")
@@ -158,8 +160,10 @@ async def test_typo_in_the_map_restarts_no_neighbour(metal, rack, host):
 
     result = await metal.do(RebootRequest)
 
-    assert (result.reason, host.resets, neighbour.resets) == ("wrong_bmc", [], [])
+    assert (ending(result), host.resets, neighbour.resets) == (("refused", "wrong_bmc", "untouched"), [], [])
     assert (neighbour.serial in result.summary, host.serial in result.summary) == (True, True)
+    assert ending(await metal.do(GpuFault, xid=79)) == ("needs_human", "wrong_bmc", "held")
+    assert (host.resets, neighbour.resets, list(rack.guests.backups.iterdir())) == ([], [], [])
 
 
 async def test_wrong_password_ends_the_run_after_one_login(metal, host):

@@ -175,3 +175,16 @@ async def test_plain_tenant_may_reboot_or_release_and_is_told_so(rest_site, serv
     await eventually(lambda: "tenant-reported-issue" in second.host.reports and not second.exists)
     assert "provisioning script" in (await repair(drill, third, reboot=True)).summary
     assert (await drill.client.run(NicoDiagnosis(target=first.id))).reason == "needs_provider_rights"
+
+
+async def test_cancel_stops_only_the_waiting_and_says_so(site, serve_site):
+    site.assign(host := site.add_host())
+    drill = await serve_site(site)
+    await drill.reaches(run_id := await start(drill, host), "repairing", saying=WITH_THE_SITE)
+
+    await drill.client.cancel(run_id)
+
+    result = await drill.result(run_id)
+    assert (ending(result), {HOLD, ONLINE} <= host.reports.keys()) == (("stopped", "cancelled", "held"), True)
+    assert ("not called off" in result.summary, "followed it through" in result.summary) == (True, False)
+    assert f"run repair-nico-host {host.id}" in result.next_step

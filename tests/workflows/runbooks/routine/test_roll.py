@@ -102,9 +102,9 @@ async def test_one_approval_reboots_each_match_once_through_a_restart_and_trips_
     await drill.serve(**config)
     result = await drill.result(run_id)
 
-    assert "(new kernel) on 4 VMs: cpu-2, gpu-1, gpu-2, gpu-3." in asking.gate.action
+    assert "(new kernel) on 4 machines: cpu-2, gpu-1, gpu-2, gpu-3." in asking.gate.action
     assert (ending(result), written(fleet)) == (("done", "rolled", "untouched"), ["reset"] * 4)
-    assert result.summary == "reboot-node: 4 of 5 VMs done. Left out: gpu-off (not_running)."
+    assert result.summary == "reboot-node: 4 of 5 machines done. Left out: gpu-off (not_running)."
     own = await drill.result(RebootRequest(target=first.path).run_id)
     assert [answer["by"] for answer in own.details["approvals"]] == ["ops"]
 
@@ -122,7 +122,7 @@ async def test_roll_stops_at_its_failures_and_a_retry_does_only_the_rest(drill, 
 
     assert (result.reason, result.summary) == (
         "some_failed",
-        "test-node: 2 of 3 VMs done. Failed: gpu-2 (dcgm_failed).",
+        "test-node: 2 of 3 machines done. Failed: gpu-2 (dcgm_failed).",
     )
     assert [vm.gpus.commands.count("dcgmi diag -r 2 -j") for vm in (good, bad, last)] == [1, 1, 1]
 
@@ -172,7 +172,7 @@ async def test_idle_test_gives_way_to_work_even_if_that_came_while_it_waited(dri
     late.add_pod("trainer-1")
     await drill.client.resume()
 
-    assert rolled.summary == "test-node: 1 of 2 VMs done. Left out: busy (busy)."
+    assert rolled.summary == "test-node: 1 of 2 machines done. Left out: busy (busy)."
     assert ending(await drill.result(run_id)) == ("nothing_to_do", "busy", "returned")
     assert [(len(node.pods()), node.unschedulable) for node in (idle, busy, late)] == [
         (0, False),

@@ -76,8 +76,8 @@ def _beyond_repair(plan: RepairPlan, node: OutOfServiceNode, faults: GpuFaults) 
     was_cycled = any(intent.action is Action.POWER_CYCLE for intent in node.checkpoints.intents)
     if finding.remedy is Remedy.PERSON and not was_cycled:
         return NeedsHuman(*faults.for_a_person(finding, "fleetmend has no cure for that."))
-    fault = finding.summary + " and a power cycle" * (was_cycled and finding.recurred)
-    summary = f"{name} has {fault}. Nothing that fleetmend can do is left, so its hardware needs a repair."
+    tried = "It has outlasted a power cycle too" if was_cycled else "Nothing that fleetmend can do is left"
+    summary = f"{name} has {finding.summary}. {tried}, so its hardware needs a repair."
     empty = "" if node.checkpoints.intents else f" `fleetmend run hold-node {plan.place.vm.path}` empties it."
     next_step = f"Give the case file to a technician or to the vendor. The machine is {plan.place.vm.identity}."
     return NeedsHuman("needs_repair", summary, next_step + empty)

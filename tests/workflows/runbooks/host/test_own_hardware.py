@@ -57,7 +57,7 @@ async def test_host_that_nothing_cures_is_held_with_its_bmcs_log_and_gets_no_sec
     assert (ending(result), host.resets) == (("needs_human", "needs_repair", "held"), RESTART + OFF_AND_ON)
     assert "slot 3" in (Path(result.details["case_file"].rpartition(":")[2]) / "bmc.log").read_text()
     assert "slot 3" in report(await metal.client.status(run_id))
-    assert ("a restart and a power cycle" in result.summary, host.serial in result.next_step) == (True, True)
+    assert ("outlasted a power cycle" in result.summary, host.serial in result.next_step) == (True, True)
     history = b"".join(event.SerializeToString() for event in (await metal.history(run_id)).events)
     assert host.password.encode() not in history
     await metal.client.retry(run_id, by="ops")

@@ -11,7 +11,14 @@ from fleetmend.activities.errors import Transient
 from fleetmend.activities.kinds import read
 from fleetmend.client.guard import describe
 from fleetmend.client.lines import key_of, line_of
-from fleetmend.client.records import news, read_record, stored_record, write_for_all_to_see, write_lines
+from fleetmend.client.records import (
+    copy_to_journal,
+    news,
+    read_record,
+    stored_record,
+    write_for_all_to_see,
+    write_lines,
+)
 from fleetmend.contracts.records import UNNOTED, LineOrder, MachineRecord, RunLine, SentCall
 
 
@@ -63,4 +70,6 @@ async def write_own_line(entry: LineOrder) -> None:
 async def read_open_lines(key: str) -> list[RunLine]:
     with reaching_the_record():
         record = await stored_record(activity.client(), key)
-        return await news(activity.client(), record) if record else []
+        lines = await news(activity.client(), record) if record else []
+        await copy_to_journal(activity.client(), key, lines)
+        return lines

@@ -10,6 +10,7 @@ from fleetmend.contracts.errors import (
     RunNotFound,
     TemporalUnavailable,
 )
+from fleetmend.contracts.history import AuditEntry, History, MachineEvent
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.nico_requests import NicoDiagnosis, NicoRelease, NicoRepair, NvlinkCheck
 from fleetmend.contracts.pingmesh_runs import PingmeshFault
@@ -48,6 +49,7 @@ else:
 
 __all__ = [
     "Answer",
+    "AuditEntry",
     "Behavior",
     "BlockingClient",
     "Client",
@@ -58,8 +60,10 @@ __all__ = [
     "Gate",
     "GpuFault",
     "GpuTestRequest",
+    "History",
     "HoldRequest",
     "InspectRequest",
+    "MachineEvent",
     "MaintenanceRequest",
     "Mode",
     "NicoDiagnosis",

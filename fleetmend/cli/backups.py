@@ -8,15 +8,14 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from fleetmend.cli.common import current_config, run_to_end, say, temporal
-from fleetmend.cli.options import config_option, json_option, ssh_host_option
+from fleetmend.cli.options import a_duration, config_option, json_option, ssh_host_option
 from fleetmend.cli.rendering import columns
 from fleetmend.client.asynchronous import Client
 from fleetmend.config.settings import Config
-from fleetmend.contracts.durations import Duration, spoken
+from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.errors import FleetmendError
 from fleetmend.contracts.requests import backup_location
 from fleetmend.contracts.sizes import spoken_size
@@ -55,13 +54,6 @@ def _choosing(command: F) -> F:
     return command
 
 
-def _age(_context: click.Context, _option: click.Parameter, typed: str | None) -> timedelta | None:
-    try:
-        return None if typed is None else TypeAdapter[timedelta](Duration).validate_python(typed)
-    except ValidationError as error:
-        raise click.BadParameter(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-
-
 def _locations(_context: click.Context, _option: click.Parameter, typed: tuple[str, ...]) -> set[str]:
     try:
         return set(map(backup_location, typed))
@@ -98,7 +90,7 @@ def list_(machine: str | None, pool: str | None, as_json: bool, **flags: Any) ->
 
 @backups.command()
 @_choosing
-@click.option("--older-than", metavar="DURATION", callback=_age, help="Only those older than this, such as 30d.")
+@click.option("--older-than", metavar="DURATION", callback=a_duration, help="Only those older than this, such as 30d.")
 @click.option("--location", "locations", multiple=True, callback=_locations, help="Only this one. Repeatable.")
 @click.option("--unrestored", is_flag=True, help="Also those that were never restored, and may be the only copy.")
 @click.option("--yes", is_flag=True, help="Delete without asking.")

@@ -57,16 +57,19 @@ def pause(
 @click.argument("words", metavar="[REASON]", required=False)
 @click.option("--reason", help="The pause to lift, where there are several.")
 @click.option("--all", "everything", is_flag=True, help="Lift every pause, the breaker's too.")
+@click.option("--by", help="Who resumes. Default: your user name.")
 @config_option
 @json_option
-def resume(words: str | None, reason: str | None, everything: bool, config_file: Path | None, as_json: bool) -> int:
+def resume(
+    words: str | None, reason: str | None, everything: bool, by: str | None, config_file: Path | None, as_json: bool
+) -> int:
     """Lift a pause, or reset the breaker."""
     config = whole_config()
 
     async def send() -> int:
         async with _guard(config, create=False) as client:
             try:
-                lifted = await client.resume(reason or words, everything=everything)
+                lifted = await client.resume(reason or words, everything=everything, by=by)
             except NotAccepted as refusal:
                 click.echo(json.dumps({"error": str(refusal)}) if as_json else refusal, err=not as_json)
                 return 1

@@ -1,5 +1,6 @@
 """`fleetmend status`."""
 
+import contextlib
 from collections import Counter
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from fleetmend.client.guard import stranded
 from fleetmend.client.intake import Intakes
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import Disposition
-from fleetmend.contracts.errors import TemporalUnavailable
+from fleetmend.contracts.errors import RunNotFound, TemporalUnavailable
 from fleetmend.contracts.names import TASK_QUEUE
+from fleetmend.contracts.results import RunStatus
 from fleetmend.contracts.waiting import WaitingFault
 from fleetmend.diagnosis.report import report
 
@@ -27,7 +29,7 @@ from fleetmend.diagnosis.report import report
 @config_option
 @json_option
 def status(run_id: str | None, limit: int, alerts: bool, config_file: Path | None, as_json: bool) -> int:
-    """List runs, the budget and stranded nodes, or show one run."""
+    """List runs, the budget and stranded nodes, or show one run. A machine's name shows its latest."""
     if alerts and run_id:
         raise click.UsageError("--alerts takes no RUN.")
     config = temporal_config()
@@ -58,13 +60,24 @@ async def _alerts(config: Config, as_json: bool) -> int:
     return 0
 
 
+async def _run_or_machine(client: Client, name: str) -> RunStatus:
+    """A machine stands for its open run, or else its latest."""
+    try:
+        return await client.status(name)
+    except RunNotFound:
+        with contextlib.suppress(RunNotFound):
+            events = (await client.history(name)).events
+            return await client.status(min(events, key=lambda event: event.outcome is not None).name)
+        raise
+
+
 async def _status(config: Config, run_id: str | None, limit: int, as_json: bool) -> int:
     async with temporal(config, create=False) as connection:
         say(f"Reading {connection.description}.")
         client = Client(connection)
         if run_id is not None:
             async with suggesting_runs(client, run_id):
-                run = await client.status(run_id)
+                run = await _run_or_machine(client, run_id)
             click.echo(run.model_dump_json() if as_json else report(run, connection.link(run.run_id)))
             return 0
         runs = await client.with_errors(await client.list(limit=limit))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import getpass
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -19,22 +18,28 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from fleetmend.client.audit import actions_of_start, entries_of_answer, local_user, read_audit, write_audit
 from fleetmend.client.connection import TIMEOUT, Connection, connect
 from fleetmend.client.executions import Executions
 from fleetmend.client.guard import inquire, noted, post
+from fleetmend.client.history import history_of, history_of_all
 from fleetmend.client.intake import Intakes
+from fleetmend.client.journal import FLEET, Journal
 from fleetmend.client.open_runs import id_to_use
 from fleetmend.client.reading import how_to_serve, status_of
 from fleetmend.client.retrying import take_up
+from fleetmend.client.signatures import Signatures
 from fleetmend.contracts import names
 from fleetmend.contracts.alerts import AlertLog, Batch
-from fleetmend.contracts.answers import RejectDecision
+from fleetmend.contracts.answers import RejectDecision, answer_of
 from fleetmend.contracts.errors import NotAccepted, RunNotFound, TemporalUnavailable
 from fleetmend.contracts.guard import Event, GuardMessage, GuardStatus, Pause, Resume
+from fleetmend.contracts.history import AuditEntry, History
 from fleetmend.contracts.intake import Alerted, ShadowStatus
+from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.requests import Decision, ReleaseRequest, Request
 from fleetmend.contracts.results import Answer, Hosting, Phase, Result, RunStatus
-from fleetmend.contracts.text import inert, some
+from fleetmend.contracts.text import inert, shortened, some
 from fleetmend.contracts.waiting import Backlog, Choice, Chosen, TypedNames, WaitingFault
 
 if TYPE_CHECKING:
@@ -48,7 +53,8 @@ _LONGEST_OUTAGE = timedelta(minutes=2)
 class Client:
     """Make one with `await Client.connect()`."""
 
-    _update_prefix = ""
+    _signs = False
+    """Set by a gateway, for the names that it has authenticated."""
 
     def __init__(
         self,
@@ -77,18 +83,23 @@ class Client:
             config = config.model_copy(update={"temporal": config.temporal.model_copy(update={"address": address})})
         return cls(await connect(config))
 
-    async def start(self, request: Request) -> RunStatus:
+    async def start(self, request: Request, *, by: str | None = None) -> RunStatus:
         """Starts a run, or joins the one that is open for the same target (`details["joined_open_run"]`)."""
-        if isinstance(request, ReleaseRequest) and request.no_restore and not request.by:
-            request = request.model_copy(update={"by": getpass.getuser()})
+        by = Decision(by=by or (request.by if isinstance(request, ReleaseRequest) else None) or local_user()).by
+        if isinstance(request, ReleaseRequest):
+            request = request.model_copy(update={"by": by})
         run_id = await id_to_use(self._temporal, request)
         joined = not await self._begin(request, run_id, {})
+        raw = request.model_dump(mode="json", exclude_none=True)
         if joined:
-            raw = request.model_dump(mode="json", exclude_none=True)
             # If it has ended this very moment, its result is still the answer.
             with contextlib.suppress(RPCError):
                 await self._temporal.get_workflow_handle(run_id).signal("join", raw, rpc_timeout=TIMEOUT)
         status = await self.status(run_id)
+        if request.mode is not Mode.OBSERVE:
+            note = ": ".join(map(str, filter(None, [request.runbook, raw.get("reason")])))
+            actions = ("joined",) if joined else actions_of_start(request.runbook, raw)
+            await self._note(by, *actions, target=request.subject, run=status.name, note=note)
         return status.model_copy(update={"details": status.details | {"joined_open_run": joined}})
 
     async def start_once(self, request: Request, *, episode: str) -> bool:
@@ -134,10 +145,12 @@ class Client:
 
     async def retry(self, run_id: str, *, by: str | None = None, no_backup: bool = False) -> RunStatus:
         """Takes up a run that ended needs_human or was terminated, where it stopped. Nothing is sent twice."""
-        who, hosting = inert(Decision(by=by or getpass.getuser()).by, 100), self._memo.get(names.HOST_MEMO)
+        who, hosting = inert(Decision(by=by or local_user()).by, 100), self._memo.get(names.HOST_MEMO)
         with self.connection.explaining_errors():
             run_id = await take_up(self._executions, run_id, self._task_queue, hosting, by=who, no_backup=no_backup)
-        return await self.status(run_id)
+        status = await self.status(run_id)
+        await self._note(who, "retried", *["waived"] * no_backup, target=status.target, run=status.name)
+        return status
 
     async def result(self, run_id: str) -> Result:
         """Waits for a run to end. One that gave way to another run gets that run's result."""
@@ -179,7 +192,11 @@ class Client:
             status = await self._executions.status(name)
         if status is None:
             raise RunNotFound(f"There is no run {name} in {self.connection.description}.")
-        return status
+        return self.signatures.checked_run(status)
+
+    @property
+    def signatures(self) -> Signatures:
+        return Signatures(self.connection.gateway)
 
     async def list(self, *, open_only: bool = False, limit: int = 50) -> list[RunStatus]:
         """Every open run, then up to `limit` recent ones, with few details. It can lag by a second."""
@@ -194,6 +211,34 @@ class Client:
                 async for execution in self._temporal.list_workflows(query, limit=limit, rpc_timeout=TIMEOUT):
                     runs[execution.run_id] = await status_of(execution)
             return await self._executions.as_they_stand([*runs.values()])
+
+    async def history(self, machine: str | None = None, *, since: datetime | None = None) -> History:
+        """Every run of a machine, or of all, that its record still has. Needs no worker."""
+        since = since and since.astimezone(UTC)
+        with self.connection.explaining_errors():
+            if machine is None:
+                found = await history_of_all(self._temporal, since, await self.list(open_only=True))
+            else:
+                found = await history_of(self._temporal, machine, since)
+        return self.signatures.checked_history(found)
+
+    async def audit(self, *, since: datetime | None = None) -> Sequence[AuditEntry]:
+        """Who did what, newest first. Needs no worker."""
+        with self.connection.explaining_errors():
+            return await read_audit(self._temporal, self.signatures, since and since.astimezone(UTC))
+
+    async def _note(
+        self, by: str, *actions: str, target: str = "", run: str = "", note: str | None = "", journal: Journal = FLEET
+    ) -> bool:
+        facts = {"at": datetime.now(UTC), "by": by, "target": shortened(target, 2000), "run": run, "note": note or ""}
+        return await self._write_audit(
+            [AuditEntry.model_validate(facts | {"action": each}) for each in actions], journal
+        )
+
+    async def _write_audit(self, entries: Sequence[AuditEntry], journal: Journal = FLEET) -> bool:
+        if self._signs:
+            entries = [each.model_copy(update={"signature": self.signatures.of(each)}) for each in entries]
+        return await write_audit(self._temporal, entries, journal)
 
     async def with_errors(self, runs: Sequence[RunStatus]) -> Sequence[RunStatus]:
         """A list's runs, with the details of the first few that are at work: a list does not show a step's error."""
@@ -212,7 +257,7 @@ class Client:
         no_backup: bool = False,
     ) -> Answer:
         """Says yes to the run's open question. `by` defaults to the local user; `no_backup` gives up the data."""
-        decision = Decision(by=by or getpass.getuser(), note=note, gate=gate, no_backup=no_backup)
+        decision = Decision(by=by or local_user(), note=note, gate=gate, no_backup=no_backup)
         return await self._decide("approve", run_id, decision)
 
     async def reject(
@@ -225,20 +270,22 @@ class Client:
         keep_out: bool = False,
     ) -> Answer:
         """Says no. The node goes back into service, unless `keep_out`."""
-        rejection = RejectDecision(by=by or getpass.getuser(), note=note, gate=gate, keep_out=keep_out)
+        rejection = RejectDecision(by=by or local_user(), note=note, gate=gate, keep_out=keep_out)
         return await self._decide("reject", run_id, rejection)
 
     async def cancel(
         self, run_id: str, *, by: str | None = None, note: str | None = None, keep_out: bool = False
     ) -> None:
         """Stops what has not begun. A report that has been sent is still followed to its end."""
-        said = Decision(by=by or getpass.getuser(), note=note)
-        run_id = (await self._require_open(run_id)).run_id
+        said = Decision(by=by or local_user(), note=note)
+        run_id = (status := await self._require_open(run_id)).run_id
         reason = ": ".join(filter(None, [f"by {said.by}", said.note]))
         with self.connection.explaining_errors(run_id):
             if keep_out:
                 await self._temporal.get_workflow_handle(run_id).signal("keep_out", rpc_timeout=TIMEOUT)
             await self._temporal.get_workflow_handle(run_id).cancel(reason=reason, rpc_timeout=TIMEOUT)
+        why = "; ".join(filter(None, [said.note, "keep it out" * keep_out]))
+        await self._note(said.by, "cancelled", target=status.target, run=status.name, note=why)
 
     async def guard(self, *, fresh: bool = False) -> GuardStatus | None:
         """Who holds which place in the budget, and every pause. None if no run has acted yet.
@@ -257,16 +304,20 @@ class Client:
         with self.connection.explaining_errors():
             return await noted(self._temporal, names.shadow_id(self._task_queue), ShadowStatus)
 
-    async def pause(self, reason: str, *, by: str | None = None, pool: str | None = None) -> None:
+    async def pause(self, reason: str, *, by: str | None = None, pool: str | None = None) -> Pause:
         """Stops every disruption that has not begun. Repairs under way are followed, and their nodes return."""
-        said = Decision(by=by or getpass.getuser(), note=reason)
+        said = Decision(by=by or local_user(), note=reason)
         if not said.note:
             raise NotAccepted("A pause needs a reason.")
-        await self._post(Pause(reason=said.note, by=said.by, pool=pool, at=datetime.now(UTC)))
+        await self._post(pause := Pause(reason=said.note, by=said.by, pool=pool, at=datetime.now(UTC)))
+        await self._note(said.by, "paused", target=pool or "", note=said.note)
+        return pause
 
-    async def resume(self, reason: str | None = None, *, everything: bool = False) -> Sequence[Pause]:
+    async def resume(
+        self, reason: str | None = None, *, everything: bool = False, by: str | None = None
+    ) -> Sequence[Pause]:
         """Lifts the pause with this reason, or the only one. One person's resume leaves another's pause."""
-        status = await self.guard(fresh=True)
+        who, status = Decision(by=by or local_user()).by, await self.guard(fresh=True)
         pauses = status.pauses if status else ()
         lifted = [pause for pause in pauses if everything or reason is None or pause.reason == reason]
         if pauses and not everything and len({pause.reason for pause in lifted}) != 1:
@@ -274,6 +325,8 @@ class Client:
             raise NotAccepted(f"Name the pause to lift by its exact reason, or use --all. Paused for: {reasons}.")
         if lifted:
             await self._post(Resume(reasons=tuple(pause.reason for pause in lifted), at=datetime.now(UTC)))
+        for pause in lifted:
+            await self._note(who, "resumed", target=pause.pool or "", note=pause.reason)
         return lifted
 
     async def deliver(self, batches: Iterable[Batch]) -> None:
@@ -325,7 +378,7 @@ class Client:
         pool: str | None,
         by: str | None,
     ) -> Chosen:
-        who = inert(Decision(by=by or getpass.getuser()).by, 100)
+        who = inert(Decision(by=by or local_user()).by, 100)
         choice = Choice.model_validate({"action": action, "by": who, "machines": machines, "causes": causes})
         # Listed first, because with no worker an update that times out may still be applied later.
         stopped = [each for each in await self.waiting_faults() if each.needs_a_person and pool in (None, each.pool)]
@@ -340,6 +393,9 @@ class Client:
             raise NotAccepted("That may not have reached the intake. See `fleetmend faults`.") from None
         if not any(each.faults for each in chosen):
             raise NotAccepted("No stopped fault matches all that was given. `fleetmend faults` lists them.")
+        which = "; ".join(filter(None, [pool and f"pool {pool}", *causes, f"{sum(e.faults for e in chosen)} in all"]))
+        done = "started_faults" if action == "start" else "discarded_faults"
+        await self._note(who, done, target=" ".join(machines), note=which)
         return Chosen(**{key: sum(getattr(each, key) for each in chosen) for key in Chosen.model_fields})
 
     async def wake_guard(self) -> None:
@@ -363,13 +419,17 @@ class Client:
         # Asked first, because an update that times out may still be applied later.
         if not await self.has_worker(run_id):
             raise NotAccepted(f"No worker is serving {run_id}, so it cannot take an answer. {how_to_serve(status)}")
-        handle = self._temporal.get_workflow_handle(run_id)
+        handle, prefix = self._temporal.get_workflow_handle(run_id), ""
+        if self._signs and (gate := status.gate) and decision.gate in (None, gate.id):
+            decision = decision.model_copy(update={"gate": gate.id})
+            expected = answer_of(gate, decision, datetime.now(UTC), approved=update == "approve")
+            prefix = f"{names.SIGNED_UPDATE}{self.signatures.of(expected)}-"
         try:
             with self.connection.explaining_errors(run_id):
                 answer: Answer = await handle.execute_update(
                     update,
                     decision.model_dump(exclude_defaults=True),
-                    id=f"{self._update_prefix}{uuid.uuid4()}",
+                    id=f"{prefix}{uuid.uuid4()}",
                     result_type=Answer,
                     rpc_timeout=TIMEOUT,
                 )
@@ -379,7 +439,8 @@ class Client:
             raise NotAccepted(getattr(error.cause, "message", str(error.cause))) from None
         except WorkflowUpdateRPCTimeoutOrCancelledError:
             raise NotAccepted(f"The answer may not have reached {run_id}; look at its status.") from None
-        return answer
+        await self._write_audit(entries_of_answer(answer, status.target, status.name))
+        return self.signatures.checked(answer)
 
     async def _require_open(self, run_id: str) -> RunStatus:
         status = await self.status(run_id)

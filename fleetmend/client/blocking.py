@@ -6,11 +6,13 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Coroutine, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fleetmend.client.asynchronous import Client
 from fleetmend.contracts.guard import GuardStatus, Pause
+from fleetmend.contracts.history import AuditEntry, History
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Answer, Result, RunStatus
 from fleetmend.contracts.waiting import Chosen, WaitingFault
@@ -34,8 +36,8 @@ class BlockingClient:
             self.close()
             raise
 
-    def start(self, request: Request) -> RunStatus:
-        return self._wait(self._client.start(request))
+    def start(self, request: Request, *, by: str | None = None) -> RunStatus:
+        return self._wait(self._client.start(request, by=by))
 
     def run(self, request: Request) -> Result:
         return self._wait(self._client.run(request))
@@ -61,6 +63,12 @@ class BlockingClient:
 
     def list(self, *, open_only: bool = False, limit: int = 50) -> list[RunStatus]:
         return self._wait(self._client.list(open_only=open_only, limit=limit))
+
+    def history(self, machine: str | None = None, *, since: datetime | None = None) -> History:
+        return self._wait(self._client.history(machine, since=since))
+
+    def audit(self, *, since: datetime | None = None) -> Sequence[AuditEntry]:
+        return self._wait(self._client.audit(since=since))
 
     def approve(
         self,
@@ -90,11 +98,11 @@ class BlockingClient:
     def guard(self, *, fresh: bool = False) -> GuardStatus | None:
         return self._wait(self._client.guard(fresh=fresh))
 
-    def pause(self, reason: str, *, by: str | None = None, pool: str | None = None) -> None:
-        self._wait(self._client.pause(reason, by=by, pool=pool))
+    def pause(self, reason: str, *, by: str | None = None, pool: str | None = None) -> Pause:
+        return self._wait(self._client.pause(reason, by=by, pool=pool))
 
-    def resume(self, reason: str | None = None, *, everything: bool = False) -> Sequence[Pause]:
-        return self._wait(self._client.resume(reason, everything=everything))
+    def resume(self, reason: str | None = None, *, everything: bool = False, by: str | None = None) -> Sequence[Pause]:
+        return self._wait(self._client.resume(reason, everything=everything, by=by))
 
     def waiting_faults(self) -> Sequence[WaitingFault]:
         return self._wait(self._client.waiting_faults())

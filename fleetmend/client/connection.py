@@ -25,6 +25,7 @@ from fleetmend.contracts.errors import ConfigError, RunNotFound, TemporalUnavail
 from fleetmend.contracts.names import GUARD
 
 if TYPE_CHECKING:
+    from fleetmend.config.gateway import GatewaySettings
     from fleetmend.config.settings import Config
 
 TIMEOUT = timedelta(seconds=8)
@@ -58,6 +59,8 @@ class Connection:
     ui_url: str | None = None
     state_dir: Path | None = None
     """Of an embedded server."""
+    gateway: GatewaySettings | None = None
+    """Its secrets tell which names are verified."""
 
     def link(self, run_id: str) -> str | None:
         if self.ui_url is None:
@@ -124,7 +127,7 @@ async def connect(config: Config, identity: str | None = None) -> Connection:
         temporal = await _dial(settings | {"identity": identity}, description, None)
         if config.temporal.api_key_file:
             follow_api_key(temporal.service_client, config.temporal.api_key_file)
-        return Connection(temporal, description, config.temporal.ui_url)
+        return Connection(temporal, description, config.temporal.ui_url, gateway=config.gateway)
     server = running_server(config.state_dir)
     if server is None:
         raise TemporalUnavailable(
@@ -133,7 +136,8 @@ async def connect(config: Config, identity: str | None = None) -> Connection:
         )
     description = f"the embedded Temporal server at {server.address} ({config.state_dir})"
     temporal = await _dial({"target_host": server.address, "identity": identity}, description, server.marker)
-    return Connection(temporal, description, config.temporal.ui_url or server.ui_url, config.state_dir.expanduser())
+    ui_url = config.temporal.ui_url or server.ui_url
+    return Connection(temporal, description, ui_url, config.state_dir.expanduser(), config.gateway)
 
 
 async def _dial(settings: dict[str, Any], description: str, marker: str | None) -> temporalio.client.Client:

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 
+from fleetmend.client.events import facts_in
 from fleetmend.client.guard import first_event
 from fleetmend.client.reading import status_of, stored_result
 from fleetmend.contracts import memos, names
@@ -64,6 +65,7 @@ async def line_of(
         evidence_at=evidence_at,
         request=request,
         notes=notes,
+        **facts_in(status.details, request),
     )
     return _with_facts(line)
 
@@ -95,5 +97,5 @@ def _with_facts(line: RunLine) -> RunLine:
     repair_calls = line.note(names.REPAIR_CALLS_MEMO, list[RepairIntent]) or ()
     sent += [SentCall(action=intent.call, at=intent.at) for intent in repair_calls]
     gpus = dict.fromkeys(gpu for fault in (alerted.faults if alerted else ()) for gpu in fault.gpus)
-    host = checkpoint.vm.host if checkpoint else None
+    host = checkpoint.vm.host if checkpoint else line.outage and line.outage.machine.host
     return line.model_copy(update={"sent": tuple(sent), "host": host, "gpus": tuple(gpus)[:16]})

@@ -15,9 +15,12 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from fleetmend.client.connection import TIMEOUT
+from fleetmend.client.events import events_of
 from fleetmend.client.guard import describe
+from fleetmend.client.journal import FLEET
 from fleetmend.client.lines import line_of
 from fleetmend.client.reading import cut_short
+from fleetmend.contracts.history import JournalEntry
 from fleetmend.contracts.names import RECORD, RECORD_QUEUE
 from fleetmend.contracts.records import MachineRecord, RunLine, record_id
 
@@ -84,16 +87,28 @@ async def _afresh(temporal: Client, line: RunLine) -> list[RunLine]:
 
 async def write_lines(temporal: Client, key: str, lines: Sequence[RunLine]) -> None:
     """Returns once Temporal holds them. With no lines, it only gives a terminated record its successor."""
+    if await write_record(temporal, key, lines):
+        await copy_to_journal(temporal, key, lines)
+
+
+async def copy_to_journal(temporal: Client, key: str, lines: Sequence[RunLine]) -> None:
+    if ended := events_of(key, (line for line in lines if line.ended_at)):
+        await FLEET.write(temporal, JournalEntry(events=tuple(event.gist() for event in ended)))
+
+
+async def write_record(temporal: Client, key: str, lines: Sequence[RunLine]) -> bool:
+    """False if there is none, and these lines begin none."""
     raw = [_raw(line) for line in lines]
     while True:
         try:
-            return await temporal.get_workflow_handle(record_id(key)).signal(WRITE, raw, rpc_timeout=TIMEOUT)
+            await temporal.get_workflow_handle(record_id(key)).signal(WRITE, raw, rpc_timeout=TIMEOUT)
+            return True
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
         left = await stored_record(temporal, key)
         if left is None and all(line.may_be_a_typo for line in lines):
-            return None
+            return False
         with contextlib.suppress(WorkflowAlreadyStartedError):
             await temporal.start_workflow(
                 RECORD,
@@ -103,7 +118,7 @@ async def write_lines(temporal: Client, key: str, lines: Sequence[RunLine]) -> N
                 static_summary=f"What has happened to `{key[:150]}`, and what is still owed. It is meant to stay open.",
                 rpc_timeout=TIMEOUT,
             )
-            return None
+            return True
 
 
 async def write_for_all_to_see(temporal: Client, key: str, line: RunLine) -> None:

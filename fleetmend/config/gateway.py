@@ -113,6 +113,8 @@ class GatewaySettings(Input):
     proxy: ProxySettings | None = None
     session_lasts: Duration = timedelta(hours=12)
     """How long a sign-in to the board is good for."""
+    signing_key_file: File | None = None
+    """Signs the names on record, so that they stay verified when tokens are rotated."""
     tls: TlsSettings | None = None
     max_body: Annotated[ByteSize, Field(ge=1024)] = ByteSize(32 * 2**20)
     """Of one delivery of alerts."""

@@ -57,8 +57,8 @@ def load_temporal_only(path: Path | None = None) -> Config:
     blocks += [f"{key}: {json.dumps(value, default=str)}" for key, value in keys.items()]
     config = _validated({key: keys[key] for key in NEEDED if key in keys}, file, variables)
     with contextlib.suppress(ConfigError):
-        load_config(file)
-        return config
+        # Its keys tell which names are verified.
+        return config.model_copy(update={"gateway": load_config(file).gateway})
     missing = {"temporal"} - keys.keys()
     if config.temporal.address is None:
         missing |= {"state_dir"} - config.model_fields_set

@@ -313,6 +313,7 @@ class Holder(Record):
     out_since: datetime | None = None
     """When the machine was taken out, under whichever run. None while it waits, or from an older guard."""
     slot: Slot = Slot.OUT_OF_SERVICE
+    domain: str | None = None
 
     @property
     def as_machine(self) -> MachineRef:

@@ -11,7 +11,10 @@ SHADOW = "fleetmend-shadow"
 RECORD = "fleetmend-record"
 RECORD_QUEUE = "records-of-fleetmend"
 """Outside the prefix of our other queues, where an earlier release would list the records as runs."""
-NOT_RUNBOOKS = (GUARD, INTAKE, NOTICE, SHADOW, RECORD)
+JOURNAL = "fleetmend-journal"
+JOURNAL_QUEUE = "journal-of-fleetmend"
+"""No worker polls it."""
+NOT_RUNBOOKS = (GUARD, INTAKE, NOTICE, SHADOW, RECORD, JOURNAL)
 ROLL = "roll"
 """A runbook with no node of its own."""
 
@@ -41,8 +44,8 @@ RETRY_MEMO = "retry"
 MACHINE_MEMO = "machine"
 PREDECESSOR_MEMO = "predecessor"
 
-VERIFIED_UPDATE = "gateway-"
-"""Begins the id of an update whose `by` the gateway has authenticated."""
+SIGNED_UPDATE = "gateway-"
+"""Begins the id of an update whose `by` the gateway has authenticated. Its signature follows, and then a dash."""
 UI_GUIDE = (
     "- **Request Cancellation** is safe at any step.\n"
     "- **Terminate** skips all that is left, such as starting the VM and restoring its files.\n"

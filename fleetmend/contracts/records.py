@@ -11,6 +11,7 @@ from pydantic import Field, TypeAdapter
 
 from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.base import Record
+from fleetmend.contracts.guard import MachineRef
 from fleetmend.contracts.names import CHECKPOINT_MEMO, RECORD
 from fleetmend.contracts.nico_requests import is_machine_id, is_uuid
 from fleetmend.contracts.results import NodeState, Outcome, Result, RunStatus
@@ -37,6 +38,16 @@ class SentCall(Record):
     at: datetime
 
 
+class Outage(Record):
+    """How a run took its machine out of service."""
+
+    since: datetime
+    machine: MachineRef
+    took_over: bool = False
+    """Whether an earlier run had left it out."""
+    routine: bool = False
+
+
 class RunLine(Record):
     execution: str
     """Temporal's run id."""
@@ -53,6 +64,16 @@ class RunLine(Record):
     sent: tuple[SentCall, ...] = ()
     host: str | None = None
     gpus: tuple[str, ...] = ()
+    gpu_serials: tuple[str, ...] = ()
+    """Of those that its last probe saw."""
+    faults: tuple[str, ...] = ()
+    backup: str | None = None
+    case_file: str | None = None
+    cause: str | None = None
+    rungs: tuple[str, ...] = ()
+    outage: Outage | None = None
+    aliases: tuple[str, ...] = ()
+    """Its node's name and its id."""
     notes: dict[str, Any] = Field(default_factory=dict)
     """Its memos, which later executions decide by. Untyped, so that an older worker passes on what a newer wrote."""
 

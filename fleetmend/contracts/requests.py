@@ -320,7 +320,7 @@ class ReleaseRequest(Request):
     reason: Line | None = None
     """Why, for the record."""
     by: Line | None = None
-    """Who waives the restore. Default: your user name."""
+    """Who releases it. Default: your user name."""
 
     @field_validator("target")
     @classmethod

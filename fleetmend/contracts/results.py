@@ -97,7 +97,8 @@ class Answer(Record):
     note: str | None = None
     at: datetime
     verified: bool = False
-    """Whether `by` was authenticated. Temporal passes on whatever name an update gives."""
+    """Whether its reader found the gateway's signature good. Temporal passes on whatever name an update gives."""
+    signature: str = ""
     no_backup: bool = False
     keep_out: bool = False
 

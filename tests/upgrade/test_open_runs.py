@@ -273,7 +273,7 @@ async def expect_an_idle_guard(client):
 async def histories_that_do_not_replay(temporal, folder):
     """A worker that is restarted replays what both versions wrote. Each such history is saved in the folder."""
     failures = {}
-    ours = temporal.list_workflows("WorkflowType != 'update-firmware'").map_histories()
+    ours = temporal.list_workflows("WorkflowType NOT IN ('update-firmware', 'fleetmend-journal')").map_histories()
     async with replayer().workflow_replay_iterator(ours) as results:
         async for result in results:
             if result.replay_failure:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.responses import PlainTextResponse
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from fleetmend.client.connection import StateUnwritable
@@ -18,9 +19,15 @@ from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.requests import Request
 from fleetmend.diagnosis.alerts.routing import Router
 from fleetmend.workers.gateway.alerts import alert_routes
+from fleetmend.workers.gateway.board.actions import action_routes
+from fleetmend.workers.gateway.board.pages import Pages
 from fleetmend.workers.gateway.board.routes import board_routes
+from fleetmend.workers.gateway.board.search import search_routes
+from fleetmend.workers.gateway.board.sessions import Sessions
+from fleetmend.workers.gateway.caller_secrets import require_signing_key
 from fleetmend.workers.gateway.callers import Callers
 from fleetmend.workers.gateway.edge import Edge
+from fleetmend.workers.gateway.fleet import fleet_routes
 from fleetmend.workers.gateway.link import Link
 from fleetmend.workers.gateway.metrics import Metrics
 from fleetmend.workers.gateway.oauth import oauth_routes
@@ -37,6 +44,7 @@ class Health(Record):
 
 def build_app(config: Config, models: Mapping[str, type[Request]], link: Link, metrics: Metrics) -> ASGIApp:
     settings, callers = config.gateway, Callers(config.gateway)
+    require_signing_key(settings)
     app = FastAPI(
         title="fleetmend",
         version=version("fleetmend"),
@@ -81,6 +89,11 @@ def build_app(config: Config, models: Mapping[str, type[Request]], link: Link, m
     app.include_router(alert_routes(settings, callers, Router(config, models), link))
     app.include_router(oauth_routes(settings, callers))
     app.include_router(run_routes(settings, callers, models, link))
-    app.include_router(board_routes(config, callers, link))
+    app.include_router(fleet_routes(config, callers, link))
+    pages = Pages(settings, Sessions(settings, callers))
+    app.include_router(board_routes(config, callers, link, pages))
+    app.include_router(search_routes(link, pages))
+    app.include_router(action_routes(config, link, pages))
+    app.add_exception_handler(HTTPException, pages.no_such_page)
     app.include_router(own)
     return Edge(app, settings, metrics)

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from fleetmend.config.gateway import CallerSettings
+from fleetmend.config.gateway import CallerSettings, GatewaySettings
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.secret_files import BadContent, CannotRead, read_secret
 
@@ -47,3 +47,13 @@ class Secrets:
         if sharing := [name for name, secret in secrets.items() if uses[secret] > 1]:
             problems.append(f"gateway.callers {' and '.join(sharing)} share a secret; give each its own.")
         return {name: secret for name, secret in secrets.items() if name not in sharing}, problems
+
+
+def require_signing_key(settings: GatewaySettings) -> None:
+    try:
+        if settings.signing_key_file:
+            read_secret(settings.signing_key_file)
+    except CannotRead as error:
+        raise ConfigError(f"gateway.signing_key_file cannot be read: {error}.") from None
+    except BadContent as error:
+        raise ConfigError(f"gateway.signing_key_file {error}.") from None

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleetmend.config.gateway import GatewaySettings, is_loopback
 from fleetmend.workers.gateway.alerts import SOURCE_AT
+from fleetmend.workers.gateway.guesses import Guesses
 from fleetmend.workers.gateway.metrics import Metrics
 from fleetmend.workers.gateway.refusals import Refusal, refuse
 
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 class Edge:
     def __init__(self, app: ASGIApp, settings: GatewaySettings, metrics: Metrics) -> None:
         self._app, self._settings, self._metrics = app, settings, metrics
+        self._guesses = Guesses()
         self._public = urlsplit((settings.public_url or "").lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,6 +49,9 @@ class Edge:
 
         async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
+                if delay := self._guesses.delay_for(request, message["status"]):
+                    request.state.log["delayed"] = delay
+                    await asyncio.sleep(delay)
                 closing = [(b"connection", b"close")] if body.unread else []
                 message["headers"] = [*message["headers"], *_HEADERS, *closing]
                 self._note(request, message["status"], time.monotonic() - began)

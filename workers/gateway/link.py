@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from datetime import datetime
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionDescription
@@ -11,22 +12,31 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionDescription
 from fleetmend.client.asynchronous import Client
 from fleetmend.client.connection import TIMEOUT, connect
 from fleetmend.client.executions import split_name
+from fleetmend.client.journal import DISMISSALS
+from fleetmend.config.gateway import GatewaySettings
 from fleetmend.config.settings import Config
 from fleetmend.contracts import names
+from fleetmend.contracts.alerts import AlertLog
 from fleetmend.contracts.errors import ConfigError, NotAccepted, RunNotFound, TemporalUnavailable
+from fleetmend.contracts.fleet_report import FleetReport
 from fleetmend.contracts.records import RunLine
+from fleetmend.contracts.results import RunStatus
+from fleetmend.contracts.waiting import Backlog
+from fleetmend.diagnosis.fleet_report import ago, fleet_report
 
 # Pub/Sub gives a push 10 s in all.
 PATIENCE_SECONDS = 5
 # Beyond the usual wait, since the client takes a while to find that no worker is there.
 ANSWER_SECONDS = 12
+# For whatever may read the whole journal.
+JOURNAL_SECONDS = 55
 _LONGEST_ID_BYTES = 1000
 
 
 class GatewayClient(Client):
     @classmethod
-    def like(cls, client: Client) -> Self:
-        return cls(client.connection, client._task_queue, guard=client._guard)
+    def like(cls, client: Client, settings: GatewaySettings) -> Self:
+        return cls(replace(client.connection, gateway=settings), client._task_queue, guard=client._guard)
 
     @property
     def task_queue(self) -> str:
@@ -62,6 +72,27 @@ class GatewayClient(Client):
         if gate not in (None, status.gate.id):
             raise NotAccepted(f"Gate {gate} is not open. The run now asks: {status.gate.action}")
 
+    async def as_they_stand(self, runs: Sequence[RunStatus]) -> list[RunStatus]:
+        with self.connection.explaining_errors():
+            return await self._executions.as_they_stand(runs)
+
+    async def report(self, period: timedelta, pool: str | None) -> FleetReport:
+        events, guard = (await self.history(since=(since := ago(period)))).events, await self.guard()
+        return await asyncio.to_thread(fleet_report, events, guard, since, datetime.now(UTC), pool)
+
+    async def logs_and_backlogs(self) -> tuple[dict[str | None, AlertLog], dict[str, Backlog]]:
+        with self.connection.explaining_errors():
+            return await self._intakes.logs_and_backlogs()
+
+    async def dismiss(self, what: str, *, by: str, note: str | None) -> None:
+        if not await self._note(by, "dismissed", target=what, note=note, journal=DISMISSALS):
+            raise TemporalUnavailable("Temporal did not take that. Try again.")
+
+    async def dismissed(self, since: datetime) -> dict[str, datetime]:
+        """When each thing last was."""
+        with self.connection.explaining_errors():
+            return {each.target: each.at for each in (await DISMISSALS.read(self._temporal, since)).audit}
+
     def closed_since(self, since: datetime) -> AsyncIterator[WorkflowExecution]:
         return self.executions(f"ExecutionStatus != 'ContinuedAsNew' AND CloseTime >= '{since.isoformat()}'")
 
@@ -79,9 +110,9 @@ class GatewayClient(Client):
 
 
 class VerifiedClient(GatewayClient):
-    """Its answers are recorded as coming from someone who was authenticated."""
+    """It signs the names that it is given, so give it only those that were authenticated."""
 
-    _update_prefix = names.VERIFIED_UPDATE
+    _signs = True
 
 
 class Link:
@@ -92,7 +123,7 @@ class Link:
 
     def use(self, client: Client) -> None:
         """From here on, the SDK reconnects by itself."""
-        self._client = self._kind.like(client)
+        self._client = self._kind.like(client, self._config.gateway)
 
     @contextlib.asynccontextmanager
     async def client(self, extra_seconds: float = 0) -> AsyncIterator[GatewayClient]:

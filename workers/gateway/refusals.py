@@ -69,7 +69,10 @@ def _as_refusal(error: Exception) -> Refusal:
         case HTTPException():
             return Refusal(error.status_code, "no_such_route", "There is no such route. /openapi.json lists them.")
         case RequestValidationError():
-            mistakes = "; ".join(f"{mistake['loc'][-1]}: {mistake['msg']}" for mistake in error.errors())
+            mistakes = "; ".join(
+                f"{each['loc'][-1]}: {'no such parameter' if each['type'] == 'extra_forbidden' else each['msg']}"
+                for each in error.errors()[:10]
+            )
             return Refusal(422, "bad_input", f"Bad query: {mistakes}.")
     for kind, (status, code) in _ERRORS.items():
         if isinstance(error, kind):

@@ -1,6 +1,7 @@
 """The routes that start, show and answer runs."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
@@ -9,27 +10,28 @@ from pydantic import BaseModel, ValidationError
 
 from fleetmend.config.gateway import GatewaySettings, Role
 from fleetmend.contracts import requests
-from fleetmend.contracts.base import Input, Record
+from fleetmend.contracts.base import Input
+from fleetmend.contracts.history import History
 from fleetmend.contracts.mistakes import explain, suggest
 from fleetmend.contracts.results import Answer, RunStatus
 from fleetmend.contracts.text import Line
 from fleetmend.diagnosis.alerts.reading import read_json
 from fleetmend.workers.gateway.bodies import read_run, read_small
 from fleetmend.workers.gateway.callers import Callers
-from fleetmend.workers.gateway.link import ANSWER_SECONDS, Link
+from fleetmend.workers.gateway.link import ANSWER_SECONDS, JOURNAL_SECONDS, Link
+from fleetmend.workers.gateway.listing import RunFilter, Runs, page_of
 from fleetmend.workers.gateway.openapi import RUN_REQUEST, optional_body
 from fleetmend.workers.gateway.refusals import Refusal
 
 M = TypeVar("M", bound=BaseModel)
 
 
-class Runs(Record):
-    runs: list[RunStatus]
-
-
-class _Said(Input):
+class Named(Input):
     by: Line | None = None
     """Ignored, unless the gateway has no callers: the name on record is the authenticated caller's."""
+
+
+class _Said(Named):
     note: Line | None = None
     """Why, for the record."""
 
@@ -49,9 +51,7 @@ class Cancellation(_Said):
     """Leave the node out of service."""
 
 
-class Retrial(Input):
-    by: Line | None = None
-    """Ignored, unless the gateway has no callers: the name on record is the authenticated caller's."""
+class Retrial(Named):
     no_backup: bool = False
     """Give up the data on Local SSD. A person must then approve that, in any mode."""
 
@@ -71,30 +71,32 @@ def run_routes(
             await client.require_known(run_id)
         request.state.log["run_id"] = run_id
 
-    async def said(request: Request, model: type[_Said | Retrial], caller: str | None) -> dict[str, Any]:
-        body = await read_small(request, settings)
-        given: _Said | Retrial = checked(model, read_json(body) if body.strip() else {})
-        decision = checked(requests.Decision, {"by": caller or given.by or "anonymous"})
-        return given.model_dump() | {"by": decision.by}
+    said = partial(read_said, settings)
 
     @routes.post("/v1/runs", status_code=202, dependencies=[operator], openapi_extra=RUN_REQUEST)
     async def start_run(request: Request, response: Response, caller: Annotated[str | None, operator]) -> RunStatus:
         """Starts a run, or joins the one that is open for the same target (`details.joined_open_run`)."""
         wanted = _run_request(read_json(await read_run(request, settings)), models)
-        if isinstance(wanted, requests.ReleaseRequest):
-            wanted = wanted.model_copy(update={"by": caller or wanted.by or "anonymous"})
+        by = caller or (wanted.by if isinstance(wanted, requests.ReleaseRequest) else None) or "anonymous"
         request.state.log["run_id"] = wanted.run_id
         async with link.client() as client:
-            status = await client.start(wanted)
+            status = await client.start(wanted, by=checked(requests.Decision, {"by": by}).by)
         request.state.log["run_id"] = status.run_id
         response.headers["Location"] = f"{settings.public_url or ''}/v1/runs/{quote(status.run_id, safe='')}"
         return status
 
     @routes.get("/v1/runs", dependencies=[viewer])
-    async def list_runs(limit: Annotated[int, Query(ge=0, le=1000)] = 50) -> Runs:
-        """Every open run, then up to `limit` recent ones, without details. It can lag by a second."""
+    async def list_runs(wanted: Annotated[RunFilter, Query()]) -> Runs:
+        """Every open run that fits, then up to `limit` recent ones, without details. It can lag by a second."""
         async with link.client() as client:
-            return Runs(runs=await client.list(limit=limit))
+            found, older = await page_of(client, wanted)
+            return Runs(runs=await client.as_they_stand([row.status for row in found]), next=older)
+
+    @routes.get("/v1/machines/{name:path}", dependencies=[viewer])
+    async def get_machine(name: str) -> History:
+        """Every run of the machine that its record still has, newest first."""
+        async with link.client(JOURNAL_SECONDS) as client:
+            return await client.history(name)
 
     @routes.get("/v1/runs/{run_id}", dependencies=[viewer, Depends(existing)])
     async def get_run(run_id: str) -> RunStatus:
@@ -139,6 +141,14 @@ def run_routes(
             return await client.retry(run_id, **decision)
 
     return routes
+
+
+async def read_said(
+    settings: GatewaySettings, request: Request, model: type[Named], caller: str | None
+) -> dict[str, Any]:
+    body = await read_small(request, settings)
+    given = checked(model, read_json(body) if body.strip() else {})
+    return given.model_dump() | {"by": checked(requests.Decision, {"by": caller or given.by or "anonymous"}).by}
 
 
 def _run_request(raw: Any, models: Mapping[str, type[requests.Request]]) -> requests.Request:

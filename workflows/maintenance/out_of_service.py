@@ -10,6 +10,7 @@ from fleetmend.contracts.durations import moment
 from fleetmend.contracts.guard import MachineRef, Owed, Purpose, Reply
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.nodes import Node, NodePhase
+from fleetmend.contracts.records import Outage
 from fleetmend.contracts.results import NodeState
 from fleetmend.diagnosis.runs.next_steps import TAKEN_OVER
 from fleetmend.workflows.engine import commands
@@ -301,6 +302,9 @@ class OutOfServiceBlock:
             raise Refused(failure.reason, f"{failure.summary} Nothing was changed.", failure.next_step) from None
         run.found_in_service |= self._out.hold.routine and not self._out.was_held
         run.node_state = NodeState.HELD
+        hold = self._out.hold
+        outage = Outage(since=workflow.now(), machine=hold.machine, took_over=self._out.was_held, routine=hold.routine)
+        run.display.details.setdefault("outage", outage)
         if inherited_hold():
             run.display.details["inherited_hold"] = True
             if node is not None and not node.cordoned:

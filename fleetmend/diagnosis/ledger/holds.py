@@ -85,6 +85,7 @@ class Hold(BaseModel):
                 reason=self.reason,
                 out_since=None if self.state is State.WAITING else self.out_since(machine),
                 slot=slot,
+                domain=machine.domain,
             )
             for machine in self.ask.machines
         ]

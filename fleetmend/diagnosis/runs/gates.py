@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 from temporalio.exceptions import ApplicationError
 
-from fleetmend.contracts.answers import RejectDecision
+from fleetmend.contracts.answers import RejectDecision, answer_of
 from fleetmend.contracts.mistakes import explain
-from fleetmend.contracts.names import VERIFIED_UPDATE
+from fleetmend.contracts.names import SIGNED_UPDATE
 from fleetmend.contracts.requests import Decision
 from fleetmend.contracts.results import Answer, Gate, Question, RollApproval
 
@@ -73,17 +73,8 @@ class Gates:
 
     def record(self, raw: Any, update_id: str, *, approved: bool) -> Answer:
         gate, decision = self.check(raw, approved=approved)
-        answer = Answer(
-            gate=gate.id,
-            action=gate.action,
-            approved=approved,
-            by=decision.by,
-            note=decision.note,
-            at=self._now(),
-            verified=update_id.startswith(VERIFIED_UPDATE),
-            no_backup=approved and (decision.no_backup or gate.waives_backup),
-            keep_out=isinstance(decision, RejectDecision) and decision.keep_out,
-        )
+        signature = update_id.split("-")[1][:64] if update_id.startswith(SIGNED_UPDATE) else ""
+        answer = answer_of(gate, decision, self._now(), approved=approved, signature=signature)
         self.answers.append(answer)
         self.close()
         return answer

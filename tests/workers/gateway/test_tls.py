@@ -1,36 +1,12 @@
-import ipaddress
 import ssl
-from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives import serialization
 
 from fleetmend import ConfigError
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def certify(tmp_path):
-    def certify(name, encryption=None):
-        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-        subject = x509.Name.from_rfc4514_string(f"CN={name}")
-        certificate = (
-            x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-            .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
-            .sign(key, hashes.SHA256())
-        )
-        pem, files = serialization.Encoding.PEM, {"cert_file": tmp_path / f"{name}.crt", "key_file": tmp_path / name}
-        files["cert_file"].write_bytes(certificate.public_bytes(pem))
-        files["key_file"].write_bytes(
-            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, encryption or serialization.NoEncryption())
-        )
-        return files
-
-    return certify
 
 
 async def test_with_a_client_authority_only_its_certificates_connect(open_gateway, certify):

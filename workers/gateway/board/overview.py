@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,11 +14,14 @@ from temporalio.service import RPCError
 from fleetmend.client.connection import LONGEST_SILENCE
 from fleetmend.client.guard import inquire, noted, stranded
 from fleetmend.config.budget import Budget
+from fleetmend.contracts.errors import TemporalUnavailable
 from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus, Holder, Owed
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.results import NodeState, Phase
+from fleetmend.contracts.waiting import Backlog, WaitingFault
 from fleetmend.workers.gateway.board.outcomes import ENDED, Sweeps, any_of, recent_runs, recent_sweeps
 from fleetmend.workers.gateway.board.rows import Row, rows
+from fleetmend.workers.gateway.board.unattended import Unattended, unattended
 from fleetmend.workers.gateway.link import GatewayClient
 
 MOST_CARDS = 20
@@ -43,6 +47,11 @@ class Overview:
     stranded: list[Holder]
     left_held: list[LeftHeld]
     has_worker: bool
+    stopped: dict[str, Backlog]
+    """By pool: the faults that wait for a person, with no run."""
+    stopped_faults: Sequence[WaitingFault]
+    """Only a worker can list them."""
+    unattended: list[Unattended]
 
     @property
     def questions(self) -> list[Row]:
@@ -89,7 +98,14 @@ async def read_overview(client: GatewayClient, budget: Budget) -> Overview:
     with client.connection.explaining_errors():
         left = await stranded(client.connection.temporal, guard, {row.status.run_id for row in running})
     left_held = _held_lately(running, recent) if guard.unlisted else await _left_held(client, left)
-    return Overview(running, recent, sweeps, guard, shadow, left, left_held, served)
+    logs, backlogs = await client.logs_and_backlogs()
+    stopped, faults = {pool: each for pool, each in backlogs.items() if each.stopped}, []
+    if stopped and served:
+        with contextlib.suppress(TemporalUnavailable, TimeoutError):
+            async with asyncio.timeout(_GUARD_SECONDS):
+                faults = [each for each in await client.waiting_faults() if each.needs_a_person]
+    unseen = await unattended(client, logs.values())
+    return Overview(running, recent, sweeps, guard, shadow, left, left_held, served, stopped, faults, unseen)
 
 
 async def has_worker(client: GatewayClient) -> bool:

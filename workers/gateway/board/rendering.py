@@ -1,30 +1,25 @@
 """The templates, and the words that they use. All text is escaped."""
 
 import re
+import shlex
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
-from fleetmend.contracts.durations import moment
+from fleetmend.contracts.durations import moment, roughly
+from fleetmend.contracts.records import machine_key
+from fleetmend.contracts.results import Outcome
 from fleetmend.contracts.text import counted, one_line
+from fleetmend.diagnosis.history import describe_answer, standing
 from fleetmend.diagnosis.report import failing, finding_lines
 from fleetmend.workers.gateway.board.overview import MOST_CARDS
+from fleetmend.workers.gateway.board.rows import machine_path
 
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(now=datetime.now(UTC), **values)
-
-
-def _length(length: timedelta) -> str:
-    seconds = max(round(length.total_seconds()), 0)
-    days, hours, minutes = seconds // 86400, seconds // 3600, seconds // 60
-    if days >= 2:
-        return f"{days} d {hours % 24} h"
-    if hours:
-        return f"{hours} h {minutes % 60} min"
-    return f"{minutes} min" if minutes else f"{seconds} s"
 
 
 def _prose(text: str) -> Markup:
@@ -44,7 +39,11 @@ def _brief(text: str) -> Markup:
 
 
 def _findings(details: dict[str, Any]) -> Markup:
-    return escape("\n".join(finding_lines(details)[1:]))
+    def with_code(line: str) -> Markup:
+        parts = re.split("`([^`]+)`", line)
+        return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
+
+    return Markup("\n").join(map(with_code, finding_lines(details)[1:]))
 
 
 def _printable(value: Any) -> Any:
@@ -63,12 +62,17 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals["MOST_CARDS"] = MOST_CARDS
+_TEMPLATES.globals |= {"MOST_CARDS": MOST_CARDS, "OUTCOMES": [*Outcome], "machine_key": machine_key}
 _TEMPLATES.filters |= {
+    "answer": describe_answer,
     "counted": counted,
+    "machine_path": machine_path,
+    "shell": shlex.quote,
+    "standing": standing,
     "failing": failing,
     "findings": _findings,
-    "long": _length,
+    "long": roughly,
+    "seconds": lambda seconds: roughly(timedelta(seconds=seconds)),
     "moment": moment,
     "prose": _prose,
     "words": lambda code: str(code).replace("_", " "),

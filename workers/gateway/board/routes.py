@@ -1,7 +1,9 @@
 """The board's addresses. Its cookie and a proxy's header count here, and nowhere in the API."""
 
 import asyncio
+import contextlib
 import uuid
+from dataclasses import replace
 from importlib.resources import files
 from urllib.parse import quote
 
@@ -12,15 +14,19 @@ from starlette.exceptions import HTTPException
 
 from fleetmend.config.gateway import GatewaySettings, Role
 from fleetmend.config.settings import Config
+from fleetmend.contracts.errors import NotAccepted, RunNotFound
 from fleetmend.contracts.requests import Decision
+from fleetmend.contracts.results import Answer
+from fleetmend.diagnosis.history import describe_answer
 from fleetmend.diagnosis.report import report
 from fleetmend.workers.gateway.board.overview import has_worker, read_overview
 from fleetmend.workers.gateway.board.pages import Pages, redirect, wants_html
 from fleetmend.workers.gateway.board.people import Person
+from fleetmend.workers.gateway.board.rows import machine_path
 from fleetmend.workers.gateway.board.sessions import Sessions
-from fleetmend.workers.gateway.board.timeline import read_run
+from fleetmend.workers.gateway.board.timeline import answer_to, read_run
 from fleetmend.workers.gateway.callers import Callers
-from fleetmend.workers.gateway.link import ANSWER_SECONDS, Link
+from fleetmend.workers.gateway.link import ANSWER_SECONDS, GatewayClient, Link
 from fleetmend.workers.gateway.refusals import Refusal
 from fleetmend.workers.gateway.runs import checked
 
@@ -29,9 +35,8 @@ _ASSETS = {"board.css": "text/css", "board.js": "text/javascript", "icon.svg": "
 _READING_SECONDS = 5
 
 
-def board_routes(config: Config, callers: Callers, link: Link) -> APIRouter:
-    sessions = Sessions(config.gateway, callers)
-    routes, pages = APIRouter(tags=["runs"]), Pages(config.gateway, sessions)
+def board_routes(config: Config, callers: Callers, link: Link, pages: Pages) -> APIRouter:
+    routes = APIRouter(tags=["runs"])
 
     @routes.get("/", include_in_schema=False)
     @pages.explained
@@ -47,7 +52,13 @@ def board_routes(config: Config, callers: Callers, link: Link) -> APIRouter:
         pages.admit(request)
         run_id = request.path_params["run_id"]
         async with link.client(_READING_SECONDS) as client:
-            run, timeline = await read_run(client, run_id, _execution(request))
+            try:
+                run, timeline = await read_run(client, run_id, _execution(request))
+            except RunNotFound:
+                with contextlib.suppress(RunNotFound):  # people type a machine's name there
+                    return redirect(request, machine_path((await client.history(run_id)).machine or ""))
+                raise
+            run = replace(run, status=(await client.as_they_stand([run.status]))[0])
             served = run.ended_at is not None or "served_by" in run.status.details or await has_worker(client)
         request.state.log["run_id"] = run_id
         ui_link = client.connection.link(run_id)
@@ -78,18 +89,27 @@ def board_routes(config: Config, callers: Callers, link: Link) -> APIRouter:
         async with link.client(ANSWER_SECONDS) as client:
             await client.require_run(run_id)
             request.state.log["run_id"] = run_id
-            await client.require_question(run_id, decision.gate)
-            if form["answer"] == "approve":
-                answer = await client.approve(run_id, **decision.model_dump())
-            else:
-                answer = await client.reject(
-                    run_id, **decision.model_dump(exclude={"no_backup"}), keep_out="keep_out" in form
-                )
+            try:
+                answer = await _answer(client, run_id, decision, form)
+            except NotAccepted:
+                if (first := await answer_to(client, run_id, None, form["gate"])) is None:
+                    raise
+                raise Refusal(409, "already_answered", f"This was already {describe_answer(first)}.") from None
         if wants_html(request):
             return redirect(request, _path_of(run_id))
         return JSONResponse(answer.model_dump(mode="json"))
 
-    routes.include_router(_session_routes(config.gateway, callers, sessions, pages))
+    @routes.get("/answers/{run_id:path}", include_in_schema=False)
+    @pages.explained
+    async def show_answer(request: Request) -> Response:
+        """For a page whose question has gone. Null if nobody answered it."""
+        pages.admit(request)
+        async with link.client(_READING_SECONDS) as client:
+            gate = request.query_params.get("gate", "")
+            answer = await answer_to(client, request.path_params["run_id"], _execution(request), gate)
+        return JSONResponse(answer and answer.model_dump(mode="json"))
+
+    routes.include_router(_session_routes(config.gateway, callers, pages.sessions, pages))
     routes.include_router(_asset_routes())
     return routes
 
@@ -105,15 +125,15 @@ def _session_routes(settings: GatewaySettings, callers: Callers, sessions: Sessi
     @routes.post("/sign-in")
     @pages.explained
     async def sign_in(request: Request) -> Response:
-        form = await pages.form(request)
-        owner, run_id = callers.owner_of(form.get("token", "").strip().encode()), form.get("run", "")
+        form = await pages.form(request, to_sign_in=True)
+        owner = callers.owner_of(form.get("token", "").strip().encode())
+        going_to = {key: form.get(key, "") for key in ("run", "execution", "machine")}
         if owner is None or settings.callers[owner[0]].role is Role.ALERTS:
             mistake = "That token may only deliver alerts." if owner else "That is not the token of any caller."
             request.state.log["cause"] = mistake
-            return pages.show(request, "sign_in.html", 403 if owner else 401, run_id=run_id, mistake=mistake)
+            return pages.show(request, "sign_in.html", 403 if owner else 401, going_to=going_to, mistake=mistake)
         request.state.log["caller"] = owner[0]
-        # From a run's id and never a URL, so that nobody can be sent elsewhere.
-        response = redirect(request, _path_of(run_id) if run_id else "")
+        response = redirect(request, _way_back(**going_to))
         sessions.begin(request, response, *owner)
         return response
 
@@ -140,6 +160,20 @@ def _asset_routes() -> APIRouter:
         return Response(assets[name], media_type=_ASSETS[name])
 
     return routes
+
+
+async def _answer(client: GatewayClient, run_id: str, decision: Decision, form: dict[str, str]) -> Answer:
+    await client.require_question(run_id, decision.gate)
+    if form["answer"] == "approve":
+        return await client.approve(run_id, **decision.model_dump())
+    return await client.reject(run_id, **decision.model_dump(exclude={"no_backup"}), keep_out="keep_out" in form)
+
+
+def _way_back(run: str, execution: str, machine: str) -> str:
+    """From names and never a URL, so that nobody can be sent elsewhere."""
+    if run:
+        return _path_of(run) + (f"?execution={quote(execution, safe='')}" if execution else "")
+    return machine_path(machine) if machine else ""
 
 
 def _decision(form: dict[str, str], person: Person) -> Decision:

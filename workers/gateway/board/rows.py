@@ -44,6 +44,10 @@ class Row:
         return [str(line) for line in (found if isinstance(found, list) else [found])]
 
 
+def machine_path(key: str) -> str:
+    return f"machines/{quote(key)}"
+
+
 async def row_of(execution: WorkflowExecution) -> Row:
     try:
         status = await status_of(execution)

@@ -10,6 +10,7 @@ from temporalio.client import Client
 
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.reading import open_details, stored_result
+from fleetmend.client.signatures import Signatures
 from fleetmend.contracts.names import STATUS_MEMO
 from fleetmend.contracts.results import Answer, Phase
 from fleetmend.workers.gateway.board.rows import Row, row_of
@@ -61,11 +62,18 @@ async def read_run(client: GatewayClient, run_id: str, execution: str | None) ->
             details = await open_details(described)
         elif row.status.outcome and (result := await stored_result(temporal, run_id, row.execution)):
             details = result.details
-        timeline = await _timeline(temporal, row)
-    return replace(row, status=row.status.model_copy(update={"details": row.status.details | details})), timeline
+        timeline = await _timeline(temporal, row, client.signatures)
+    status = row.status.model_copy(update={"details": row.status.details | details})
+    return replace(row, status=client.signatures.checked_run(status)), timeline
 
 
-async def _timeline(temporal: Client, row: Row) -> Timeline:
+async def answer_to(client: GatewayClient, run_id: str, execution: str | None, gate: str) -> Answer | None:
+    _, timeline = await read_run(client, run_id, execution)
+    answers = (entry.answer for stretch in timeline.stretches for entry in stretch.entries)
+    return next((answer for answer in answers if answer and answer.gate == gate), None)
+
+
+async def _timeline(temporal: Client, row: Row, signatures: Signatures) -> Timeline:
     async def decoded(payload: Payload) -> Any:
         return (await temporal.data_converter.decode([payload]))[0]
 
@@ -85,7 +93,7 @@ async def _timeline(temporal: Client, row: Row) -> Timeline:
         for payload in event.workflow_execution_update_completed_event_attributes.outcome.success.payloads:
             # A site's own runbook may have other updates.
             with contextlib.suppress(ValueError):
-                answer = Answer.model_validate(await decoded(payload))
+                answer = signatures.checked(Answer.model_validate(await decoded(payload)))
                 timeline.add(TimelineEntry(answer.at, answer=answer))
         if event.HasField("workflow_execution_cancel_requested_event_attributes"):
             # Unlike an answer's name, this one has no mark of being verified.

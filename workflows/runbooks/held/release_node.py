@@ -89,7 +89,11 @@ class ReleaseNode(Runbook[ReleaseRequest, ReleasePlan]):
 
     async def carry_out(self, plan: ReleasePlan) -> Result:
         run = current_run()
-        run.display.details["release"] = {"forced": plan.request.force, "reason": plan.request.reason}
+        run.display.details["release"] = {
+            "forced": plan.request.force,
+            "reason": plan.request.reason,
+            "by": plan.request.by,
+        }
         async with out_of_service(plan.machine, plan.node, Purpose.RELEASE) as held:
             if waived := [owed.location for owed in plan.owed]:
                 await held.hold.owe(None, settled=waived)

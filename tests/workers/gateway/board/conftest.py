@@ -6,6 +6,7 @@ from playwright.async_api import expect
 
 from tests.workers.gateway.board.browser import LAPTOP, chromium
 from tests.workers.gateway.conftest import callers as callers
+from tests.workers.gateway.conftest import certify as certify
 from tests.workers.gateway.conftest import http as http
 from tests.workers.gateway.conftest import open_gateway as open_gateway
 

@@ -2,6 +2,7 @@
 
 const EVERY_MS = 10_000;
 const PATIENCE_MS = 25_000;
+const SLOW_MS = 5_000;
 const SETTLE_MS = 1_000;
 
 const main = document.querySelector("main");
@@ -30,7 +31,7 @@ function morph(old, fresh) {
   const known = new Map();
   for (const child of [...old.children].filter((child) => child.id)) {
     if (wanted.has(child.id)) known.set(child.id, child);
-    else if (!keepForItsNote(child)) child.remove();
+    else if (!keepUntilDismissed(child)) child.remove();
   }
   const unnamed = [...old.childNodes].filter((child) => !child.id);
   let previous = null;
@@ -46,11 +47,35 @@ function morph(old, fresh) {
   for (const child of unnamed) child.remove();
 }
 
-function keepForItsNote(card) {
+// A question that someone had begun to answer stays, and says how it was answered.
+function keepUntilDismissed(card) {
   const form = card.matches(".question") && card.querySelector("form.answer");
-  if (!form || !form.elements.note.value) return false;
-  card.classList.add("gone");
+  if (!form || !(form.elements.note.value || form.dataset.tried || card.matches(".gone"))) return false;
+  if (!card.matches(".gone")) close(card, form);
   return true;
+}
+
+async function close(card, form) {
+  const output = form.querySelector("output");
+  const dismiss = Object.assign(document.createElement("button"), { type: "button", textContent: "Dismiss" });
+  dismiss.addEventListener("click", () => card.remove());
+  card.classList.add("gone");
+  form.append(dismiss);
+  try {
+    const reply = await fetch(card.dataset.answer, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    if (!reply.ok) throw new Error(reply.statusText);
+    const said = await reply.json();
+    const note = form.elements.note.value.trim();
+    output.value = said ? `${said.approved ? "Approved" : "Rejected"} by ${said.by}${said.note ? `: ${said.note}` : "."}` : "Nobody answered it.";
+    if (note && note !== said?.note) output.value += " (Your note was not recorded.)";
+  } catch {
+    output.value = "How it was answered could not be read. Look at the run.";
+  }
+}
+
+// With no sign-in, each answer needs a name.
+function recallName() {
+  for (const field of document.querySelectorAll("[name=by]:not(:focus)")) field.value ||= localStorage.by ?? "";
 }
 
 function markStale(cause) {
@@ -71,6 +96,7 @@ function show(page) {
   const before = places();
   morph(document.getElementById("top"), page.getElementById("top"));
   morph(main, page.querySelector("main"));
+  recallName();
   document.title = page.title;
   stale.hidden = true;
   freshAt = Date.now();
@@ -84,6 +110,7 @@ async function refresh() {
   // As after the laptop slept.
   if (stale.hidden && !document.hidden && Date.now() - freshAt > 3 * EVERY_MS) markStale("Catching up.");
   let page, cause;
+  const slow = setTimeout(() => turn === latest && stale.hidden && markStale("The gateway is slow to answer."), SLOW_MS);
   try {
     // With no redirects, since a proxy's would lead to its own sign-in page.
     const options = { headers: { Accept: "text/html" }, redirect: "error", signal: AbortSignal.timeout(PATIENCE_MS) };
@@ -96,6 +123,7 @@ async function refresh() {
   } catch {
     cause = "The gateway does not answer.";
   }
+  clearTimeout(slow);
   if (turn !== latest) return;
   // A tab that nobody looks at still keeps the count in its title, at less cost to Temporal.
   timer = setTimeout(refresh, document.hidden ? 6 * EVERY_MS : EVERY_MS);
@@ -112,6 +140,7 @@ async function answer(form, button) {
     return;
   }
   const body = new URLSearchParams(new FormData(form, button));
+  form.dataset.tried = "yes";
   buttons.disabled = true;
   output.value = "Sending…";
   try {
@@ -119,6 +148,7 @@ async function answer(form, button) {
     const said = await reply.json();
     if (reply.ok) {
       form.elements.note.value = "";
+      delete form.dataset.tried;
       output.value = "";
       done.textContent = `${said.approved ? "Approved" : "Rejected"} for ${card.dataset.name}, as ${said.by}.`;
       done.hidden = false;
@@ -133,6 +163,12 @@ async function answer(form, button) {
   }
   buttons.disabled = false;
 }
+
+recallName();
+document.addEventListener("submit", ({ target }) => {
+  if (target.elements.by?.value) localStorage.by = target.elements.by.value;
+  recallName();
+});
 
 if (main.dataset.refresh !== "no") {
   timer = setTimeout(refresh, EVERY_MS);

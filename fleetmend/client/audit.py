@@ -1,0 +1,87 @@
+"""Who did what: writing it down, and reading it back together with what the runs themselves say."""
+
+import asyncio
+import getpass
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from fleetmend.client.journal import DISMISSALS, FLEET, Journal
+from fleetmend.client.signatures import Signatures
+from fleetmend.contracts.history import AuditEntry, JournalEntry, MachineEvent
+from fleetmend.contracts.requests import ReleaseRequest
+from fleetmend.contracts.results import Answer
+
+_log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 3
+_BEGINNINGS = ("started", "released", "retried")
+
+
+def local_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+def actions_of_start(runbook: str, request: Mapping[str, Any]) -> tuple[str, ...]:
+    if runbook != ReleaseRequest.runbook:
+        return ("started", *["waived"] * bool(request.get("no_backup")))
+    return ("released", *["forced"] * bool(request.get("force")), *["waived"] * bool(request.get("no_restore")))
+
+
+def entries_of_answer(answer: Answer, target: str, run: str) -> list[AuditEntry]:
+    actions = ["approved" if answer.approved else "rejected", *["waived"] * answer.no_backup]
+    note = "; ".join(filter(None, [answer.note, "keep it out" * answer.keep_out]))
+    return [AuditEntry(at=answer.at, by=answer.by, action=each, target=target, run=run, note=note) for each in actions]
+
+
+async def write_audit(temporal: Client, entries: Sequence[AuditEntry], journal: Journal = FLEET) -> bool:
+    """It never raises, since the thing has been done, and an error would say otherwise."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await journal.write(temporal, JournalEntry(audit=tuple(entries)))
+    except (RPCError, TimeoutError):
+        lost = "; ".join(f"{each.by} {each.action} {each.run or each.target}" for each in entries)
+        _log.warning("That was done, but may be missing from the audit log: %s.", lost)
+        return False
+    return True
+
+
+async def read_audit(temporal: Client, signatures: Signatures, since: datetime | None) -> list[AuditEntry]:
+    """Newest first."""
+    journal, dismissals = await asyncio.gather(FLEET.read(temporal, since), DISMISSALS.read(temporal, since))
+    written = dict.fromkeys([*journal.audit, *dismissals.audit])
+    entries = [each.model_copy(update={"verified": signatures.are_good_for(each)}) for each in written]
+    events = {event.name: event for event in journal.events}
+    begun = {each.run for each in entries if each.action in _BEGINNINGS}
+    answered = {(each.at, each.by) for each in entries}
+    for name, event in events.items():
+        entries += [] if name in begun else _start_of(event)
+        # A roll hands one answer to many runs.
+        for answer in (each for each in event.answers if (each.at, each.by) not in answered):
+            answered.add((answer.at, answer.by))
+            verified = {"verified": signatures.are_good_for(answer)}
+            entries += [each.model_copy(update=verified) for each in entries_of_answer(answer, event.target, name)]
+    outcomes = {name: f"{event.outcome} ({event.reason})" for name, event in events.items()}
+    return [
+        each.model_copy(update={"outcome": outcomes.get(each.run, "")})
+        for each in sorted(entries, key=lambda each: each.at, reverse=True)
+        if since is None or each.at >= since
+    ]
+
+
+def _start_of(event: MachineEvent) -> Iterator[AuditEntry]:
+    """Of a run that no client of ours started."""
+    for action in event.asked:
+        if event.started_at:
+            by = event.started_by or "(unknown)"
+            yield AuditEntry(
+                at=event.started_at, by=by, action=action, target=event.target, run=event.name, note=event.runbook
+            )

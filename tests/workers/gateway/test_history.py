@@ -1,0 +1,105 @@
+"""Looking back, over REST and on the board."""
+
+import re
+import uuid
+from html import unescape
+
+import pytest
+
+from fleetmend import FaultReport, GpuFault, RebootRequest, ReleaseRequest
+from tests.drill import FILES, REPORT, eventually
+from tests.workers.gateway.board.support import HTML, board_with, hidden_fields
+from tests.workers.gateway.support import TOKENS
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def name():
+    """No other test's record has it."""
+    return f"gpu-{uuid.uuid4().hex[:8]}"
+
+
+async def test_machines_history_is_found_by_its_names_with_no_worker(drill, fleet, open_gateway, name):
+    host = (vm := fleet.add_vm(name, files=FILES)).host
+    await drill.serve(mode="approve")
+    run_id = (await drill.client.start(GpuFault(target=vm.id, xid=79))).run_id
+    await drill.reaches(run_id, "awaiting_approval")
+    await drill.client.approve(run_id, by="ops", note="<b>go</b>")
+    result = await drill.result(run_id)
+    await drill.stop_worker()
+    http = await open_gateway()
+
+    async def found(typed):
+        reply = await http.get(f"/v1/machines/{typed}")
+        return reply.status_code == 200 and reply.json()
+
+    names = (vm.path, name.upper(), f"node/{name}", f"{name}.{vm.zone}.c.{fleet.project}.internal", vm.id)
+    first, *others = [await eventually(lambda typed=typed: found(typed)) for typed in names]
+
+    (event,) = first["events"]
+    assert (others, first["machine"], first["node_state"]) == ([first] * 4, vm.path, "returned")
+    assert (event["faults"], event["host"], event["backup"]) == (["Xid 79"], host, result.details["backup"]["location"])
+    assert ([each["action"] for each in event["actions"]], event["answers"][0]["by"]) == ([REPORT], "ops")
+    page = await http.get(f"/runs/{name}", headers=HTML, follow_redirects=True)
+    assert ("approved by ops: &lt;b&gt;go" in page.text, page.url.path) == (True, f"/machines/{vm.path}")
+    assert (await http.get("/v1/machines/nobody")).status_code == 404
+    assert event["execution"] in {each.execution for each in (await drill.client.history()).events}
+
+
+async def test_runs_are_filtered_and_paged_and_an_unknown_parameter_is_refused(drill, fleet, open_gateway):
+    vms = [fleet.add_vm(f"gpu-{n}", local_ssds=0) for n in (1, 10)]
+    await drill.serve(mode="observe")
+    for request in [*(FaultReport(target=vm.path) for vm in vms), RebootRequest(target="gpu-1")]:
+        await drill.client.run(request)
+    http = await open_gateway()
+
+    async def listed(**query):
+        body = (await http.get("/v1/runs", params=query)).json()
+        return [(run["runbook"], run["target"].rpartition("/")[2]) for run in body["runs"]], body["next"]
+
+    async def all_have_ended():
+        return len((await listed(outcome="planned"))[0]) == 3
+
+    await eventually(all_have_ended)
+    both = [("reboot-node", "gpu-1"), ("report-faulty-host", "gpu-1")]
+    assert [await listed(target=typed) for typed in ("GPU-1", vms[0].path)] == [(both, None)] * 2
+    assert await listed(runbook="reboot-node", pool="sim") == (both[:1], None)
+    assert [await listed(pool='a"b'), await listed(outcome="needs_human")] == [([], None)] * 2
+    first, before = await listed(limit=2)
+    assert (len(first), await listed(limit=2, before=before)) == (2, (both[1:], None))
+    refused = await http.get("/v1/runs?machine=gpu-1")
+    assert (refused.status_code, "machine: no such parameter" in refused.text) == (422, True)
+    older = re.search(r'href="\./(runs\?[^"]*)">Older', (await http.get("/runs?limit=2&pool=", headers=HTML)).text)
+    assert (await http.get(f"/{unescape(older[1])}", headers=HTML)).text.count("<li id=") == 1
+
+
+async def test_old_runs_link_outlasts_sign_in_on_two_tabs_and_shows_the_nodes_state_now(drill, fleet, http):
+    vm = fleet.add_vm("gpu-1", local_ssds=0)
+    await drill.reaches(run_id := await drill.start(vm, mode="approve"), "awaiting_approval")
+    await drill.client.reject(run_id, by="ops", keep_out=True)
+    await drill.result(run_id)
+    old = f"/runs/{run_id}?execution={(await drill.client.status(run_id)).execution}"
+    release = await drill.client.run(ReleaseRequest(target=vm.path))
+    tabs = [hidden_fields(await http.get(link, headers=HTML)) for link in (old, f"/runs/{release.run_id}")]
+
+    pages = [
+        await http.post("/sign-in", data=tab | {"token": TOKENS["alice"]}, headers=HTML, follow_redirects=True)
+        for tab in tabs
+    ]
+
+    assert ([page.status_code for page in pages], str(pages[0].url).endswith(old)) == ([200, 200], True)
+    assert "<dt>Node</dt><dd>returned</dd>" in pages[0].text
+    assert ('class="state released"' in pages[1].text, 'class="state repaired"' in pages[1].text) == (True, False)
+
+
+async def test_each_of_two_pauses_shows_its_own_command_and_a_mistyped_address_gets_a_page(drill, open_gateway):
+    await drill.serve()
+    for reason in ("change freeze", "audit"):
+        await drill.client.pause(reason, by="ops")
+    http = await open_gateway()
+
+    await board_with(http, "resume --reason &#39;change freeze&#39;", "resume --reason audit")
+    page, api = await http.get("/rnus", headers=HTML), await http.get("/rnus")
+
+    assert (page.status_code, "No such page" in page.text, api.json()["error"]) == (404, True, "no_such_route")

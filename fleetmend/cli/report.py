@@ -12,7 +12,7 @@ from fleetmend.client.asynchronous import Client
 from fleetmend.contracts.durations import moment, roughly
 from fleetmend.contracts.fleet_report import FleetReport, Lemon
 from fleetmend.contracts.text import counted, one_line
-from fleetmend.diagnosis.fleet_report import ago, fleet_report, report_as_csv
+from fleetmend.diagnosis.fleet_report import BEFORE, ago, fleet_report, report_as_csv
 
 _MOST_FAULTS_SHOWN = 5
 
@@ -24,7 +24,7 @@ def report(pool: str | None, since: timedelta, config_file: Path | None, **form:
     """Show a period's faults, what they cost, what cured them, and which machines keep failing."""
 
     async def read(client: Client) -> FleetReport:
-        history = await client.history(since=(began := ago(since)))
+        history = await client.history(since=(began := ago(since)) - BEFORE)
         return fleet_report(history.events, await client.guard(), began, datetime.now(UTC), pool)
 
     return print_reading(read, _for_people, report_as_csv, **form)

@@ -145,9 +145,11 @@ class Client:
 
     async def retry(self, run_id: str, *, by: str | None = None, no_backup: bool = False) -> RunStatus:
         """Takes up a run that ended needs_human or was terminated, where it stopped. Nothing is sent twice."""
-        who, hosting = inert(Decision(by=by or local_user()).by, 100), self._memo.get(names.HOST_MEMO)
+        who, hosting = Decision(by=by or local_user()).by, self._memo.get(names.HOST_MEMO)
         with self.connection.explaining_errors():
-            run_id = await take_up(self._executions, run_id, self._task_queue, hosting, by=who, no_backup=no_backup)
+            run_id = await take_up(
+                self._executions, run_id, self._task_queue, hosting, by=inert(who, 100), no_backup=no_backup
+            )
         status = await self.status(run_id)
         await self._note(who, "retried", *["waived"] * no_backup, target=status.target, run=status.name)
         return status
@@ -378,8 +380,10 @@ class Client:
         pool: str | None,
         by: str | None,
     ) -> Chosen:
-        who = inert(Decision(by=by or local_user()).by, 100)
-        choice = Choice.model_validate({"action": action, "by": who, "machines": machines, "causes": causes})
+        who = Decision(by=by or local_user()).by
+        choice = Choice.model_validate(
+            {"action": action, "by": inert(who, 100), "machines": machines, "causes": causes}
+        )
         # Listed first, because with no worker an update that times out may still be applied later.
         stopped = [each for each in await self.waiting_faults() if each.needs_a_person and pool in (None, each.pool)]
         named, pools = TypedNames(choice.machines), {each.pool for each in stopped if each.pool}
@@ -423,7 +427,7 @@ class Client:
         if self._signs and (gate := status.gate) and decision.gate in (None, gate.id):
             decision = decision.model_copy(update={"gate": gate.id})
             expected = answer_of(gate, decision, datetime.now(UTC), approved=update == "approve")
-            prefix = f"{names.SIGNED_UPDATE}{self.signatures.of(expected)}-"
+            prefix = f"{names.SIGNED_UPDATE}{self.signatures.of(expected, run_id)}-"
         try:
             with self.connection.explaining_errors(run_id):
                 answer: Answer = await handle.execute_update(
@@ -440,7 +444,7 @@ class Client:
         except WorkflowUpdateRPCTimeoutOrCancelledError:
             raise NotAccepted(f"The answer may not have reached {run_id}; look at its status.") from None
         await self._write_audit(entries_of_answer(answer, status.target, status.name))
-        return self.signatures.checked(answer)
+        return self.signatures.checked(answer, run_id)
 
     async def _require_open(self, run_id: str) -> RunStatus:
         status = await self.status(run_id)

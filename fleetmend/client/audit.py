@@ -67,8 +67,7 @@ async def read_audit(temporal: Client, signatures: Signatures, since: datetime |
         # A roll hands one answer to many runs.
         for answer in (each for each in event.answers if (each.at, each.by) not in answered):
             answered.add((answer.at, answer.by))
-            verified = {"verified": signatures.are_good_for(answer)}
-            entries += [each.model_copy(update=verified) for each in entries_of_answer(answer, event.target, name)]
+            entries += entries_of_answer(answer, event.target, name)
     outcomes = {name: f"{event.outcome} ({event.reason})" for name, event in events.items()}
     return [
         each.model_copy(update={"outcome": outcomes.get(each.run, "")})

@@ -105,6 +105,8 @@ def _event(key: str, line: RunLine) -> MachineEvent:
         answers = _ANSWERS.validate_python(line.status.details.get("approvals", ()))
     facts = {fact: getattr(line, fact) or found for fact, found in facts_in(line.status.details, line.request).items()}
     signs, retry = {*facts["rungs"], *(sent.action for sent in line.sent)}, line.note(names.RETRY_MEMO, Retry)
+    if (checkpoint := line.checkpoint) and checkpoint.revived and line.status.reason != RESTARTED:
+        signs.discard(Action.RESET)
     facts["rungs"] = [rung for rung, its in _LADDER.items() if signs.intersection(its)]
     known = {"execution": line.execution, "started_at": line.status.started_at or line.began_at}
     return MachineEvent(

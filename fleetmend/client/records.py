@@ -87,8 +87,8 @@ async def _afresh(temporal: Client, line: RunLine) -> list[RunLine]:
 
 async def write_lines(temporal: Client, key: str, lines: Sequence[RunLine]) -> None:
     """Returns once Temporal holds them. With no lines, it only gives a terminated record its successor."""
-    if await write_record(temporal, key, lines):
-        await copy_to_journal(temporal, key, lines)
+    await write_record(temporal, key, lines)
+    await copy_to_journal(temporal, key, lines)
 
 
 async def copy_to_journal(temporal: Client, key: str, lines: Sequence[RunLine]) -> None:
@@ -96,19 +96,17 @@ async def copy_to_journal(temporal: Client, key: str, lines: Sequence[RunLine]) 
         await FLEET.write(temporal, JournalEntry(events=tuple(event.gist() for event in ended)))
 
 
-async def write_record(temporal: Client, key: str, lines: Sequence[RunLine]) -> bool:
-    """False if there is none, and these lines begin none."""
+async def write_record(temporal: Client, key: str, lines: Sequence[RunLine]) -> None:
     raw = [_raw(line) for line in lines]
     while True:
         try:
-            await temporal.get_workflow_handle(record_id(key)).signal(WRITE, raw, rpc_timeout=TIMEOUT)
-            return True
+            return await temporal.get_workflow_handle(record_id(key)).signal(WRITE, raw, rpc_timeout=TIMEOUT)
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:
                 raise
         left = await stored_record(temporal, key)
         if left is None and all(line.may_be_a_typo for line in lines):
-            return False
+            return None
         with contextlib.suppress(WorkflowAlreadyStartedError):
             await temporal.start_workflow(
                 RECORD,
@@ -118,7 +116,7 @@ async def write_record(temporal: Client, key: str, lines: Sequence[RunLine]) -> 
                 static_summary=f"What has happened to `{key[:150]}`, and what is still owed. It is meant to stay open.",
                 rpc_timeout=TIMEOUT,
             )
-            return True
+            return None
 
 
 async def write_for_all_to_see(temporal: Client, key: str, line: RunLine) -> None:

@@ -23,20 +23,21 @@ class Signatures:
     def __init__(self, settings: "GatewaySettings | None") -> None:
         self._settings = settings
 
-    def of(self, said: Answer | AuditEntry) -> str:
-        return next(iter(self._all_of(said)), "")
+    def of(self, said: Answer | AuditEntry, run_id: str = "") -> str:
+        """An answer does not say which run it is for, and must not pass for another's."""
+        return next(iter(self._all_of(said, run_id)), "")
 
-    def are_good_for(self, said: Answer | AuditEntry) -> bool:
+    def are_good_for(self, said: Answer | AuditEntry, run_id: str = "") -> bool:
         given = said.signature.encode()
-        return bool(given) and any(hmac.compare_digest(given, each.encode()) for each in self._all_of(said))
+        return bool(given) and any(hmac.compare_digest(given, each.encode()) for each in self._all_of(said, run_id))
 
-    def checked(self, answer: Answer) -> Answer:
-        return answer.model_copy(update={"verified": self.are_good_for(answer)})
+    def checked(self, answer: Answer, run_id: str) -> Answer:
+        return answer.model_copy(update={"verified": self.are_good_for(answer, run_id)})
 
     def checked_run(self, run: RunStatus) -> RunStatus:
         def one(raw: Any) -> Any:
             with contextlib.suppress(ValidationError):
-                return raw | {"verified": self.are_good_for(Answer.model_validate(raw))}
+                return raw | {"verified": self.are_good_for(Answer.model_validate(raw), run.run_id)}
             return raw | {"verified": False} if isinstance(raw, dict) else raw
 
         if not isinstance(answers := run.details.get("approvals"), list):
@@ -45,16 +46,18 @@ class Signatures:
 
     def checked_history(self, history: History) -> History:
         events = (
-            self.checked_run(event).model_copy(update={"answers": tuple(map(self.checked, event.answers))})
+            self.checked_run(event).model_copy(
+                update={"answers": tuple(self.checked(each, event.run_id) for each in event.answers)}
+            )
             if event.answers or event.details
             else event
             for event in history.events
         )
         return history.model_copy(update={"events": tuple(events)})
 
-    def _all_of(self, said: Answer | AuditEntry) -> list[str]:
+    def _all_of(self, said: Answer | AuditEntry, run_id: str) -> list[str]:
         if isinstance(said, Answer):
-            facts = [said.gate, said.action, said.approved, said.no_backup, said.keep_out]
+            facts = [run_id, said.gate, said.action, said.approved, said.no_backup, said.keep_out]
         else:
             facts = [said.at.timestamp(), said.action, said.target, said.run]
         message = json.dumps(["fleetmend name", said.by, said.note, *facts]).encode()

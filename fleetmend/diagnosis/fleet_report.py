@@ -26,6 +26,7 @@ _STAGES = {
 }
 _RUNGS = ("gpu_reset", "reboot", "power_cycle", "provider")
 _MOST_LEMONS = 20
+BEFORE = timedelta(days=365)
 
 
 def ago(period: timedelta) -> datetime:
@@ -69,10 +70,10 @@ class _Repair:
 def fleet_report(
     events: Iterable[MachineEvent], guard: GuardStatus | None, since: datetime, now: datetime, pool: str | None = None
 ) -> FleetReport:
-    """`events` are those that ended in the period, or are open."""
+    """`events` begin `BEFORE` the period, since a machine may have been out all along."""
     runs = sorted((event for event in events if pool in (None, event.pool) and event.ended_at), key=_began)
     faults = _grouped((run for run in runs if run.is_a_fault), lambda run: f"{run.run_id} {run.first_started_at}")
-    repairs = [_Repair(each) for each in faults.values()]
+    repairs = [_Repair(each) for each in faults.values() if _ended(each[-1]) >= since]
     told = [repair.fault for repair in repairs]
     done = [repair for repair in repairs if repair.is_done]
     seconds = sorted(repair.seconds for repair in done)
@@ -144,16 +145,18 @@ def _at_work(repair: _Repair) -> float:
 def _hours_lost(
     runs: Sequence[MachineEvent], guard: GuardStatus | None, since: datetime, now: datetime
 ) -> dict[str, float]:
-    out = {machine_key(each.machine, each.pool) for each in guard.holders if each.state != "waiting"} if guard else ()
+    out_since = {machine_key(each.machine, each.pool): each.out_since for each in guard.holders} if guard else {}
     hours = defaultdict[str, float](float)
     for machine, its in _grouped(
         (run for run in runs if run.node_state is not NodeState.UNTOUCHED), lambda run: run.machine
     ).items():
-        for first, until in _outages(its, now if machine in out or (guard and guard.unlisted) else None):
+        # If it was taken out later, a person had put it back.
+        is_still_out = (out_since.get(machine) or now) <= _ended(its[-1])
+        for first, until in _outages(its, now if is_still_out else None):
             began = max(first.outage.since if first.outage else _began(first), since)
             accelerators = (first.outage and first.outage.machine.accelerators) or len(first.gpu_serials)
             hours[first.pool or ""] += accelerators * max((until - began).total_seconds(), 0) / 3600
-    return {pool: round(lost, 3) for pool, lost in sorted(hours.items())}
+    return {pool: round(lost, 3) for pool, lost in sorted(hours.items()) if lost}
 
 
 def _outages(runs: Sequence[MachineEvent], still_out_at: datetime | None) -> Iterator[tuple[MachineEvent, datetime]]:

@@ -34,6 +34,7 @@ def test_signature_fits_only_what_was_said(reader, change):
     answer = signed(signatures)
 
     assert [signatures.are_good_for(each) for each in (answer, answer.model_copy(update=change))] == [True, False]
+    assert not signatures.are_good_for(answer, "another run")
 
 
 @pytest.mark.parametrize("name", ["alice", "someone@example.com"])
@@ -48,4 +49,4 @@ def test_only_a_signing_key_outlasts_a_rotation_and_no_secret_verifies_nothing(r
 
     assert reader("k", alice="a", bob="b").are_good_for(by_token)
     assert [reader("k", alice="new").are_good_for(each) for each in (by_token, by_key)] == [False, True]
-    assert not Signatures(None).checked(by_key.model_copy(update={"verified": True})).verified
+    assert not Signatures(None).checked(by_key.model_copy(update={"verified": True}), "").verified

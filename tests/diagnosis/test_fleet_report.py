@@ -33,9 +33,13 @@ def run(
     return events_of(f"a/{name}", [line])[0]
 
 
-def report(*events, held=(), pool=None):
+def report(*events, held=(), out_since=0, pool=None):
     known = {"pool": "a", "node": None, "run_id": "r", "state": "held", "disrupting": False, "reason": ""}
-    guard = GuardStatus(caps=Caps(), pauses=(), holders=[Holder(machine=name, since=START, **known) for name in held])
+    guard = GuardStatus(
+        caps=Caps(),
+        pauses=(),
+        holders=[Holder(machine=name, since=START, out_since=at(out_since), **known) for name in held],
+    )
     return fleet_report(events, guard, START, at(500), pool)
 
 
@@ -84,6 +88,15 @@ def test_held_machine_costs_hours_until_its_release_or_now_but_not_after_a_perso
     ]
 
     assert lost == [10, 500, 1, 3]
+    assert report(held, held=["gpu-1"], out_since=499).accelerator_hours_lost == {"a": 8}
+
+
+def test_machine_that_was_out_before_the_period_costs_its_hours_in_it_and_is_no_new_fault():
+    held, repaired = run("gpu-1", -900, -899, outcome="needs_human", state="held"), run("gpu-2", -50, -49)
+
+    found = report(held, repaired, held=["gpu-1"], out_since=-900)
+
+    assert (found.faults, found.accelerator_hours_lost) == (0, {"a": 4000})
 
 
 def test_lemons_are_ranked_and_a_host_is_followed_from_one_vm_to_the_next():

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from fleetmend.config.gateway import CallerSettings, GatewaySettings
+from fleetmend.config.gateway import CallerSettings, GatewaySettings, Role
 from fleetmend.contracts.errors import ConfigError
 from fleetmend.secret_files import BadContent, CannotRead, read_secret
 
@@ -50,6 +50,10 @@ class Secrets:
 
 
 def require_signing_key(settings: GatewaySettings) -> None:
+    if not settings.signing_key_file and (
+        settings.proxy or any(c.oidc and c.role is Role.OPERATOR for c in settings.callers.values())
+    ):
+        logger.warning("Set gateway.signing_key_file, or a change of callers leaves people's names unverified.")
     try:
         if settings.signing_key_file:
             read_secret(settings.signing_key_file)

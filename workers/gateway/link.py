@@ -22,7 +22,7 @@ from fleetmend.contracts.fleet_report import FleetReport
 from fleetmend.contracts.records import RunLine
 from fleetmend.contracts.results import RunStatus
 from fleetmend.contracts.waiting import Backlog
-from fleetmend.diagnosis.fleet_report import ago, fleet_report
+from fleetmend.diagnosis.fleet_report import BEFORE, ago, fleet_report
 
 # Pub/Sub gives a push 10 s in all.
 PATIENCE_SECONDS = 5
@@ -77,7 +77,7 @@ class GatewayClient(Client):
             return await self._executions.as_they_stand(runs)
 
     async def report(self, period: timedelta, pool: str | None) -> FleetReport:
-        events, guard = (await self.history(since=(since := ago(period)))).events, await self.guard()
+        events, guard = (await self.history(since=(since := ago(period)) - BEFORE)).events, await self.guard()
         return await asyncio.to_thread(fleet_report, events, guard, since, datetime.now(UTC), pool)
 
     async def logs_and_backlogs(self) -> tuple[dict[str | None, AlertLog], dict[str, Backlog]]:

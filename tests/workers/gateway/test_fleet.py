@@ -71,9 +71,9 @@ async def test_temporal_client_cannot_pass_for_verified_and_a_release_by_force_h
 @slow
 async def test_report_and_map_show_a_real_climb_of_the_ladder(drill, fleet, open_gateway, name):
     vm = fleet.add_vm("gpu-1", local_ssds=0, gpus=8)
-    vm.gpus.fail("remap_pending", 2)
+    vm.gpus.fail("ecc", cured_by="gpu_reset", xid=48)
     fleet.pool = name
-    await drill.serve()
+    await drill.serve(deadlines={"guest": "2d"})
     result = await drill.client.run(GpuFault(target=vm.path, xid=48))
     http = await open_gateway()
 

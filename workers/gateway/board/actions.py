@@ -69,6 +69,9 @@ async def _facts(client: GatewayClient, action: str, given: Mapping[str, str]) -
     if action in _ON_A_RUN:
         await client.require_known(given.get("run", ""))
         return {"run": await client.status(given["run"])}
+    if action == "resume":
+        pauses = guard.pauses if (guard := await client.guard()) else ()
+        return {"pauses": [each for each in pauses if each.reason == given.get("reason")]}
     if action in _ON_FAULTS:
         faults = [
             each for each in await client.waiting_faults() if each.needs_a_person and each.pool == given.get("pool")

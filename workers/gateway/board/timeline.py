@@ -93,7 +93,7 @@ async def _timeline(temporal: Client, row: Row, signatures: Signatures) -> Timel
         for payload in event.workflow_execution_update_completed_event_attributes.outcome.success.payloads:
             # A site's own runbook may have other updates.
             with contextlib.suppress(ValueError):
-                answer = signatures.checked(Answer.model_validate(await decoded(payload)))
+                answer = signatures.checked(Answer.model_validate(await decoded(payload)), row.status.run_id)
                 timeline.add(TimelineEntry(answer.at, answer=answer))
         if event.HasField("workflow_execution_cancel_requested_event_attributes"):
             # Unlike an answer's name, this one has no mark of being verified.

@@ -1,5 +1,6 @@
 """What needs a person although it holds no node, and so would otherwise scroll away unseen."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +14,7 @@ from fleetmend.workers.gateway.link import GatewayClient
 
 _MOST_RUNS = 200
 _LOST = (Disposition.UNKNOWN_TARGET, Disposition.CONFLICTING_LABELS, Disposition.NO_TARGET, Disposition.BAD_INPUTS)
-_DID_NOTHING = (Outcome.PLANNED, Outcome.DIAGNOSED, Outcome.REFUSED, Outcome.NOTHING_TO_DO)
+_DID_NOTHING = (Outcome.PLANNED, Outcome.DIAGNOSED, Outcome.REFUSED)
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,16 @@ async def unattended(client: GatewayClient, logs: Iterable[AlertLog]) -> list[Un
 
 async def _runs(client: GatewayClient) -> list[Row]:
     ended = await rows(client, f"{ENDED} AND {OUTCOME.name} = 'needs_human' AND {SCHEDULE} IS NULL", _MOST_RUNS)
-    left = {row.status.target[:250]: row for row in reversed(ended) if row.status.node_state is not NodeState.HELD}
-    if targets := [target for target in left if target]:
-        since = min(row.started_at for row in left.values())
-        for later in await rows(
-            client, f"{TARGET.name} IN {any_of(targets)} AND StartTime > '{since.isoformat()}'", 1000
-        ):
-            status, first = later.status, left.get(later.status.target[:250])
-            has_taken_it_on = status.outcome not in _DID_NOTHING and status.node_state is not NodeState.UNTOUCHED
-            is_again = first and status.run_id == first.status.run_id and status.outcome is not Outcome.REFUSED
-            if first and later.started_at > first.started_at and (has_taken_it_on or is_again):
-                del left[status.target[:250]]
-    return [*left.values()]
+    left = {row.status.run_id: row for row in reversed(ended) if row.status.node_state is not NodeState.HELD}.values()
+    others = defaultdict[str, list[Row]](list)
+    if targets := {row.status.target[:250] for row in left} - {""}:
+        since = min(row.started_at for row in left).isoformat()
+        for row in await rows(client, f"{TARGET.name} IN {any_of(targets)} AND StartTime > '{since}'", 5 * _MOST_RUNS):
+            others[row.status.target].append(row)
+    return [row for row in left if not any(_takes_on(other, row) for other in others[row.status.target])]
+
+
+def _takes_on(later: Row, first: Row) -> bool:
+    if later.started_at <= first.started_at or later.status.outcome in _DID_NOTHING:
+        return False
+    return later.status.run_id == first.status.run_id or later.status.node_state is not NodeState.UNTOUCHED

@@ -73,10 +73,11 @@ async def confirm(page, says):
         await page.locator("form.confirm button").click()
 
 
-async def test_through_a_proxy_over_tls_an_answer_cordons_a_real_node_and_a_release_gives_it_back(
+async def test_through_a_proxy_over_tls_an_operator_cordons_and_drains_a_real_node_and_gives_it_back(
     drill, fleet, cluster, open_gateway, callers, certify, browser, tmp_path
 ):
     node = cluster.add_node(vm=fleet.add_vm("gpu-1", local_ssds=0))
+    node.add_pod("trainer-0")
     await drill.serve(mode="approve", pool={"kubernetes": {"kubeconfig": str(cluster.kubeconfig)}})
     proxy = {"header": "X-Forwarded-Email", "peers": "127.0.0.1", "operators": ["*@example.com"]}
     gateway = str((await open_gateway(callers=callers, proxy=proxy)).base_url).rstrip("/")
@@ -90,13 +91,14 @@ async def test_through_a_proxy_over_tls_an_answer_cordons_a_real_node_and_a_rele
         await page.goto(url)
         await page.get_by_role("link", name="Hold a node").click()
         await page.get_by_label("Machine").fill("gpu-1")
+        assert not node.unschedulable
         await confirm(page, "drains the node and keeps it out of service")
         await reloaded_until(page, page.locator(".question"))
-        assert not node.unschedulable
+        assert len(node.pods()) == 1
 
         await page.get_by_role("button", name="Approve").click()
         await drill.result(page.url.rpartition("/")[2])
-        assert node.unschedulable
+        assert (node.unschedulable, node.pods()) == (True, [])
         await reloaded_until(page, page.get_by_role("link", name="Release"))
         await expect(page.locator(".answered strong")).to_have_text("Approved by on-call@example.com")
         await expect(page.locator(".answered .state")).to_have_text("verified")

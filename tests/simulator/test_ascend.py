@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from urllib.parse import urlencode
 
@@ -88,15 +89,20 @@ def test_the_kubelet_runs_nothing_for_a_client_without_a_certificate(site, tmp_p
     query = urlencode({"command": ["touch", tmp_path / "ran"], "output": 1}, doseq=True)
     tls = ssl.create_default_context(cafile=site.cluster.root / "control-plane/kubelet.crt")
 
-    with (
-        tls.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname="127.0.0.1") as secured,
-        pytest.raises((OSError, websocket.WebSocketConnectionClosedException)),
-    ):
-        websocket.create_connection(
-            f"wss://127.0.0.1:{port}/exec/mindx-dl/{node.pods()[0]}/noded?{query}",
-            subprotocols=["v4.channel.k8s.io"],
-            socket=secured,
-        )
+    def knock():
+        with (
+            tls.wrap_socket(socket.create_connection(("127.0.0.1", port)), server_hostname="127.0.0.1") as secured,
+            pytest.raises((OSError, websocket.WebSocketConnectionClosedException)),
+        ):
+            websocket.create_connection(
+                f"wss://127.0.0.1:{port}/exec/mindx-dl/{node.pods()[0]}/noded?{query}",
+                subprotocols=["v4.channel.k8s.io"],
+                socket=secured,
+            )
+
+    # OpenSSL can keep a reset in its thread's error queue, where that thread's other sockets would then meet it.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(knock).result()
 
     assert not (tmp_path / "ran").exists()
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from fleetmend.contracts.alerts import AlertLog, AlertRecord, Disposition, digest
-from fleetmend.contracts.names import OUTCOME, TARGET
+from fleetmend.contracts.names import TARGET
 from fleetmend.contracts.results import NodeState, Outcome
-from fleetmend.workers.gateway.board.outcomes import ENDED, any_of
+from fleetmend.workers.gateway.board.outcomes import any_of
 from fleetmend.workers.gateway.board.rows import SCHEDULE, Row, rows
 from fleetmend.workers.gateway.link import GatewayClient
 
@@ -39,7 +39,8 @@ async def unattended(client: GatewayClient, logs: Iterable[AlertLog]) -> list[Un
 
 
 async def _runs(client: GatewayClient) -> list[Row]:
-    ended = await rows(client, f"{ENDED} AND {OUTCOME.name} = 'needs_human' AND {SCHEDULE} IS NULL", _MOST_RUNS)
+    # That is how needs_human ends. Our own search attributes exist only once a worker has started.
+    ended = await rows(client, f"ExecutionStatus = 'Failed' AND {SCHEDULE} IS NULL", _MOST_RUNS)
     left = {row.status.run_id: row for row in reversed(ended) if row.status.node_state is not NodeState.HELD}.values()
     others = defaultdict[str, list[Row]](list)
     if targets := {row.status.target[:250] for row in left} - {""}:

@@ -27,7 +27,11 @@ def history(machine: str | None, since: timedelta | None, config_file: Path | No
 
 
 def _for_people(found: History) -> str:
-    heading = [f"{found.machine}: {found.node_state}"] if found.machine else []
+    heading = (
+        [f"{found.machine}: {'last left out of service' if found.node_state == 'held' else 'in service'}"]
+        if found.machine
+        else []
+    )
     return "\n\n".join([*heading, *map(_paragraph, found.events)] if found.events else [*heading, "No runs."])
 
 
@@ -36,8 +40,12 @@ def _paragraph(event: MachineEvent) -> str:
     rows += [("Answer", describe_answer(answer)) for answer in event.answers]
     rows += [("Sent", f"{sent.action} at {moment(sent.at)}") for sent in event.actions]
     rows += [("Host", event.host or ""), ("GPUs", ", ".join(event.gpu_serials)), ("Backup", event.backup or "")]
+    rows += [("Then", ", ".join(event.new_gpu_serials) and f"new GPUs {', '.join(event.new_gpu_serials)}")]
     rows += [("Logs", event.case_file or ""), ("Run", event.name)]
-    began, reason = moment(event.started_at) if event.started_at else "", f" ({event.reason})" if event.reason else ""
+    began, reason = (
+        moment(event.started_at) if event.started_at else "",
+        f" ({event.reason})" if event.reason not in (None, "released") else "",
+    )
     title = "  ".join(map(one_line, [began, event.target.rpartition("/")[2], event.runbook, standing(event) + reason]))
     lines = [f"  {label:<7} {one_line(text)}" for label, text in rows if text]
     return "\n".join([click.style(title, bold=True), f"  {one_line(event.summary)}", *lines])

@@ -18,9 +18,9 @@ def a_duration(_context: click.Context, _option: click.Parameter, typed: str | N
     # Here, so that `fleetmend --help` loads no model.
     from pydantic import TypeAdapter, ValidationError
 
-    from fleetmend.contracts.durations import Duration
+    from fleetmend.contracts.durations import Age
 
     try:
-        return None if typed is None else TypeAdapter[timedelta](Duration).validate_python(typed)
+        return None if typed is None else TypeAdapter[timedelta](Age).validate_python(typed)
     except ValidationError as error:
         raise click.BadParameter(error.errors()[0]["msg"].removeprefix("Value error, ")) from None

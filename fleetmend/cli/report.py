@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
+from fleetmend.cli.common import whole_config
 from fleetmend.cli.looking_back import period_options, print_reading
 from fleetmend.client.asynchronous import Client
+from fleetmend.config.policy import pools_for
 from fleetmend.contracts.durations import moment, roughly
 from fleetmend.contracts.fleet_report import FleetReport, Lemon
 from fleetmend.contracts.text import counted, one_line
@@ -25,6 +27,9 @@ def report(pool: str | None, since: timedelta, config_file: Path | None, **form:
 
     async def read(client: Client) -> FleetReport:
         history = await client.history(since=(began := ago(since)) - BEFORE)
+        # One that has left the config still has its history.
+        if pool and not any(event.pool == pool for event in history.events) and (config := whole_config()):
+            pools_for(config, pool, None)
         return fleet_report(history.events, await client.guard(), began, datetime.now(UTC), pool)
 
     return print_reading(read, _for_people, report_as_csv, **form)

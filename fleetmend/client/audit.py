@@ -15,7 +15,7 @@ from fleetmend.client.journal import DISMISSALS, FLEET, Journal
 from fleetmend.client.signatures import Signatures
 from fleetmend.contracts.history import AuditEntry, JournalEntry, MachineEvent
 from fleetmend.contracts.requests import ReleaseRequest
-from fleetmend.contracts.results import Answer
+from fleetmend.contracts.results import Answer, Outcome
 
 _log = logging.getLogger(__name__)
 
@@ -68,12 +68,17 @@ async def read_audit(temporal: Client, signatures: Signatures, since: datetime |
         for answer in (each for each in event.answers if (each.at, each.by) not in answered):
             answered.add((answer.at, answer.by))
             entries += entries_of_answer(answer, event.target, name)
-    outcomes = {name: f"{event.outcome} ({event.reason})" for name, event in events.items()}
+    ends = {name: {"outcome": _outcome(event), "machine": event.machine} for name, event in events.items()}
     return [
-        each.model_copy(update={"outcome": outcomes.get(each.run, "")})
+        each.model_copy(update=ends.get(each.run, {"outcome": "", "machine": ""}))
         for each in sorted(entries, key=lambda each: each.at, reverse=True)
         if since is None or each.at >= since
     ]
+
+
+def _outcome(event: MachineEvent) -> str:
+    was_released = event.runbook == ReleaseRequest.runbook and event.outcome is Outcome.REPAIRED
+    return str(event.reason) if was_released else f"{event.outcome} ({event.reason})"
 
 
 def _start_of(event: MachineEvent) -> Iterator[AuditEntry]:

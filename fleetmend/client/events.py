@@ -53,7 +53,7 @@ def facts_in(details: Mapping[str, Any], request: Mapping[str, Any] | None) -> d
     faults = (
         _list(details.get("evidence")) or told or [_at(each, "evidence") for each in _list(details.get("findings"))]
     )
-    gpus = _list(details.get("gpus_after")) or _list(_at(details.get("probe"), "gpus"))
+    before, after = _serials(_at(details.get("probe"), "gpus")), _serials(details.get("gpus_after"))
     causes = [
         *told[: len(_list(asked.get("xid")) + _list(asked.get("symptom")))],
         *map(_cause, _list(asked.get("reasons"))),
@@ -69,10 +69,15 @@ def facts_in(details: Mapping[str, Any], request: Mapping[str, Any] | None) -> d
         "outage": outage,
         "aliases": _texts([_at(details.get("node"), "name"), _at(details.get("before"), "id")], 253),
         "faults": _texts(faults, 160)[:_MOST_FAULTS],
-        "gpu_serials": _texts((_at(gpu, "serial") for gpu in gpus), 40)[:_MOST_SERIALS],
+        "gpu_serials": before,
+        "new_gpu_serials": tuple(serial for serial in after if serial not in before),
         "backup": next(iter(_texts([_at(details.get("backup"), "location")], 1000)), None),
         "case_file": next(iter(_texts([details.get("case_file"), details.get("evidence_location")], 1000)), None),
     }
+
+
+def _serials(gpus: Any) -> tuple[str, ...]:
+    return _texts((_at(gpu, "serial") for gpu in _list(gpus)), 40)[:_MOST_SERIALS]
 
 
 def _cause(reason: Any) -> Any:
@@ -80,7 +85,7 @@ def _cause(reason: Any) -> Any:
     said = f"{_at(reason, 'behavior')}={_at(reason, 'description')}" if isinstance(reason, dict) else str(reason)
     behavior, _, description = said.partition("=")
     named = re.match(r"S?Xid \d+|alert \S+", description)
-    return named[0].removeprefix("alert ") if named else behavior.lower()
+    return named[0].removeprefix("alert ") if named else behavior.lower().removeprefix("behavior_")
 
 
 def _list(value: Any) -> list[Any]:

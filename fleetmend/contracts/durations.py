@@ -25,6 +25,16 @@ def _parse(value: Any) -> Any:
 Duration = Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=365)), BeforeValidator(_parse)]
 
 
+def _no_month(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[\d.]+\s*M", value.strip()):
+        raise ValueError(f"{value!r} could mean minutes or months; write it like 15m or 30d")
+    return value
+
+
+Age = Annotated[Duration, BeforeValidator(_no_month)]
+"""How far back, which people also count in months."""
+
+
 def spoken(length: timedelta) -> str:
     seconds = length.total_seconds()
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):

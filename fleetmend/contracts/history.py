@@ -32,9 +32,16 @@ class MachineEvent(RunStatus):
     gpus: tuple[str, ...] = ()
     """Those that its alerts named."""
     gpu_serials: tuple[str, ...] = ()
+    """As it found them, on `host`."""
+    new_gpu_serials: tuple[str, ...] = ()
     backup: str | None = None
     case_file: str | None = None
     answers: tuple[Answer, ...] = ()
+
+    @property
+    def goes_on(self) -> bool:
+        """With what an earlier run left undone."""
+        return "retried" in self.asked or bool(self.outage and self.outage.took_over)
 
     def gist(self) -> Self:
         return self.model_copy(update={"details": {}, "next_step": ""})
@@ -60,7 +67,8 @@ class AuditEntry(Record):
     run: str = ""
     note: str = ""
     outcome: str = ""
-    """Of the run, if that has ended."""
+    machine: str = ""
+    """These two are the run's, once that has ended."""
     signature: str = ""
 
 

@@ -65,7 +65,8 @@ class RunLine(Record):
     host: str | None = None
     gpus: tuple[str, ...] = ()
     gpu_serials: tuple[str, ...] = ()
-    """Of those that its last probe saw."""
+    """As it found them, on `host`."""
+    new_gpu_serials: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     backup: str | None = None
     case_file: str | None = None

@@ -35,14 +35,14 @@ def ago(period: timedelta) -> datetime:
 
 @dataclass(frozen=True)
 class _Repair:
-    """A run and its retries, the first first."""
+    """A run, and those that went on with it, the first first."""
 
     runs: Sequence[MachineEvent]
 
     @property
     def fault(self) -> PastFault:
         first, last = self.runs[0], self.runs[-1]
-        at, cause = last.first_started_at or _began(first), first.cause or last.cause or first.runbook
+        at, cause = first.first_started_at or _began(first), first.cause or last.cause or first.runbook
         return PastFault(at=at, machine=last.machine, cause=cause, outcome=str(last.outcome), run=last.name)
 
     @property
@@ -51,12 +51,11 @@ class _Repair:
 
     @property
     def was_retried(self) -> bool:
-        return "retried" in self.runs[-1].asked
+        return "retried" in self.runs[0].asked or len(self.runs) > 1
 
     @property
     def seconds(self) -> float:
-        last = self.runs[-1]
-        return (_ended(last) - (last.first_started_at or _began(last))).total_seconds()
+        return (_ended(self.runs[-1]) - self.fault.at).total_seconds()
 
     @property
     def rungs(self) -> list[str]:
@@ -72,8 +71,7 @@ def fleet_report(
 ) -> FleetReport:
     """`events` begin `BEFORE` the period, since a machine may have been out all along."""
     runs = sorted((event for event in events if pool in (None, event.pool) and event.ended_at), key=_began)
-    faults = _grouped((run for run in runs if run.is_a_fault), lambda run: f"{run.run_id} {run.first_started_at}")
-    repairs = [_Repair(each) for each in faults.values() if _ended(each[-1]) >= since]
+    repairs = [each for each in _repairs(runs) if _ended(each.runs[-1]) >= since]
     told = [repair.fault for repair in repairs]
     done = [repair for repair in repairs if repair.is_done]
     seconds = sorted(repair.seconds for repair in done)
@@ -87,7 +85,7 @@ def fleet_report(
         by_outcome=_counted(fault.outcome for fault in told),
         by_cause=_counted(fault.cause for fault in told),
         by_pool=_counted(repair.runs[-1].pool or "" for repair in repairs),
-        by_week=_by_week([max(fault.at, since) for fault in told], now),
+        by_week=_by_week([max(fault.at, since) for fault in told], since, now),
         median_repair_seconds=statistics.median(seconds) if seconds else None,
         p90_repair_seconds=seconds[math.ceil(0.9 * len(seconds)) - 1] if seconds else None,
         repair_seconds_by_stage=_by_stage(done),
@@ -96,6 +94,20 @@ def fleet_report(
         lemon_machines=_lemons((fault.machine, fault) for fault in told),
         lemon_hosts=_lemons(zip((repair.host for repair in repairs), told, strict=True)),
     )
+
+
+def _repairs(runs: Iterable[MachineEvent]) -> list[_Repair]:
+    """Until a machine is back in service, another run on it is no new fault."""
+    found, unfinished = list[list[MachineEvent]](), dict[str, list[MachineEvent]]()
+    for run in runs:
+        if run.is_a_fault:
+            if not (run.goes_on and run.machine in unfinished):
+                found.append([])
+                unfinished[run.machine] = found[-1]
+            unfinished[run.machine].append(run)
+        if run.node_state is NodeState.RETURNED:
+            unfinished.pop(run.machine, None)
+    return [*map(_Repair, found)]
 
 
 def _began(run: MachineEvent) -> datetime:
@@ -118,14 +130,13 @@ def _counted(words: Iterable[str]) -> dict[str, int]:
     return dict(Counter(words).most_common())
 
 
-def _by_week(times: Sequence[datetime], now: datetime) -> dict[date, int]:
+def _by_week(times: Sequence[datetime], since: datetime, now: datetime) -> dict[date, int]:
     def monday(time: datetime) -> date:
         return (day := time.astimezone(UTC).date()) - timedelta(days=day.weekday())
 
-    counts = Counter(map(monday, times))
-    first, last = min(counts, default=None), max([monday(now), *counts])
-    weeks = (first + timedelta(weeks=n) for n in range((last - first).days // 7 + 1)) if first else ()
-    return {week: counts[week] for week in weeks}
+    counts, first = Counter(map(monday, times)), monday(since)
+    weeks = (first + timedelta(weeks=n) for n in range((max([monday(now), *counts]) - first).days // 7 + 1))
+    return {week: counts[week] for week in weeks} if times else {}
 
 
 def _by_stage(done: Sequence[_Repair]) -> dict[str, float]:

@@ -9,7 +9,7 @@ from fleetmend.contracts.requests import ReleaseRequest
 from fleetmend.contracts.results import Answer, Outcome, RunStatus
 
 _COLUMNS = ("started_at", "ended_at", "target", "pool", "runbook", "outcome", "reason", "node_state", "faults")
-_COLUMNS_TOO = ("actions", "host", "gpu_serials", "backup", "case_file", "answers", "summary", "run")
+_COLUMNS_TOO = ("actions", "host", "gpu_serials", "new_gpu_serials", "backup", "case_file", "answers", "summary", "run")
 
 
 def standing(run: RunStatus) -> str:
@@ -30,6 +30,7 @@ def as_csv(events: Iterable[MachineEvent]) -> str:
             "faults": "; ".join(event.faults),
             "actions": "; ".join(sent.action for sent in event.actions),
             "gpu_serials": "; ".join(event.gpu_serials),
+            "new_gpu_serials": "; ".join(event.new_gpu_serials),
             "answers": "; ".join(map(describe_answer, event.answers)),
             "run": event.name,
         }

@@ -108,3 +108,11 @@ def test_lemons_are_ranked_and_a_host_is_followed_from_one_vm_to_the_next():
     (host,) = found.lemon_hosts
     assert (host.name, [fault.machine for fault in host.faults]) == ("/h1", ["a/gpu-2", "a/gpu-1"])
     assert ["faults_by_cause", "'=cause 0", "1"] in csv.reader(report_as_csv(found).splitlines())
+
+
+def test_running_it_again_on_a_machine_that_is_still_held_is_the_same_fault():
+    expired = run("gpu-1", 0, 1, outcome="needs_human", state="held")
+
+    found = report(expired, run("gpu-1", 2, 3, took_over=True), run("gpu-1", 10, 13))
+
+    assert (found.by_outcome, found.median_repair_seconds) == ({"repaired": 2}, 3 * 3600)

@@ -28,8 +28,8 @@ def test_a_year_of_weekly_repairs_keeps_its_facts_within_the_records_room():
     events = events_of(record.key, record.newest_first)
 
     assert [event.execution for event in events] == [f"e{7 * week}" for week in range(53)]
-    facts = {(each.faults, each.gpu_serials, each.backup, each.case_file) for each in events}
-    assert facts == {(("Xid 48 on GPU 3",), ("165001",), "/b/1", "/b/logs")}
+    facts = {(each.faults, each.gpu_serials + each.new_gpu_serials, each.backup, each.case_file) for each in events}
+    assert facts == {(("Xid 48 on GPU 3",), ("old", "165001"), "/b/1", "/b/logs")}
 
 
 @pytest.mark.parametrize("odd", [7, "text", [None, {"a": 1}], {"gpus": 3, "location": []}])

@@ -92,7 +92,7 @@ def build_app(config: Config, models: Mapping[str, type[Request]], link: Link, m
     app.include_router(fleet_routes(config, callers, link))
     pages = Pages(settings, Sessions(settings, callers))
     app.include_router(board_routes(config, callers, link, pages))
-    app.include_router(search_routes(link, pages))
+    app.include_router(search_routes(config, link, pages))
     app.include_router(action_routes(config, link, pages))
     app.add_exception_handler(HTTPException, pages.no_such_page)
     app.include_router(own)

@@ -11,18 +11,17 @@ from pydantic import Field, model_validator
 from fleetmend.config.gateway import Role
 from fleetmend.config.settings import Config
 from fleetmend.contracts.base import Input, Record
-from fleetmend.contracts.durations import Duration
+from fleetmend.contracts.durations import Age
 from fleetmend.contracts.fleet_report import FleetReport
 from fleetmend.contracts.guard import Pause
 from fleetmend.contracts.history import AuditEntry
-from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.text import Line
 from fleetmend.contracts.waiting import Chosen, WaitingFault
 from fleetmend.diagnosis.fleet_report import ago
 from fleetmend.workers.gateway.callers import Callers
 from fleetmend.workers.gateway.link import ANSWER_SECONDS, JOURNAL_SECONDS, Link
 from fleetmend.workers.gateway.openapi import json_body, optional_body
-from fleetmend.workers.gateway.refusals import Refusal
+from fleetmend.workers.gateway.refusals import known_pool
 from fleetmend.workers.gateway.runs import Named, read_said
 
 
@@ -34,7 +33,7 @@ class Pausing(Named):
 
 class Resuming(Named):
     reason: Line | None = None
-    """The pause to lift, where there are several."""
+    """The exact reason of the pause to lift, where there are several."""
     all: bool = False
     """Lift every pause, the breaker's too."""
 
@@ -53,7 +52,7 @@ class WhichFaults(Named):
 
 
 class Period(Input):
-    since: Duration = timedelta(days=30)
+    since: Age = timedelta(days=30)
     """How far back to look, such as 7d."""
 
 
@@ -73,13 +72,6 @@ class AuditLog(Record):
     entries: Sequence[AuditEntry]
 
 
-def known_pool(config: Config, pool: str | None) -> str | None:
-    """A pause of a mistyped pool would stop nothing."""
-    if pool and pool not in config.pools:
-        raise Refusal(422, "bad_input", f"There is no pool {pool[:100]} ({suggest(pool, config.pools)})")
-    return pool or None
-
-
 def fleet_routes(config: Config, callers: Callers, link: Link) -> APIRouter:
     routes, said = APIRouter(tags=["fleet"]), partial(read_said, config.gateway)
     viewer, operator = Depends(callers.allowing(Role.VIEWER)), Depends(callers.allowing(Role.OPERATOR))
@@ -95,7 +87,7 @@ def fleet_routes(config: Config, callers: Callers, link: Link) -> APIRouter:
         """Stops every disruption that has not begun. Repairs under way are followed, and their nodes return."""
         given = await said(request, Pausing, caller)
         async with link.client() as client:
-            return await client.pause(given["reason"], by=given["by"], pool=known_pool(config, given["pool"]))
+            return await client.pause(given["reason"], by=given["by"], pool=known_pool(given["pool"], config.pools))
 
     @routes.post("/v1/resume", status_code=202, openapi_extra=optional_body(Resuming))
     async def resume(request: Request, caller: Annotated[str | None, operator]) -> Pauses:
@@ -131,7 +123,7 @@ def fleet_routes(config: Config, callers: Callers, link: Link) -> APIRouter:
     async def get_report(wanted: Annotated[PeriodAndPool, Query()]) -> FleetReport:
         """A period's faults, what they cost, what cured them, and which machines keep failing."""
         async with link.client(JOURNAL_SECONDS) as client:
-            return await client.report(wanted.since, wanted.pool)
+            return await client.report(wanted.since, wanted.pool, config.pools)
 
     @routes.get("/v1/audit", dependencies=[viewer])
     async def get_audit(wanted: Annotated[Period, Query()]) -> AuditLog:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -23,6 +23,7 @@ from fleetmend.contracts.records import RunLine
 from fleetmend.contracts.results import RunStatus
 from fleetmend.contracts.waiting import Backlog
 from fleetmend.diagnosis.fleet_report import BEFORE, ago, fleet_report
+from fleetmend.workers.gateway.refusals import known_pool
 
 # Pub/Sub gives a push 10 s in all.
 PATIENCE_SECONDS = 5
@@ -76,8 +77,10 @@ class GatewayClient(Client):
         with self.connection.explaining_errors():
             return await self._executions.as_they_stand(runs)
 
-    async def report(self, period: timedelta, pool: str | None) -> FleetReport:
+    async def report(self, period: timedelta, pool: str | None, pools: Collection[str]) -> FleetReport:
         events, guard = (await self.history(since=(since := ago(period)) - BEFORE)).events, await self.guard()
+        # One that has left the config still has its history.
+        known_pool(pool, {*pools, *(event.pool for event in events if event.pool)})
         return await asyncio.to_thread(fleet_report, events, guard, since, datetime.now(UTC), pool)
 
     async def logs_and_backlogs(self) -> tuple[dict[str | None, AlertLog], dict[str, Backlog]]:

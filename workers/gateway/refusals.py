@@ -1,6 +1,7 @@
 """Every answer that is not a success, in one shape."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -8,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.errors import NotAccepted, RunNotFound, TemporalUnavailable
+from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.text import one_line
 from fleetmend.diagnosis.alerts.reading import BadDelivery
 
@@ -46,6 +48,13 @@ def unauthenticated(message: str) -> Refusal:
     return Refusal(401, "unauthenticated", message)
 
 
+def known_pool(pool: str | None, pools: Collection[str]) -> str | None:
+    """A pause of a mistyped pool would stop nothing, and its report would show no fault."""
+    if pool and pool not in pools:
+        raise Refusal(422, "bad_input", f"There is no pool {pool[:100]} ({suggest(pool, pools)})")
+    return pool or None
+
+
 async def refuse(request: Request, error: Exception) -> Response:
     refusal = logged_refusal(request, error)
     return Response(refusal.problem.model_dump_json(), refusal.status, refusal.headers, "application/json")
@@ -60,6 +69,11 @@ def logged_refusal(request: Request, error: Exception) -> Refusal:
     return refusal
 
 
+def _mistake(error: Mapping[str, Any]) -> str:
+    said = "no such parameter" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
+    return f"{error['loc'][-1]}: {said}"
+
+
 def _as_refusal(error: Exception) -> Refusal:
     match error:
         case Refusal():
@@ -69,10 +83,7 @@ def _as_refusal(error: Exception) -> Refusal:
         case HTTPException():
             return Refusal(error.status_code, "no_such_route", "There is no such route. /openapi.json lists them.")
         case RequestValidationError():
-            mistakes = "; ".join(
-                f"{each['loc'][-1]}: {'no such parameter' if each['type'] == 'extra_forbidden' else each['msg']}"
-                for each in error.errors()[:10]
-            )
+            mistakes = "; ".join(map(_mistake, error.errors()[:10]))
             return Refusal(422, "bad_input", f"Bad query: {mistakes}.")
     for kind, (status, code) in _ERRORS.items():
         if isinstance(error, kind):

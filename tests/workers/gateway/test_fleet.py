@@ -85,7 +85,9 @@ async def test_report_and_map_show_a_real_climb_of_the_ladder(drill, fleet, open
     assert 0 < report["accelerator_hours_lost"][name] <= 8 * report["median_repair_seconds"] / 3600 + 0.001
     assert "1 of 1" in (await http.get(f"/report?pool={name}&since=7d", headers=HTML)).text
     assert f'machines/{vm.path}">gpu-1 <b>1</b>' in (await http.get("/map", headers=HTML)).text
-    assert refusal(await http.get("/v1/report?since=7")) == (422, "bad_input")
+    assert {refusal(await http.get(f"/v1/report?{bad}")) for bad in ("since=7", "since=1M", "pool=smi")} == {
+        (422, "bad_input")
+    }
 
 
 @slow

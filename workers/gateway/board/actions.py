@@ -13,9 +13,8 @@ from fleetmend.contracts.routine_requests import HoldRequest, RebootRequest
 from fleetmend.contracts.text import counted
 from fleetmend.workers.gateway.board.pages import Pages, redirect
 from fleetmend.workers.gateway.board.people import Person
-from fleetmend.workers.gateway.fleet import known_pool
 from fleetmend.workers.gateway.link import ANSWER_SECONDS, GatewayClient, Link
-from fleetmend.workers.gateway.refusals import Refusal
+from fleetmend.workers.gateway.refusals import Refusal, known_pool
 from fleetmend.workers.gateway.runs import checked
 
 _ON_A_NODE: Mapping[str, tuple[type[requests.Request], tuple[str, ...]]] = {
@@ -55,7 +54,7 @@ def action_routes(config: Config, link: Link, pages: Pages) -> APIRouter:
         person, action = admit(request)
         form = {key: value.strip() for key, value in (await pages.form(request)).items() if value.strip()}
         said = checked(Decision, {"by": person.name or form.get("by", ""), "note": form.get("note")})
-        known_pool(config, form.get("pool") if action == "pause" else None)
+        known_pool(form.get("pool") if action == "pause" else None, config.pools)
         async with link.client(ANSWER_SECONDS) as client:
             if action not in (*_ON_A_NODE, *_ON_A_RUN):
                 return pages.show(request, "done.html", done=await _on_the_fleet(client, action, said, form))

@@ -30,7 +30,7 @@ def _prose(text: str) -> Markup:
 
 def _brief(text: str) -> Markup:
     """A physical host's name is three long hashes, which would crowd out the words."""
-    parts = re.split(r"(?<= )((?:/[0-9a-f]{32}){3})", text)
+    parts = re.split(r"(?<![^ ])(/?[0-9a-f]{32}(?:/[0-9a-f]{32}){1,2})", text)
     host = Markup('<abbr title="{}">{}</abbr>')
     return Markup().join(
         host.format(part, re.sub("([0-9a-f]{6})[0-9a-f]+", r"\1…", part)) if n % 2 else part

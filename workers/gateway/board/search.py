@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 
+from fleetmend.config.settings import Config
 from fleetmend.diagnosis.fleet_report import ago
 from fleetmend.diagnosis.history import audit_as_csv
 from fleetmend.workers.gateway.board.domains import by_domain
@@ -17,7 +18,7 @@ from fleetmend.workers.gateway.runs import checked
 _READING_SECONDS = 5
 
 
-def search_routes(link: Link, pages: Pages) -> APIRouter:
+def search_routes(config: Config, link: Link, pages: Pages) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     @routes.get("/runs")
@@ -45,7 +46,7 @@ def search_routes(link: Link, pages: Pages) -> APIRouter:
         wanted = checked(PeriodAndPool, given := _given(request))
         async with link.client(JOURNAL_SECONDS) as client:
             return pages.show(
-                request, "report.html", report=await client.report(wanted.since, wanted.pool), given=given
+                request, "report.html", report=await client.report(wanted.since, wanted.pool, config.pools), given=given
             )
 
     @routes.get("/audit.csv")

@@ -69,7 +69,9 @@ async def photograph(url, token, run_id, folder):
             await page.screenshot(path=folder / "sign-in.png")
         await sign_in(page, token)
         await page.screenshot(path=PICTURE, clip={"x": 0, "y": 0, "width": LAPTOP["width"], "height": 710})
-        for name, path in {"fleet": "/", "run": f"/runs/{run_id}"}.items() if folder else ():
+        for name, path in (
+            {"fleet": "/", "run": f"/runs/{run_id}", "report": "/report", "map": "/map"}.items() if folder else ()
+        ):
             await page.goto(url + path)
             for size, viewport, colours in (("laptop", LAPTOP, "light"), ("phone", PHONE, "dark")):
                 await page.set_viewport_size(viewport)

@@ -91,7 +91,7 @@ async def test_report_and_map_show_a_real_climb_of_the_ladder(drill, fleet, open
 
 
 @slow
-async def test_stopped_faults_are_listed_and_discarded_only_as_named(drill, fleet, http):
+async def test_stopped_faults_are_listed_started_and_discarded_only_as_named(drill, fleet, http):
     names = [fleet.add_vm(f"gpu-{n}", local_ssds=0).name for n in range(25)]
     await drill.serve()
     http.headers.update(bearer("alice"))
@@ -103,7 +103,8 @@ async def test_stopped_faults_are_listed_and_discarded_only_as_named(drill, flee
     await eventually(lambda: stopped(25))
     assert refusal(await http.post("/v1/faults/discard", json={})) == (422, "bad_input")
     assert (await http.post("/v1/faults/discard", json={"machines": ["gpu-3"]})).json()["machines"] == 1
-    assert (await stopped(24), fleet.writes()) == (True, [])
+    assert (await http.post("/v1/faults/start", json={"machines": ["gpu-4", "gpu-5"]})).json()["machines"] == 2
+    assert (await stopped(22), fleet.writes()) == (True, [])
 
 
 @slow

@@ -2,13 +2,17 @@
 
 import re
 import uuid
+from datetime import UTC, datetime, timedelta
 from html import unescape
 
 import pytest
 
 from fleetmend import FaultReport, GpuFault, RebootRequest, ReleaseRequest
-from tests.drill import FILES, REPORT, eventually
-from tests.workers.gateway.board.support import HTML, board_with, hidden_fields
+from fleetmend.client.records import write_lines
+from fleetmend.contracts.records import RunLine
+from fleetmend.contracts.results import RunStatus
+from tests.drill import FILES, REPORT, eventually, written
+from tests.workers.gateway.board.support import HTML, board_with, hidden_fields, sign_in
 from tests.workers.gateway.support import TOKENS
 
 pytestmark = pytest.mark.slow
@@ -103,3 +107,30 @@ async def test_each_of_two_pauses_shows_its_own_command_and_a_mistyped_address_g
     page, api = await http.get("/rnus", headers=HTML), await http.get("/rnus")
 
     assert (page.status_code, "No such page" in page.text, api.json()["error"]) == (404, True, "no_such_route")
+
+
+async def test_machine_is_found_by_its_nodes_name_when_temporal_has_none_of_its_runs(drill, open_gateway, name):
+    at, path = datetime.now(UTC) - timedelta(days=400), f"projects/p/zones/z/instances/{name}"
+    status = RunStatus(run_id="gone", runbook="triage-gpu-fault", target=path, outcome="repaired", started_at=at)
+    times = {"began_at": at, "ended_at": at, "evidence_at": at}
+    await write_lines(drill.temporal, path, [RunLine(execution=name, status=status, aliases=[f"node-{name}"], **times)])
+
+    page = await (await open_gateway()).get(f"/machines/node-{name}", headers=HTML)
+
+    assert (page.status_code, path in page.text, f"{at:%Y-%m-%d}" in page.text) == (200, True, True)
+
+
+async def test_viewer_is_told_why_there_are_no_buttons_and_an_operator_reboots_a_node(drill, fleet, http):
+    await drill.reaches(await drill.start(fleet.add_vm("gpu-1", local_ssds=0), mode="approve"), "awaiting_approval")
+    fleet.add_vm("gpu-2", local_ssds=0)
+    await sign_in(http, "watcher")
+    assert "do/" not in await board_with(http, "Only an operator can answer.")
+    http.cookies.clear()
+    await sign_in(http, "alice")
+    form = hidden_fields(await http.get("/do/reboot?target=gpu-2", headers=HTML))
+
+    assert (await http.post("/do/reboot", data=form | {"csrf": "other"})).status_code == 403
+    started = await http.post("/do/reboot", data=form)
+
+    result = await drill.result(started.headers["Location"].rpartition("/")[2])
+    assert (result.reason, written(fleet)) == ("rebooted", ["reset"])

@@ -54,7 +54,8 @@ def test_commands_python_and_the_temporal_cli_share_one_worker(shell, fleet):
     assert address in listed.err
     assert {run["run_id"]: run["phase"] for run in listed.json["runs"]} == dict.fromkeys(ids, "done")
     assert [len(vm.reported_hosts) for vm in vms] == [1, 0, 0, 1]
-    assert f"Did you mean {ids[0]}?" in shell.run("status", ids[0][:-2]).err
+    assert f"Did you mean {ids[0]}?" in shell.run("approve", "gpu-0").err
+    assert shell.run("status", "gpu-0", "--json").json["run_id"] == ids[0]
 
     worker.process.terminate()
     assert worker.wait().code == 0

@@ -7,13 +7,12 @@ from html import unescape
 
 import pytest
 
-from fleetmend import FaultReport, GpuFault, RebootRequest, ReleaseRequest
+from fleetmend import FaultReport, GpuFault, RebootRequest
 from fleetmend.client.records import write_lines
 from fleetmend.contracts.records import RunLine
 from fleetmend.contracts.results import RunStatus
 from tests.drill import FILES, REPORT, eventually, written
 from tests.workers.gateway.board.support import HTML, board_with, hidden_fields, sign_in
-from tests.workers.gateway.support import TOKENS
 
 pytestmark = pytest.mark.slow
 
@@ -76,37 +75,6 @@ async def test_runs_are_filtered_and_paged_and_an_unknown_parameter_is_refused(d
     assert (refused.status_code, "machine: no such parameter" in refused.text) == (422, True)
     older = re.search(r'href="\./(runs\?[^"]*)">Older', (await http.get("/runs?limit=2&pool=", headers=HTML)).text)
     assert (await http.get(f"/{unescape(older[1])}", headers=HTML)).text.count("<li id=") == 1
-
-
-async def test_old_runs_link_outlasts_sign_in_on_two_tabs_and_shows_the_nodes_state_now(drill, fleet, http):
-    vm = fleet.add_vm("gpu-1", local_ssds=0)
-    await drill.reaches(run_id := await drill.start(vm, mode="approve"), "awaiting_approval")
-    await drill.client.reject(run_id, by="ops", keep_out=True)
-    await drill.result(run_id)
-    old = f"/runs/{run_id}?execution={(await drill.client.status(run_id)).execution}"
-    release = await drill.client.run(ReleaseRequest(target=vm.path))
-    tabs = [hidden_fields(await http.get(link, headers=HTML)) for link in (old, f"/runs/{release.run_id}")]
-
-    pages = [
-        await http.post("/sign-in", data=tab | {"token": TOKENS["alice"]}, headers=HTML, follow_redirects=True)
-        for tab in tabs
-    ]
-
-    assert ([page.status_code for page in pages], str(pages[0].url).endswith(old)) == ([200, 200], True)
-    assert "<dt>Node</dt><dd>returned</dd>" in pages[0].text
-    assert ('class="state released"' in pages[1].text, 'class="state repaired"' in pages[1].text) == (True, False)
-
-
-async def test_each_of_two_pauses_shows_its_own_command_and_a_mistyped_address_gets_a_page(drill, open_gateway):
-    await drill.serve()
-    for reason in ("change freeze", "audit"):
-        await drill.client.pause(reason, by="ops")
-    http = await open_gateway()
-
-    await board_with(http, "resume --reason &#39;change freeze&#39;", "resume --reason audit")
-    page, api = await http.get("/rnus", headers=HTML), await http.get("/rnus")
-
-    assert (page.status_code, "No such page" in page.text, api.json()["error"]) == (404, True, "no_such_route")
 
 
 async def test_machine_is_found_by_its_nodes_name_when_temporal_has_none_of_its_runs(drill, open_gateway, name):

@@ -38,7 +38,7 @@ def _brief(text: str) -> Markup:
     )
 
 
-def _findings(details: dict[str, Any]) -> Markup:
+def findings_as_html(details: dict[str, Any]) -> Markup:
     def with_code(line: str) -> Markup:
         parts = re.split("`([^`]+)`", line)
         return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
@@ -70,7 +70,7 @@ _TEMPLATES.filters |= {
     "shell": shlex.quote,
     "standing": standing,
     "failing": failing,
-    "findings": _findings,
+    "findings": findings_as_html,
     "long": roughly,
     "seconds": lambda seconds: roughly(timedelta(seconds=seconds)),
     "moment": moment,

@@ -9,6 +9,7 @@ from fleetmend.config.settings import Config
 from fleetmend.contracts.results import RunStatus
 from fleetmend.diagnosis.report import report
 from fleetmend.simulator.nico import machine_id
+from fleetmend.workers.gateway.board.rendering import findings_as_html
 from fleetmend.workers.gateway.server import running_gateway
 from tests.activities.notify.conftest import inbox as inbox
 from tests.cli.conftest import shell as shell
@@ -50,6 +51,8 @@ async def test_an_instance_its_machine_and_the_site_are_diagnosed_in_every_mode(
         text = report(await drill.client.status(result.run_id))
         assert all(finding[key] in text for key in ("kind", "evidence", "fix", "command"))
         assert "8 in all, 4 usable, 4 in use" in text
+        on_the_board = findings_as_html(result.details)
+        assert (finding["command"] in on_the_board, "`" in on_the_board) == (True, False)
     well = await run(drill, target=sound.id)
 
     assert (well.reason, well.details["findings"], well.next_step) == ("no_findings", [], "")

@@ -13,9 +13,9 @@ from temporalio.service import RPCError
 
 from fleetmend.client.journal import DISMISSALS, FLEET, Journal
 from fleetmend.client.signatures import Signatures
-from fleetmend.contracts.history import AuditEntry, JournalEntry, MachineEvent
+from fleetmend.contracts.history import AuditEntry, JournalEntry, MachineEvent, gave_node_back
 from fleetmend.contracts.requests import ReleaseRequest
-from fleetmend.contracts.results import Answer, Outcome
+from fleetmend.contracts.results import Answer
 
 _log = logging.getLogger(__name__)
 
@@ -77,8 +77,7 @@ async def read_audit(temporal: Client, signatures: Signatures, since: datetime |
 
 
 def _outcome(event: MachineEvent) -> str:
-    was_released = event.runbook == ReleaseRequest.runbook and event.outcome is Outcome.REPAIRED
-    return str(event.reason) if was_released else f"{event.outcome} ({event.reason})"
+    return str(event.reason) if gave_node_back(event) else f"{event.outcome} ({event.reason})"
 
 
 def _start_of(event: MachineEvent) -> Iterator[AuditEntry]:

@@ -29,7 +29,7 @@ from fleetmend.contracts.workload_requests import SlowWorkload
 
 _ANSWERS = TypeAdapter(tuple[Answer, ...])
 _MOST_FAULTS, _MOST_SERIALS = 3, 16
-_LADDER = {
+RUNG_SIGNS = {
     "gpu_reset": (GPU_RESET,),
     "reboot": (RESTARTED, Action.RESET, "reboot", "instance_reboot"),
     "power_cycle": (POWER_CYCLED, Action.POWER_CYCLE, "power_cycle"),
@@ -48,16 +48,14 @@ _FOR_NO_FAULT = {
 def facts_in(details: Mapping[str, Any], request: Mapping[str, Any] | None) -> dict[str, Any]:
     """Those fields of a line that outlast its details. A site's runbook may keep anything under our keys."""
     asked = request or {}
-    told = [f"Xid {xid}" for xid in _list(asked.get("xid"))] + _list(asked.get("symptom"))
-    told += [_at(each, "description") or _at(each, "behavior") or each for each in _list(asked.get("reasons"))]
+    named = [f"Xid {xid}" for xid in _list(asked.get("xid"))] + _list(asked.get("symptom"))
+    reasons = _list(asked.get("reasons"))
+    told = named + [_at(each, "description") or _at(each, "behavior") or each for each in reasons]
     faults = (
         _list(details.get("evidence")) or told or [_at(each, "evidence") for each in _list(details.get("findings"))]
     )
     before, after = _serials(_at(details.get("probe"), "gpus")), _serials(details.get("gpus_after"))
-    causes = [
-        *told[: len(_list(asked.get("xid")) + _list(asked.get("symptom")))],
-        *map(_cause, _list(asked.get("reasons"))),
-    ]
+    causes = [*named, *map(_cause, reasons)]
     outage = None
     with contextlib.suppress(ValidationError):
         outage = Outage.model_validate(details.get("outage"))
@@ -112,7 +110,7 @@ def _event(key: str, line: RunLine) -> MachineEvent:
     signs, retry = {*facts["rungs"], *(sent.action for sent in line.sent)}, line.note(names.RETRY_MEMO, Retry)
     if (checkpoint := line.checkpoint) and checkpoint.revived and line.status.reason != RESTARTED:
         signs.discard(Action.RESET)
-    facts["rungs"] = [rung for rung, its in _LADDER.items() if signs.intersection(its)]
+    facts["rungs"] = [rung for rung, its in RUNG_SIGNS.items() if signs.intersection(its)]
     known = {"execution": line.execution, "started_at": line.status.started_at or line.began_at}
     return MachineEvent(
         **dict(line.status) | known | facts,

@@ -37,7 +37,7 @@ async def history_of(temporal: Client, typed: str, since: datetime | None) -> Hi
     return History(machine=record.key, node_state=record.node_state, events=events)
 
 
-async def history_of_all(temporal: Client, since: datetime | None, open_runs: Iterable[RunStatus] = ()) -> History:
+async def history_of_all(temporal: Client, since: datetime | None, open_runs: Iterable[RunStatus]) -> History:
     events = [*(MachineEvent(**dict(run)) for run in open_runs), *(await FLEET.read(temporal, since)).events]
     return History(events=_newest_first({event.execution: event for event in events}.values(), since))
 

@@ -70,10 +70,9 @@ class Signatures:
     def _secrets(self) -> tuple[str, dict[str, str]]:
         if self._settings is None:
             return "", {}
-        files = {name: c.hmac.secret_file if c.hmac else c.token_file for name, c in self._settings.callers.items()}
-        return _read(self._settings.signing_key_file), {
-            name: _read(files[name]) for name in sorted(files) if files[name]
-        }
+        callers = sorted(self._settings.callers.items())
+        secrets = {name: _read(caller.secret_file) for name, caller in callers if caller.secret_file}
+        return _read(self._settings.signing_key_file), secrets
 
 
 def _read(path: Path | None) -> str:

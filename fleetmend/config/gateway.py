@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -68,6 +69,10 @@ class CallerSettings(Input):
     token_file: File | None = None
     hmac: HmacSettings | None = None
     oidc: OidcSettings | None = None
+
+    @property
+    def secret_file(self) -> Path | None:
+        return self.hmac.secret_file if self.hmac else self.token_file
 
     @model_validator(mode="after")
     def _one_proof(self) -> Self:

@@ -5,7 +5,13 @@ from typing import Self
 
 from fleetmend.contracts.base import Record
 from fleetmend.contracts.records import Outage, SentCall
-from fleetmend.contracts.results import Answer, NodeState, RunStatus
+from fleetmend.contracts.requests import ReleaseRequest
+from fleetmend.contracts.results import Answer, NodeState, Outcome, RunStatus
+
+
+def gave_node_back(run: RunStatus) -> bool:
+    """A release has the outcome `repaired`, and repairs nothing."""
+    return run.runbook == ReleaseRequest.runbook and run.outcome is Outcome.REPAIRED
 
 
 class MachineEvent(RunStatus):

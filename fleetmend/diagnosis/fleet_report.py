@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
+from fleetmend.client.events import RUNG_SIGNS
 from fleetmend.contracts.fleet_report import FleetReport, Lemon, PastFault, RungTally
 from fleetmend.contracts.guard import GuardStatus
 from fleetmend.contracts.history import MachineEvent
@@ -24,7 +25,6 @@ _STAGES = {
     "provider": (Phase.ACTING, Phase.REPAIRING, Phase.WATCHING, Phase.BLOCKED, Phase.STARTING),
     "validation": (Phase.VALIDATING, Phase.MEASURING),
 }
-_RUNGS = ("gpu_reset", "reboot", "power_cycle", "provider")
 _MOST_LEMONS = 20
 BEFORE = timedelta(days=365)
 
@@ -59,7 +59,7 @@ class _Repair:
 
     @property
     def rungs(self) -> list[str]:
-        return [rung for rung in _RUNGS if any(rung in run.rungs for run in self.runs)]
+        return [rung for rung in RUNG_SIGNS if any(rung in run.rungs for run in self.runs)]
 
     @property
     def host(self) -> str | None:
@@ -90,7 +90,7 @@ def fleet_report(
         p90_repair_seconds=seconds[math.ceil(0.9 * len(seconds)) - 1] if seconds else None,
         repair_seconds_by_stage=_by_stage(done),
         accelerator_hours_lost=_hours_lost(runs, guard, since, now),
-        rungs={rung: RungTally(tried=tried[rung], cured=cured[rung]) for rung in _RUNGS if tried[rung]},
+        rungs={rung: RungTally(tried=tried[rung], cured=cured[rung]) for rung in RUNG_SIGNS if tried[rung]},
         lemon_machines=_lemons((fault.machine, fault) for fault in told),
         lemon_hosts=_lemons(zip((repair.host for repair in repairs), told, strict=True)),
     )

@@ -4,18 +4,16 @@ import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 
-from fleetmend.contracts.history import AuditEntry, MachineEvent
-from fleetmend.contracts.requests import ReleaseRequest
-from fleetmend.contracts.results import Answer, Outcome, RunStatus
+from fleetmend.contracts.history import AuditEntry, MachineEvent, gave_node_back
+from fleetmend.contracts.results import Answer, RunStatus
 
 _COLUMNS = ("started_at", "ended_at", "target", "pool", "runbook", "outcome", "reason", "node_state", "faults")
 _COLUMNS_TOO = ("actions", "host", "gpu_serials", "new_gpu_serials", "backup", "case_file", "answers", "summary", "run")
 
 
 def standing(run: RunStatus) -> str:
-    """In one word. A release has the outcome `repaired`, and repairs nothing."""
-    is_a_release = run.runbook == ReleaseRequest.runbook and run.outcome is Outcome.REPAIRED
-    return "released" if is_a_release else run.outcome or run.phase
+    """In one word."""
+    return "released" if gave_node_back(run) else run.outcome or run.phase
 
 
 def describe_answer(answer: Answer) -> str:

@@ -16,8 +16,7 @@ logger = logging.getLogger(__name__)
 
 class Secrets:
     def __init__(self, callers: Mapping[str, CallerSettings]) -> None:
-        files = {name: c.hmac.secret_file if c.hmac else c.token_file for name, c in callers.items()}
-        self._files = {name: path for name, path in files.items() if path}
+        self._files = {name: caller.secret_file for name, caller in callers.items() if caller.secret_file}
         self._secrets, self._problems = self._read()
         self._read_at = time.monotonic()
         if self._problems:

@@ -2,11 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from fleetmend.contracts.durations import moment, roughly
 from fleetmend.contracts.records import machine_key
@@ -23,9 +24,13 @@ def render(template: str, **values: Any) -> str:
 
 
 def _prose(text: str) -> Markup:
+    return _with_code(one_line(text), _brief)
+
+
+def _with_code(text: str, words: Callable[[str], Markup] = escape) -> Markup:
     """Our messages put commands between backticks."""
-    parts = re.split("`([^`]+)`", one_line(text))
-    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else _brief(p) for n, p in enumerate(parts))
+    parts = re.split("`([^`]+)`", text)
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else words(p) for n, p in enumerate(parts))
 
 
 def _brief(text: str) -> Markup:
@@ -39,11 +44,7 @@ def _brief(text: str) -> Markup:
 
 
 def findings_as_html(details: dict[str, Any]) -> Markup:
-    def with_code(line: str) -> Markup:
-        parts = re.split("`([^`]+)`", line)
-        return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
-
-    return Markup("\n").join(map(with_code, finding_lines(details)[1:]))
+    return Markup("\n").join(map(_with_code, finding_lines(details)[1:]))
 
 
 def _printable(value: Any) -> Any:

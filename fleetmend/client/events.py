@@ -54,7 +54,8 @@ def facts_in(details: Mapping[str, Any], request: Mapping[str, Any] | None) -> d
     faults = (
         _list(details.get("evidence")) or told or [_at(each, "evidence") for each in _list(details.get("findings"))]
     )
-    before, after = _serials(_at(details.get("probe"), "gpus")), _serials(details.get("gpus_after"))
+    probed = _at(details.get("probe"), "gpus")
+    before, after = _serials(details.get("gpus_before") or probed), _serials(details.get("gpus_after") or probed)
     causes = [*named, *map(_cause, reasons)]
     outage = None
     with contextlib.suppress(ValidationError):

@@ -59,3 +59,9 @@ def test_text_stays_text_in_csv(text, cell):
 )
 def test_cause_is_one_of_few_words(asked, cause):
     assert facts_in({}, asked)["cause"] == cause
+
+
+def test_gpus_that_fail_validation_on_a_new_host_are_not_taken_for_the_old_hosts():
+    facts = facts_in({"gpus_before": [{"serial": "old"}], "probe": {"gpus": [{"serial": "new"}]}}, None)
+
+    assert (facts["gpu_serials"], facts["new_gpu_serials"]) == (("old",), ("new",))

@@ -133,13 +133,15 @@ class Checkup:
             return None
         details = self._run.display.details
         if health.findings:
+            # The probe that is shown is now the later one, which may be of another host.
+            details.setdefault("gpus_before", _identities(self._first or now))
             details |= probe_details(now, health)
             raise NeedsHuman("still_faulty", listed(health.findings))
         if self._first and self._first_of and vm.is_on_another_host_than(self._first_of):
             if same := same_gpus(self._first, now):
                 summary = f"it is said to be on another host, but has {len(same)} of the same GPUs, such as {same[0]}"
                 raise NeedsHuman("same_gpus", summary, f"Open a case with {vm.provider_name}, quoting this result.")
-            details["gpus_after"] = [gpu.model_dump(include={"uuid", "serial"}) for gpu in now.gpus or ()]
+            details["gpus_after"] = _identities(now)
         return f"{len(now.gpus)} GPUs, and nothing wrong" if now.gpus else health.unknown[0].what
 
     def _say_unprobed(self, why: str) -> None:
@@ -147,3 +149,7 @@ class Checkup:
         if "not_probed" not in display.details:
             display.details["not_probed"] = why.rstrip(".")
             display.notes.append(f"Its GPUs were not probed: {why.rstrip('.')}.")
+
+
+def _identities(probe: Probe) -> list[dict[str, object]]:
+    return [gpu.model_dump(include={"uuid", "serial"}) for gpu in probe.gpus or ()]

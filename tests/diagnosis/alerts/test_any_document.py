@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fleetmend.contracts.alerts import Batch, Source
 from fleetmend.diagnosis.alerts.reading import BadDelivery
 from fleetmend.diagnosis.alerts.sources import SENDERS, recognise
+from tests.damage import places
 from tests.diagnosis.alerts.support import NOW, REPORT, SAMPLES, TRIAGE, pushed, read, router, sample
 
 ROUTER = router(TRIAGE, REPORT | {"match": {"alertname": "?*"}})
@@ -21,13 +22,6 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=5,
 )
-
-
-def places(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
 
 
 def is_read_or_refused(document):

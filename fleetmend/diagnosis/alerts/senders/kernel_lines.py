@@ -13,8 +13,10 @@ MOST_CODES = 100
 
 # A serial console's entry spells its line ends out, as a backslash and a letter.
 _REST = r"(?:(?!\\[rn]|NVRM:\s|SXid\s\()[^\r\n]){0,300}"
+# Any user can name a process, in 15 characters, which may come escaped.
+_NAME = r"name=(?>\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\[rnt]|.){0,15}"
 _LINE = re.compile(
-    rf"NVRM:\sXid\s\([^()\n]{{1,64}}\):\s(?P<xid>[0-9]{{1,4}})\b{_REST}"
+    rf"NVRM:\sXid\s\([^()\n]{{1,64}}\):\s(?P<xid>[0-9]{{1,4}})\b(?:,\spid=[^,\s]{{1,20}},\s{_NAME},)?{_REST}"
     # The lines that follow an SXid's first have its code, but registers in place of a severity.
     rf"|SXid\s\([^()\n]{{1,64}}\):\s(?P<sxid>[0-9]{{5}}),\s+(?P<severity>Fatal|Non-?fatal)\b{_REST}"
     r"|NVRM:\s+GPU\s(?:at\s)?[0-9a-f:.]{7,17}\s+(?:GPU\s)?has fallen off the bus"
@@ -22,8 +24,9 @@ _LINE = re.compile(
     r"|(?:NVRM:|this system has)\s+fallen off the bus and is not responding",
     re.IGNORECASE,
 )
-# Both take the last match: a process's name comes earlier in the line, and can be anything.
-_NVLINK5 = re.compile(r".*\b(Fatal|Non-?fatal)\s+XC[01]\b(?:[^(]*\((0x[0-9a-f]{1,8})\b)?", re.IGNORECASE)
+_PROCESS = re.compile(rf"{_NAME}(?:,|$)")
+# Both take the last match, in case a process's name is not where the driver puts it.
+_NVLINK5 = re.compile(r".*\b(Fatal|Non-?fatal)\s+XC[01]\b(?:[^(]*\((0x[0-9a-f]{8})\b)?", re.IGNORECASE)
 _NEW_ACTION = re.compile(r".*\bto 0x([0-9a-f]+)(?: \(([^()]+)\))?", re.IGNORECASE)
 
 
@@ -73,12 +76,12 @@ def _read(found: re.Match[str]) -> KernelLine | None:
     line = found[0]
     if found["sxid"]:
         return KernelLine(sxid, found["severity"], line) if (sxid := int(found["sxid"])) in SXIDS else None
-    xid = int(found["xid"] or OFF_THE_BUS)
-    if xid in NVLINK5 and (error := _NVLINK5.match(line)):
+    xid, said = int(found["xid"] or OFF_THE_BUS), _PROCESS.sub("", line, count=1)
+    if xid in NVLINK5 and (error := _NVLINK5.match(said)):
         return KernelLine(
             xid, Recovery.NONE if xid == 149 and _needs_no_reset(int(error[2] or "0", 16)) else error[1], line
         )
-    if xid == RECOVERY_CHANGED and (action := _NEW_ACTION.match(line)):
+    if xid == RECOVERY_CHANGED and (action := _NEW_ACTION.match(said)):
         return KernelLine(xid, action[2] or action[1], line)
     return KernelLine(xid, "", line)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 FIXES = {
     "agent_failed": "Report a bug, with the pod's log or the one under ~/.local/state/fleetmend in the guest.",
@@ -58,7 +58,8 @@ class Failure(Exception):
 
 def printable(text: str, limit: int = 200) -> str:
     """One short line of valid Unicode, whatever bytes a file's name holds."""
-    text = text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    with suppress(UnicodeEncodeError):  # JSON can spell a surrogate that stands for no byte
+        text = text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
 

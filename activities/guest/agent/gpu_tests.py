@@ -12,6 +12,9 @@ from fleetmend.activities.guest.agent.host import HostShell
 # One size, since the average is over all that are run.
 _NCCL_BYTES = "2G"
 _MOST_WARNINGS = 4
+_STATUSES = {"Pass", "Warn", "Fail", "Skip", "Not Run"}
+# Of severities: those that isolate or reset a GPU come first, and a wrong setting last.
+_ORDER = {2: -1, 6: -1, 5: 1}
 
 
 def run_test(host: HostShell, order: dict[str, Any]) -> dict[str, object]:
@@ -28,18 +31,29 @@ def run_test(host: HostShell, order: dict[str, Any]) -> dict[str, object]:
 def read_dcgm(output: str) -> dict[str, object]:
     """Of DCGM 3 or 4. Empty if it is neither."""
     try:
-        document, _ = json.JSONDecoder().raw_decode(output[max(output.find("{"), 0) :])
+        document, _ = json.JSONDecoder(object_pairs_hook=_with_one_status).raw_decode(
+            output[max(output.find("{"), 0) :]
+        )
         root = document.get("DCGM Diagnostic") or document["DCGM GPU Diagnostic"]
         tests = [_test(test) for category in root.get("test_categories") or () for test in category["tests"]]
         error = root.get("runtime_error") or document.get("runtime_error")
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return {}
+    if not error and (odd := {status for test in tests for status in test["statuses"]} - _STATUSES):
+        error = f"a test has the unknown status {min(odd)!r}"
     return {"tests": tests, "error": printable(str(error)) if error else None}
 
 
-def _test(test: dict[str, Any]) -> dict[str, object]:
+def _with_one_status(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Where lines are lost, one GPU's status would replace another's."""
+    if sum(key == "status" for key, _ in pairs) > 1:
+        raise ValueError
+    return dict(pairs)
+
+
+def _test(test: dict[str, Any]) -> dict[str, Any]:
     results = [*(test.get("results") or ()), *filter(None, [test.get("test_summary")])]
-    warnings = {}
+    warnings: dict[object, dict[str, Any]] = {}
     for result in results:
         said = result.get("warnings") or ()
         for warning in [said] if isinstance(said, (str, dict)) else said:
@@ -53,11 +67,20 @@ def _test(test: dict[str, Any]) -> dict[str, object]:
     return {
         "name": printable(str(test["name"]), 60),
         "statuses": sorted({printable(str(result["status"]), 20) for result in results}),
-        "warnings": sorted(warnings.values(), key=lambda each: each["severity"] == 5)[:_MOST_WARNINGS],
+        "warnings": sorted(warnings.values(), key=lambda each: _ORDER.get(each["severity"], 0))[:_MOST_WARNINGS],
     }
 
 
 def read_nccl(output: str) -> dict[str, object]:
-    wrong = re.search(r"Out of bounds values\s*:\s*(\d{1,18})", output)
-    bandwidth = re.search(r"Avg bus bandwidth\s*:\s*(\d{1,9}(?:\.\d+)?)", output)
-    return {"wrong": int(wrong[1]), "bandwidth": float(bandwidth[1])} if wrong and bandwidth else {}
+    """The worst of each, since the program may be a site's script that runs the test several times."""
+    wrong = _numbers(output, "Out of bounds values", r"[0-9]{1,18}")
+    bandwidths = _numbers(output, "Avg bus bandwidth", r"[0-9]{1,9}(?:\.[0-9]+)?(?:e[-+][0-9]{2})?")
+    most = max((int(each or 0) for each in wrong), default=0)
+    if wrong and bandwidths and all(wrong + bandwidths):
+        return {"wrong": most, "bandwidth": min(map(float, bandwidths))}
+    return {"wrong": most} if most else {}
+
+
+def _numbers(output: str, label: str, number: str) -> list[str]:
+    """With "" for one that is damaged, or may be cut short."""
+    return re.findall(rf"{label}\s*:\s*(?:({number})\s)?", output)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from xml.etree import ElementTree
 
 _ROOT = "nvidia_smi_log"
 _LONGEST_VALUE = 80
+# Any user can name a process, with characters that XML does not allow.
+_PROCESS = re.compile(r"^[ \t]*<process_name>.*</process_name>", re.MULTILINE)
 # Each has the paths of all driver generations.
 _FIELDS = {
     "uuid": ("uuid",),
@@ -38,9 +41,9 @@ _FIELDS = {
 
 def read_query(output: str) -> dict[str, object]:
     """Empty if the output has no whole document. Warnings may stand around one."""
-    document = output[max(output.find(f"<{_ROOT}>"), 0) : output.rfind(f"</{_ROOT}>")] + f"</{_ROOT}>"
+    body, end, _ = _PROCESS.sub("", output).rpartition(f"</{_ROOT}>")
     try:
-        log = ElementTree.fromstring(document)
+        log = ElementTree.fromstring(body[max(body.find(f"<{_ROOT}>"), 0) :] + end)
     except ElementTree.ParseError:
         return {}
     return {"driver": _text(log, "driver_version"), "gpus": [_gpu(each) for each in log.findall("gpu")]}
@@ -52,9 +55,12 @@ def _gpu(gpu: ElementTree.Element) -> dict[str, object]:
         fields[name] = next(filter(None, (_text(gpu, path) for path in paths)), None)
     # The aggregate counts are for the GPU's whole life, so only the volatile ones tell of now.
     counts = [each for each in gpu.findall("ecc_errors/volatile/*") if "uncorrectable" in each.tag]
-    texts = [(each.text or "").strip() for each in counts + gpu.findall("ecc_errors/volatile/double_bit/total")]
+    texts = [
+        text for each in counts + gpu.findall("ecc_errors/volatile/double_bit/total") if (text := _text(each, "."))
+    ]
     numbers = [int(text) for text in texts if text.isascii() and text.isdigit() and len(text) < 19]
-    fields["uncorrectable"] = sum(numbers) if numbers else None
+    # A count that cannot be read is not zero.
+    fields["uncorrectable"] = sum(numbers) if any(numbers) or 0 < len(numbers) == len(texts) else None
     return {name: value for name, value in fields.items() if value is not None}
 
 

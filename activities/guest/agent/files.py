@@ -91,11 +91,14 @@ def through(digest: Digest, chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    rest = b""
+    begun: list[bytes] = []
     for chunk in chunks:
-        *whole, rest = (rest + chunk).split(b"\n")
-        yield from whole
-    yield rest
+        begun.append(chunk)
+        if b"\n" in chunk:
+            *whole, rest = b"".join(begun).split(b"\n")
+            begun = [rest]
+            yield from whole
+    yield b"".join(begun)
 
 
 def write(descriptor: int, chunks: Iterable[bytes], position: int = 0, *, blank: bool = True) -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from fleetmend.activities.guest.agent import archive
 from fleetmend.activities.guest.agent.failure import Failure
-from fleetmend.activities.guest.agent.manifest import entry_in, row_of
+from fleetmend.activities.guest.agent.manifest import checked_entry_in, entry_in, row_of
 from fleetmend.activities.guest.agent.spec import Spec
 from fleetmend.activities.guest.agent.tree import Entry, side_by_side, xattrs_of
 
@@ -32,6 +32,8 @@ CREATE INDEX IF NOT EXISTS by_owner ON pieces (owner);
 CREATE TABLE IF NOT EXISTS changes (key, version, is_file, size, allocated, piece, row);
 """
 _PAGE = 2000
+# Python 3.8 gives no error codes, and calls some damage operational too.
+_NOT_THE_FILES_FAULT = ("is locked", "locking protocol", "I/O error", "is full", "unable to open")
 
 
 @contextmanager
@@ -40,8 +42,9 @@ def database(path: Path) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(path)) as connection:
             yield connection
     except sqlite3.Error as error:
-        if not isinstance(error, sqlite3.OperationalError):
-            path.unlink()  # damaged, as by a reset; the next job starts afresh
+        if not any(words in str(error) for words in _NOT_THE_FILES_FAULT):
+            with suppress(OSError):
+                path.unlink()  # damaged, as by a reset; the next job starts afresh
         raise Failure("state_unusable", f"Cannot use {path}: {error}.") from error
 
 
@@ -58,8 +61,20 @@ def writing(spec: Spec, state: Path) -> Iterator[Index]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         path.touch(0o600)
         with database(path) as connection:
-            connection.executescript(_TABLES)
+            _prepare(connection)
             yield Index(connection)
+
+
+def _prepare(connection: sqlite3.Connection) -> None:
+    """SQLite has no checksums, and a damaged row would go into a manifest that no restore can read."""
+    try:
+        connection.executescript(_TABLES)
+        int(Index(connection).fact("pieces") or 0)
+        rows = connection.execute("SELECT key, CAST(row AS BLOB) FROM entries")
+        if any(checked_entry_in(row).key != key for key, row in rows):
+            raise ValueError("an entry is out of place")
+    except (TypeError, ValueError) as error:
+        raise sqlite3.DatabaseError("it is damaged") from error
 
 
 def bytes_stored(spec: Spec, state: Path, found: Iterable[Entry]) -> int:

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, product
 from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
@@ -18,6 +18,12 @@ FORMAT = 2
 NAME = "manifest.json"
 _ENTRIES = b', "entries": ['
 _OPTIONAL = Entry._fields[Entry._fields.index("target") :]
+_NONE = type(None)
+_SHAPES = {
+    (str, str, *[int] * 7, str, str, xattrs, str, int, str, parts)
+    for xattrs, parts in product((dict, _NONE), (list, _NONE))
+}
+_UNREADABLE = (KeyError, TypeError, ValueError, RecursionError)
 
 
 def row_of(entry: Entry) -> str:
@@ -36,6 +42,19 @@ def row_of(entry: Entry) -> str:
 
 def entry_in(row: str | bytes) -> Entry:
     return Entry(**json.loads(row))
+
+
+def checked_entry_in(row: bytes) -> Entry:
+    """Of a row that may be damaged. Raises ValueError."""
+    try:
+        entry = entry_in(row)
+    except _UNREADABLE as error:
+        raise ValueError(error) from error
+    if tuple(map(type, entry)) not in _SHAPES:
+        raise ValueError(f"a field of {entry.path!r} has the wrong type")
+    if not (names := entry.path + entry.same_as).isascii():
+        os.fsencode(names)
+    return entry
 
 
 def encode(header: dict[str, object], rows: Callable[[], Iterator[str]]) -> Iterator[bytes]:
@@ -65,18 +84,23 @@ class Manifest:
         try:
             self.header: dict[str, Any] = json.loads(b"{%s}" % next(self._lines, b"")[: -len(_ENTRIES)])
             self.format, self.paths = self.header["format"], tuple(self.header["paths"])
-        except (KeyError, TypeError, ValueError) as error:
+        except _UNREADABLE as error:
             raise self.malformed(error) from error
         if self.format not in (1, FORMAT):
+            if self._first.startswith(b'{"checksum": '):
+                self.verify()  # or damage would pass for a later format
             message = f"The manifest in {location} has format {self.format}, which this version cannot read."
             raise Failure("backup_mismatch", message, "Use the version of fleetmend that made it.")
+        for key in ("paths", "mounts", "warnings", *{"tops", "local_ssd"}.intersection(self.header)):
+            if not isinstance(texts := self.header.get(key), list) or not all(isinstance(t, str) for t in texts):
+                raise self.malformed(f"it has no list of {key}")
 
     def entries(self) -> Iterator[Entry]:
         for line in self._lines:
             if line not in (b"]}", b""):
                 try:
-                    yield entry_in(line.rstrip(b","))
-                except (TypeError, ValueError) as error:
+                    yield checked_entry_in(line.rstrip(b","))
+                except ValueError as error:
                     raise self.malformed(error) from error
         self.verify()
 

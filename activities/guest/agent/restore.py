@@ -41,6 +41,7 @@ def restore(spec: Spec, store: Store, work: Work, manifest_sha256: str | None, *
     for point in manifest.header.get("mounts" if spec.require_mount else "local_ssd", ()):
         # A container keeps the bare directory if it was bound before the disk was mounted.
         if point not in disks.mounts or (point in spec.paths and disks.holding(point) != disks.mounts[point]):
+            manifest.verify()  # or damage would be waited out
             raise Failure("disk_not_mounted", f"No disk is mounted at {point} yet.")
     listing = work.folder / "restore.db"
     try:

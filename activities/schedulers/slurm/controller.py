@@ -7,7 +7,7 @@ from fleetmend.activities.errors import Permanent
 from fleetmend.activities.schedulers.protocol import require_ours
 from fleetmend.activities.schedulers.slurm.client import SlurmClient, unreadable
 from fleetmend.activities.schedulers.slurm.jobs import FORMAT, LEAVING, Job, parse_jobs
-from fleetmend.activities.schedulers.slurm.nodes import SlurmNode, is_one_node, parse_nodes
+from fleetmend.activities.schedulers.slurm.nodes import SlurmNode, is_one_node, parse_hostnames, parse_nodes
 from fleetmend.config.slurm import SlurmSettings
 from fleetmend.contracts.nodes import Claim, Node
 
@@ -67,7 +67,8 @@ class Controller:
                 lists.append(part[2])
         if not lists:
             return []
-        return sorted(set((await self.client.run("scontrol", "show", "hostnames", ",".join(lists))).require().split()))
+        reply = await self.client.run("scontrol", "show", "hostnames", ",".join(lists))
+        return sorted(parse_hostnames(reply.require()))
 
     async def evict(self, jobs: Sequence[Job]) -> str:
         """Returns Slurm's complaint, if any. A job may have just ended, so only the next look tells what happened."""

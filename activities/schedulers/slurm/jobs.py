@@ -10,7 +10,9 @@ from fleetmend.contracts.nodes import DrainOrder, DrainState, Obstacle, Suspensi
 
 # JobArrayID, like 12_3, because one task's plain id is also the id of its whole array.
 FORMAT = "JobArrayID:|,State:|,UserName:|,NumNodes:|,Requeue:|,BatchFlag:|"
-LINE = re.compile(r"(\d+(?:[_+]\d+)?)\|([A-Z_]+)\|([^|]+)\|([^|]+)\|(\d+)\|(\d+)\|")
+LINE = re.compile(
+    r"(\d{1,10}(?:[_+]\d{1,10})?)\|([A-Z_]+)\|([^|]+)\|([^|]+)\|(0|[1-9]\d{0,4})\|(0|[1-9]\d{0,4})\|", re.ASCII
+)
 LEAVING = {"COMPLETING", "STAGE_OUT", "REQUEUED"}
 MOST_OBSTACLES = 5
 

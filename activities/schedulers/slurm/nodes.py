@@ -1,6 +1,7 @@
 """Reads `scontrol show node`. Its text is alike in every release, while JSON is missing from 22.05 and varies after."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 from fleetmend.activities.schedulers.slurm.client import unreadable
@@ -25,8 +26,12 @@ NOT_READY = {"NOT_RESPONDING", "INVALID_REG", "FUTURE", "POWERED_DOWN", "POWERIN
 
 # From the first of these on, a record is free text that may look like any field.
 FREE_TEXT = re.compile(r"^   (?:Reason|Comment|Extra)=", re.MULTILINE)
-REASON = re.compile(r"   Reason=(.*?)(?: \[[^\[\]\n]*@([^\[\]\n]*)\])?$((?:\n {4,}.*)*)", re.MULTILINE)
-COMMENT = re.compile(r"^   Comment=(.*?)(?=\n   \w+=|\n*\Z)", re.MULTILINE | re.DOTALL)
+REASON = re.compile(r"   Reason=(.*?)(?: \[[^\[\]\n]*@([^\[\]\n@]*)\])?$((?:\n {4,}.*)*)", re.MULTILINE)
+# The further lines of these two are not indented, so they may even look like a record's first.
+UNINDENTED = re.compile(r"^   (?:Comment|Extra)=", re.MULTILINE)
+COMMENT = re.compile(r"   Comment=(.*?)(?=\n   \w+=|\Z)", re.DOTALL)
+# Some values may have spaces. Each of those ends its line.
+FIELD = re.compile(r"(?<!\S)(?:(OS|MCS_label|AvailableFeatures|ActiveFeatures)=(\S*).*|(\w+)=(\S*))")
 
 
 def is_one_node(name: str) -> bool:
@@ -182,36 +187,78 @@ class SlurmNode:
 
     def _accelerators(self) -> int | None:
         # Like gpu:h100:8(S:0,1),nic:4
-        entries = [entry.split(":") for entry in re.sub(r"\(.*?\)", "", self.gres).split(",")]
-        counts = [int(entry[-1]) if entry[-1].isdecimal() else 1 for entry in entries if entry[0] == "gpu"]
+        entries = [entry.split(":") for entry in re.sub(r"\([^()]*\)", "", self.gres).split(",")]
+        counts = [int(entry[-1]) if _is_a_number(entry[-1]) else 1 for entry in entries if entry[0] == "gpu"]
         return sum(counts) if counts else None
 
 
+def parse_hostnames(output: str) -> frozenset[str]:
+    """Of `scontrol show hostnames`, for a list that is not empty."""
+    names = frozenset(line.strip() for line in output.splitlines()) - {""}
+    if not names or any(len(name.split()) > 1 for name in names):
+        raise unreadable(f"for a list of nodes, scontrol printed {output!r}")
+    return names
+
+
 def parse_nodes(output: str, health_checks: tuple[str, ...] = ()) -> list[SlurmNode]:
-    records = re.split(r"^(?=NodeName=)", output, flags=re.MULTILINE)[1:]
+    if output.endswith("\r\n"):  # a prefix such as `ssh -tt` gives it a terminal
+        output = output.replace("\r\n", "\n")
+    records = _records(output)
     if not records and "No nodes in the system" not in output:
         raise unreadable(f"scontrol printed {output!r}")
-    return [_parse(record, health_checks) for record in records]
+    if records and not output.endswith("\n"):
+        raise unreadable(f"scontrol stopped short after {output[-100:]!r}")
+    nodes = [_parse(record, health_checks) for record in records]
+    for name, count in Counter(node.name for node in nodes).items():
+        if count > 1:
+            raise unreadable(f"node {name} is listed twice; look for its name in the other nodes' comments")
+    return nodes
+
+
+def _records(output: str) -> list[str]:
+    records: list[list[str]] = []
+    in_text = False
+    for part in re.split(r"^(?=NodeName=)", output, flags=re.MULTILINE)[1:]:
+        if not in_text:
+            records.append([])
+        records[-1].append(part)
+        in_text = (in_text or bool(UNINDENTED.search(part))) and not part.endswith("\n\n")
+    return ["".join(parts).rstrip("\n") for parts in records]
+
+
+def _is_a_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,10}", text))
+
+
+def _fields(text: str) -> dict[str, str]:
+    pairs = [(spaced or key, first_word or value) for spaced, first_word, key, value in FIELD.findall(text)]
+    fields, name = dict(pairs), pairs[0][1]
+    states = [value for key, value in pairs if key == "State"]
+    if not name or name != fields["NodeName"]:
+        raise unreadable(f"scontrol printed {text!r}")
+    if len(states) != 1 or not re.fullmatch(r"[A-Z_+?]+", states[0]) or BASE_STATES.isdisjoint(states[0].split("+")):
+        raise unreadable(f"node {name} has the state {' and '.join(states) or None!r}")
+    if not _is_a_number(fields.setdefault("Weight", "1")):
+        raise unreadable(f"node {name} has the weight {fields['Weight']!r}")
+    return fields
 
 
 def _parse(record: str, health_checks: tuple[str, ...]) -> SlurmNode:
     free_text = FREE_TEXT.search(record)
     end = free_text.start() if free_text else len(record)
-    fields = dict(re.findall(r"(?<!\S)(\w+)=(\S*)", record[:end]))
+    fields = _fields(record[:end])
     name = fields["NodeName"]
-    state = frozenset(fields.get("State", "").split("+"))
-    if not state & BASE_STATES:
-        raise unreadable(f"node {name} has the state {fields.get('State')!r}")
     lines = REASON.match(record, end)
     reason = " ".join((lines[1] + lines[3]).split()) if lines else ""
-    found = COMMENT.search(record, end)
+    unindented = UNINDENTED.search(record, end)
+    found = unindented and COMMENT.match(record, unindented.start())
     comment, note = split_comment(found[1] if found else "")
     comment, waiter = split_waiter(comment)
     features = f"{fields.get('AvailableFeatures', '')},{fields.get('ActiveFeatures', '')}"
     return SlurmNode(
         name=name,
         host=fields.get("NodeHostName") or name,
-        state=state,
+        state=frozenset(fields["State"].split("+")),
         reason=reason.removeprefix(f"{RETURNED} : ") if reason != RETURNED else "",
         comment=comment,
         note_in_comment=note,
@@ -220,7 +267,7 @@ def _parse(record: str, health_checks: tuple[str, ...]) -> SlurmNode:
         features=frozenset(features.split(",")) - {""},
         partitions=frozenset(fields.get("Partitions", "").split(",")) - {""},
         suspend_time=fields.get("SuspendTime", ""),
-        weight=int(weight) if (weight := fields.get("Weight", "")).isdecimal() else 1,
+        weight=int(fields["Weight"]),
         waiter=waiter,
         reason_time=(lines and lines[2]) or "",
         health_checks=health_checks,

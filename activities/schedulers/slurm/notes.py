@@ -14,7 +14,7 @@ from fleetmend.contracts.nodes import Mark, NodePhase
 _TEXT = re.compile(
     rf"fleetmend: (?P<phase>{'|'.join(NodePhase)}) hold=(?P<hold>\S+) run=(?P<run>\S+)(?: since=(?P<since>\S+))?"
     r"(?: was=(?P<was>\S+))?(?: theirs=(?P<theirs>\S*))?(?P<pinned> pinned)?(?P<spared> spared)?"
-    r"(?: suspended=(?P<suspended>[\d_,]+))?(?: boot=(?P<boot>\S+))?(?P<ready> ready)?"
+    r"(?: suspended=(?P<suspended>[0-9_]+(?:,[0-9_]+)*))?(?: boot=(?P<boot>\S+))?(?P<ready> ready)?"
 )
 _IN_COMMENT = re.compile(r" ?\((fleetmend: [^()\n]*)\)")
 

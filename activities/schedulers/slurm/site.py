@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fleetmend.activities.schedulers.slurm.client import SlurmClient
+from fleetmend.activities.schedulers.slurm.client import SlurmClient, unreadable
+from fleetmend.activities.schedulers.slurm.nodes import parse_hostnames
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,11 @@ class Site:
 
 async def read_site(client: SlurmClient) -> Site:
     shown = (await client.run("scontrol", "show", "config")).require()
-    return Site(dict(re.findall(r"^(\w+) *= (.*)$", shown, re.MULTILINE)))
+    settings = dict(re.findall(r"^(\w+) *= (.*)$", shown, re.MULTILINE))
+    # It always has a value, and follows the others. Without them, a site would seem to have no power saving.
+    if "SuspendTime" not in settings:
+        raise unreadable("`scontrol show config` printed no SuspendTime")
+    return Site(settings)
 
 
 async def spared_nodes(client: SlurmClient, site: Site) -> frozenset[str]:
@@ -67,4 +72,4 @@ async def spared_nodes(client: SlurmClient, site: Site) -> frozenset[str]:
     listed = re.sub(r"^.*:\d+,?", "", site["SuspendExcNodes"])
     if not listed:
         return frozenset()
-    return frozenset((await client.run("scontrol", "show", "hostnames", listed)).require().split())
+    return parse_hostnames((await client.run("scontrol", "show", "hostnames", listed)).require())

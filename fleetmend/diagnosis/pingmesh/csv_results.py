@@ -1,13 +1,22 @@
 """Reads ping_result_<server>.csv and its -bak from shared storage. Nothing in them marks a round."""
 
 import csv
-from datetime import UTC, datetime
+import math
+from collections import deque
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from fleetmend.contracts.pingmesh import Generation
 from fleetmend.decoding import saved_text
 from fleetmend.diagnosis.pingmesh.results import MOST_ROUNDS, Address, NodeResults, PingRound, doubted_by
-from fleetmend.diagnosis.pingmesh.topology import ONLY_A3, UnreadableResults, UnsupportedHardware, npu_of, server_of
+from fleetmend.diagnosis.pingmesh.topology import (
+    ONLY_A3,
+    UnreadableResults,
+    UnsupportedHardware,
+    npu_of,
+    number_in,
+    server_of,
+)
 
 _COLUMNS = ("srcAddr", "dstAddr", "maxDelay", "avgLossRate", "timestamp")
 _EID_DIGITS, _TIMESTAMP_DIGITS = 32, 13
@@ -77,12 +86,12 @@ def _row(node: str, source: str, target: str, delay: str, rate: str, timestamp: 
     if len(source) == _EID_DIGITS or source.count(".") == 3:
         raise UnsupportedHardware(f"The CSV of {node} comes from A5 hardware: its addresses are no SDIDs. {ONLY_A3}")
     loss = float(rate)
-    if not 0 <= loss <= 1 or len(timestamp) != _TIMESTAMP_DIGITS:
+    if not 0 <= loss <= 1 or len(timestamp) != _TIMESTAMP_DIGITS or not timestamp.isdecimal():
         raise ValueError
     # No packets at all are written as no loss. Only the want of a delay tells that from a perfect round.
-    sampled = loss > 0 or float(delay) > 0
+    sampled = loss > 0 or 0 < float(delay) < math.inf
     at = datetime.fromtimestamp(int(timestamp) / 1000, UTC)
-    return _Row(_address(int(source)), _address(int(target)), loss if sampled else None, at)
+    return _Row(_address(number_in(source)), _address(number_in(target)), loss if sampled else None, at)
 
 
 def _address(sdid: int) -> Address:
@@ -94,10 +103,17 @@ def _split(rows: list[_Row]) -> list[list[_Row]]:
     groups = []
     begin = 0
     seen: dict[tuple[Address, Address], int] = {}
+    pauses: deque[tuple[timedelta, int]] = deque()  # each is longer than all that came after it
     for index, row in enumerate(rows):
+        pause = row.at - rows[max(index - 1, 0)].at
+        while pauses and pauses[-1][0] <= pause:
+            pauses.pop()
+        pauses.append((pause, index))
         last = seen.get((row.source, row.target), -1)
         if last >= begin:
-            _, end = max((rows[place].at - rows[place - 1].at, place) for place in range(last + 1, index + 1))
+            while pauses[0][1] <= last:
+                pauses.popleft()
+            _, end = pauses[0]
             groups.append(rows[begin:end])
             begin = end
         seen[row.source, row.target] = index

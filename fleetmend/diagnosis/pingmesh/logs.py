@@ -17,15 +17,17 @@ from fleetmend.diagnosis.pingmesh.topology import ONLY_A3, UnreadableResults, Un
 NPUS = 16
 _RECORD_BYTES, _HEADER_BYTES = 300, 130
 
-_TIME = re.compile(rb"(\d{4})[-/](\d\d)[-/](\d\d) (\d\d):(\d\d):(\d\d)\.(\d{6})(DST)?")
-_ROUND = re.compile(rb"uid: (\w*), config: [^\n]*?TaskInterval: ?(\d{1,2})[^\n]*\n")
+_TIME = re.compile(rb"([12]\d{3})[-/](\d\d)[-/](\d\d) (\d\d):(\d\d):(\d\d)\.(\d{6})(DST)?")
+_ROUND = re.compile(rb"uid: (\w*), config: [^\n]{0,300}?TaskInterval: ?(\d{1,2})[^\n]{0,300}\n")
 _BLOCK = re.compile(rb"physicID: (\d{1,9}), taskID: (\d+), DestNum: (\d{1,9})")
 _A5_BLOCK = re.compile(rb"physicID: (?<=  physicID: )\d+, taskID: \d+\r?\n")
 _RECORD = re.compile(
     rb'"source_addr": ?"([^"\n]*)", ?"target_addr": ?"([^"\n]*)", ?"suc_pkt_num": ?(\d{1,20}), ?'
-    rb'"fail_pkt_num": ?(\d{1,20}),[^\n]*"reply_stat_num": ?(\d{1,20}), ?"ping_total_num": ?(\d{1,20})}'
+    rb'"fail_pkt_num": ?(\d{1,20}),[^\n{}]{0,300}"reply_stat_num": ?(\d{1,20}), ?"ping_total_num": ?(\d{1,20})}'
 )
-_TARGET = re.compile(rb'target_addr":"([^"\n]*)","suc_pkt_num":(?!0,"fail_pkt_num":0,)')
+_TARGET = re.compile(
+    rb'target_addr":"([^"\n]*)","suc_pkt_num":(?:[1-9]\d{0,19},"fail_pkt_num":0|\d{1,20},"fail_pkt_num":[1-9]\d{0,19}),'
+)
 _LOSSY = re.compile(rb'target_addr":"([^"\n]*)","suc_pkt_num":(\d{1,20}),"fail_pkt_num":([1-9]\d{0,19}),')
 _ADDRESS = re.compile(rb"192\.(\d{1,4})\.[2-5]\.(1\d\d)")
 _EID = re.compile(rb"[0-9a-fA-F]{32}")
@@ -99,8 +101,9 @@ class _Reader:
         restarted = set()
         losses: dict[int, dict[Address, float]] = {}
         self.counts.append(0)
-        for _, task, _, lines in blocks:
+        for npu, task, targets, lines in blocks:
             if not (first := _RECORD.search(lines)):
+                unsampled |= {npu} if targets else set()
                 continue
             self.server, device = self._address(first[1])
             if int(first[6]) < self._cycles.get((device, task), 0):
@@ -108,9 +111,10 @@ class _Reader:
             self._cycles[device, task] = int(first[6])
             records, measured = self._usual(lines) or self._measured(lines)
             self.counts[-1] += records
-            if len(measured) < records:
+            # A record that is lost or damaged may have told of a loss. Too many are another block's.
+            if not len(measured) == records == targets:
                 unsampled.add(device)
-            if measured:
+            if measured and records <= targets:
                 losses.setdefault(device, {}).update(measured)
         return PingRound(at, losses, frozenset(unsampled), frozenset(restarted))
 

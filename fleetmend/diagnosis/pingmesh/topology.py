@@ -45,6 +45,14 @@ def nodes_meant(typed: str, nodes: Collection[str]) -> list[str]:
     )
 
 
+def number_in(value: object) -> int:
+    """An SDID or a physical id. int() would also take true, 1.5 and -1, and the masks make an address of anything."""
+    text = str(value).strip()
+    if not (text.isdecimal() and len(text) <= 10 and int(text) < 2**32):
+        raise ValueError(f"{text[:40]!r} is not a 32-bit number")
+    return int(text)
+
+
 def server_of(sdid: int) -> int:
     return (sdid >> 22) & 0x3FF
 
@@ -73,13 +81,14 @@ def _topology(document: dict[str, Any]) -> Topology:
     version = document.get("Version") or ("A5" if looks_a5 else "A3")
     if version != "A3":
         raise UnsupportedHardware(f"The topology describes {version} hardware. {ONLY_A3}")
-    super_pod = str(document["SuperPodID"])
+    if type(document.get("SuperPodID")) not in (str, int):
+        raise KeyError("SuperPodID")
     if "NodeDeviceMap" not in document:
         raise KeyError("NodeDeviceMap")
     nodes = {}
     for name, entry in entries.items():
-        npus = dict(sorted((int(npu), int(sdid)) for npu, sdid in (entry.get("DeviceMap") or {}).items()))
+        npus = dict(sorted((number_in(npu), number_in(sdid)) for npu, sdid in (entry.get("DeviceMap") or {}).items()))
         if npus:
             # Results carry the SDIDs' server number, and 7.0 has no ServerID.
             nodes[name] = TopologyNode(server_of(next(iter(npus.values()))), npus)
-    return Topology(super_pod, nodes)
+    return Topology(str(document["SuperPodID"]), nodes)

@@ -26,7 +26,7 @@ Duration = Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=365)), 
 
 
 def _no_month(value: Any) -> Any:
-    if isinstance(value, str) and re.fullmatch(r"[\d.]+\s*M", value.strip()):
+    if isinstance(value, str) and re.match(r"[\d.]+\s*M(?:$|\s*[\d.]+\s*[dDwW])", value.strip()):
         raise ValueError(f"{value!r} could mean minutes or months; write it like 15m or 30d")
     return value
 

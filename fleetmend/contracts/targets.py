@@ -22,7 +22,7 @@ _INTERNAL_DNS = re.compile(
     rf"(?P<name>{_NAME})\.(?:(?P<zone>{_LABEL})\.)?c\.(?P<project>{_LABEL})"
     rf"(?:\.(?P<domain>{_LABEL}(?:\.{_LABEL}){{1,4}}))?\.internal\.?"
 )
-_CONSOLE = re.compile(r"(?:https?://)?console\.cloud\.google\.com/(?P<page>[^?#\s]*)\??(?P<query>[^#\s]*)\S*")
+_CONSOLE = re.compile(r"(?:https?://)?console\.cloud\.google\.com/(?P<page>[^?#\s]*+)\??+(?P<query>[^#\s]*+)\S*")
 _CONSOLE_PAGES = (
     rf"compute/\w+/(?:projects/(?P<project>{PROJECT})/)?zones/(?P<zone>{ZONE})/instances/(?P<name>{_NAME})(?:[/;].*)?",
     # The location here is the cluster's, and need not be the node's zone.
@@ -121,7 +121,7 @@ def node_target(typed: str) -> str:
     name = _KUBECTLS_PREFIX.sub("", typed)
     if _INTERNAL_DNS.fullmatch(name.lower()):
         return name.rstrip(".")
-    return name if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,252}", name) else machine_target(typed)
+    return name if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,252}", name, re.ASCII) else machine_target(typed)
 
 
 def from_label(value: str) -> str:
@@ -137,7 +137,7 @@ def from_label(value: str) -> str:
 def one_spelling(target: str) -> str:
     """The VM's full path, for a DNS name that has all of its parts."""
     found = _INTERNAL_DNS.fullmatch(target.lower())
-    return str(VmName.parse(target)) if found and found["zone"] else target
+    return str(VmName.parse(target)) if found and re.fullmatch(ZONE, found["zone"] or "") else target
 
 
 def may_mean(target: str, path: str) -> bool:

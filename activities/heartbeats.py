@@ -24,6 +24,11 @@ def note(value: Any) -> None:
     activity.heartbeat(*_note.get())
 
 
+def as_details(value: Any) -> list[Any]:
+    """The heartbeat of an attempt that noted this, and met no error."""
+    return [value, None]
+
+
 class Heartbeating(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         info = activity.info()

@@ -24,12 +24,13 @@ _MOST_LOOKS = 20
 class IntakeActivities:
     """These run on the runbooks' own queue, after which the shadow is named."""
 
-    def __init__(self, config: Config, workflow_queue: str, guard: str) -> None:
+    def __init__(self, config: Config, workflow_queue: str, guard: str, *, serves_every_site: bool = False) -> None:
         self._config, self._queue, self._guard = config, workflow_queue, guard
+        self._here = {"is_served_here": serves_every_site}
 
     @read
     async def read_intake_rules(self, pool: str) -> IntakeRules:
-        return intake_rules(self._config, pool, self._queue)
+        return intake_rules(self._config, pool, self._queue).model_copy(update=self._here)
 
     @read
     async def read_shadow_rules(self) -> ShadowRules:

@@ -13,9 +13,9 @@ from fleetmend.contracts.policy import Policy, PolicyQuery
 
 
 class PolicyActivities:
-    def __init__(self, config: Config, guard: str = GUARD) -> None:
+    def __init__(self, config: Config, guard: str = GUARD, *, serves_every_site: bool = False) -> None:
         self._config = config
-        self._guard = guard
+        self._guard, self._here = guard, {"is_served_here": serves_every_site}
 
     @read
     async def load_policy(self, query: PolicyQuery) -> list[Policy]:
@@ -25,7 +25,8 @@ class PolicyActivities:
         except ConfigError as error:
             fix = "Check the target and the pools in the worker's config."
             raise Permanent("not_in_a_pool", str(error), fix=fix) from None
-        return [policy_for(self._config, pool, activity.info().task_queue, self._guard) for pool in pools]
+        queue = activity.info().task_queue
+        return [policy_for(self._config, pool, queue, self._guard).model_copy(update=self._here) for pool in pools]
 
 
 def settings_of(config: Config, pool: str) -> PoolSettings:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import backup, cordon, drain, memory, overhead, throughput
+from benchmarks import backup, cordon, crowd, drain, memory, overhead, throughput, waiting
 from benchmarks.figures import BenchError, Figure, Target
 from benchmarks.peers import find_fuse, find_kubectl, find_rclone, find_rulebook
 from benchmarks.stage import Bench, isolate_environment
@@ -34,11 +34,14 @@ class Key:
 
 KEYS = {
     "alert_to_cordon_vs_rulebook": Key(cordon.one_at_a_time, Target(5), find_rulebook),
-    "burst_vs_rulebook": Key(cordon.burst, Target(4), find_rulebook),
+    "burst_vs_rulebook": Key(cordon.burst, Target(6), find_rulebook),
     "drain_vs_kubectl": Key(drain.measure, Target(1), find_kubectl),
     "repair_overhead": Key(overhead.measure, Target(0.02, at_most=True)),
     "throughput_vs_bare_temporal": Key(throughput.measure, Target(0.6)),
     "worker_rss_mb": Key(memory.measure, Target(600, at_most=True)),
+    "waiting_calls_a_minute": Key(waiting.measure, Target(100, at_most=True)),
+    "crowded_guard_seconds": Key(crowd.measure, Target(2, at_most=True)),
+    "twelve_alerts_in_a_larger_fleet": Key(cordon.in_a_larger_fleet, Target(1.5, at_most=True)),
     "backup_large_vs_rclone": Key(backup.large, Target(2), find_rclone),
     "backup_small_vs_rclone": Key(backup.small, Target(2), find_rclone),
     "backup_rss_mb": Key(backup.memory, Target(300, at_most=True)),
@@ -72,7 +75,7 @@ def main(names: tuple[str, ...], quick: bool, as_json: bool) -> None:
         click.echo(json.dumps(values))
         return
     for name, value in values.items():
-        click.echo(f"{name:<31}{value:>9g}   {KEYS[name].target.verdict(value)}")
+        click.echo(f"{name:<33}{value:>9g}   {KEYS[name].target.verdict(value)}")
 
 
 async def _measure(names: Sequence[str], quick: bool) -> dict[str, float]:

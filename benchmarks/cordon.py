@@ -32,10 +32,10 @@ class _Alerter:
     seen: Observations
     http: httpx.AsyncClient
 
-    async def seconds_to_cordon(self, url: str, nodes: Sequence[str]) -> float:
-        """Sends a delivery for each node, and waits for the last cordon."""
+    async def seconds_to_cordon(self, url: str, nodes: Sequence[str], *, at_once: bool = False) -> float:
+        """Sends a delivery for each node, or one for all, and waits for the last cordon."""
         await asyncio.sleep(_REST_SECONDS)
-        waiting, began = list(nodes), time.time()
+        waiting, began = [nodes] if at_once else [[node] for node in nodes], time.time()
 
         async def send() -> None:
             while waiting:
@@ -96,6 +96,20 @@ async def burst(bench: Bench) -> Figure:
     return Figure(theirs / ours, notes)
 
 
+async def in_a_larger_fleet(bench: Bench) -> Figure:
+    """Twelve alerts in one delivery, until the last cordon. The fleet then grows tenfold."""
+    size, times = 60 if bench.quick else 200, []
+    async with _alerter(bench) as alerter, _fleetmend(alerter.stage) as (gateway, _):
+        await alerter.warm_up(gateway, "warm")
+        for prefix, more in (("small", size), ("large", 9 * size)):
+            nodes = alerter.add_nodes(prefix, more)
+            times.append(
+                [await alerter.seconds_to_cordon(gateway, nodes[n : n + 12], at_once=True) for n in (0, 12, 24)]
+            )
+    notes = [f"{count} nodes: {spread(took)}" for count, took in zip((size, 10 * size), times, strict=True)]
+    return Figure(times_faster(*times), notes)
+
+
 @contextlib.asynccontextmanager
 async def _alerter(bench: Bench) -> AsyncIterator[_Alerter]:
     async with staged(bench) as stage, httpx.AsyncClient(trust_env=False, timeout=600) as http:
@@ -114,7 +128,7 @@ async def _fleetmend(stage: Stage) -> AsyncIterator[tuple[str, Process]]:
         yield f"{url}/v1/alerts/alertmanager", process
 
 
-def _delivery(node: str) -> dict[str, object]:
-    labels = {"alertname": "GpuXidError", "hostname": node, "xid": "79"}
-    alert = {"status": "firing", "labels": labels, "startsAt": datetime.now(UTC).isoformat()}
-    return {"version": "4", "status": "firing", "commonLabels": labels, "alerts": [alert]}
+def _delivery(nodes: Sequence[str]) -> dict[str, object]:
+    labels = [{"alertname": "GpuXidError", "hostname": node, "xid": "79"} for node in nodes]
+    alerts = [{"status": "firing", "labels": each, "startsAt": datetime.now(UTC).isoformat()} for each in labels]
+    return {"version": "4", "status": "firing", "commonLabels": labels[0] if len(nodes) == 1 else {}, "alerts": alerts}

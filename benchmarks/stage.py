@@ -1,8 +1,10 @@
 """What each measurement stands on: the cluster, a simulated fleet, a new Temporal server, and fleetmend's processes."""
 
+import asyncio
 import contextlib
 import os
 import sys
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +14,11 @@ import yaml
 from temporalio.client import WorkflowFailureError
 
 from benchmarks.figures import BenchError
-from benchmarks.processes import CpuMeter, Process, running
+from benchmarks.processes import PATIENCE_SECONDS, CpuMeter, Process, running
 from fleetmend import Client, FaultReport
 from fleetmend.config.settings import Config, merged
 from fleetmend.config.state import ServerRecord
-from fleetmend.contracts.results import Outcome, Result
+from fleetmend.contracts.results import Outcome, Phase, Result
 from fleetmend.simulator import Fleet, Repair
 from fleetmend.simulator.cluster import Cluster
 from fleetmend.simulator.gce.vm import Vm
@@ -89,7 +91,6 @@ class Stage:
         return CpuMeter({"worker": worker.pid, "Temporal": self.server.pid})
 
     async def repair(self, vm: Vm) -> Result:
-        """Waits on the server, where `Client.run` would poll and add a load of its own."""
         run_id = (await self.client.start(FaultReport(target=vm.path))).run_id
         with contextlib.suppress(WorkflowFailureError):
             await self.client.connection.temporal.get_workflow_handle(run_id).result()
@@ -97,6 +98,17 @@ class Stage:
         if result.outcome is not Outcome.REPAIRED or len(vm.reported_hosts) != 1:
             raise BenchError(f"{vm.name} was not repaired with one report: {result.summary}")
         return result
+
+    async def open_repairs(self, vms: Sequence[Vm], *, in_all: int) -> None:
+        """Returns once `in_all` runs wait for Google."""
+        for vm in vms:
+            await self.client.start(FaultReport(target=vm.path))
+        query = f"FleetmendPhase = '{Phase.REPAIRING}' AND ExecutionStatus = 'Running'"
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (found := (await self.client.connection.temporal.count_workflows(query)).count) != in_all:
+            if time.monotonic() > deadline:
+                raise BenchError(f"{found} repairs wait for Google, not {in_all}.")
+            await asyncio.sleep(0.5)
 
 
 @contextlib.asynccontextmanager

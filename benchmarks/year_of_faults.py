@@ -15,9 +15,9 @@ from functools import partial
 from fleetmend.config.budget import Budget, PoolBudget
 from fleetmend.config.policy import limits_at
 from fleetmend.config.settings import Config
+from fleetmend.contracts.converter import data_converter
 from fleetmend.contracts.guard import Admission, Ask, Confirm, Event, Finish, GiveBackTurn, MachineRef, Reply, Resume
 from fleetmend.diagnosis.ledger.admission import Round
-from fleetmend.diagnosis.ledger.holds import State
 from fleetmend.diagnosis.ledger.ledger import Ledger
 
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
@@ -75,6 +75,8 @@ class Year:
         self._order = itertools.count()
         self._waiting: dict[str, datetime] = {}
         self._faulty: dict[str, int] = {}
+        self._faulty_nodes: set[int] = set()
+        self._rate_limited: set[str] = set()
 
     def play(self) -> Tally:
         tally, weighed, length = self._tally, START, self._fleet.days * DAY
@@ -83,10 +85,10 @@ class Year:
             self._now, _, step = heapq.heappop(self._agenda)
             step()
             self._decide()
-            out = sum(hold.state is not State.WAITING for hold in self._ledger.holds.values())
+            out = self._ledger.census(self._limits).out
             tally.most_out, tally.most_listed = max(tally.most_out, out), max(tally.most_listed, len(self._faulty))
             if self._now - weighed > 7 * DAY:
-                weighed, size = self._now, len(self._ledger.model_dump_json(exclude_defaults=True))
+                weighed, size = self._now, data_converter.payload_converter.to_payload(self._ledger.stored()).ByteSize()
                 tally.most_bytes = max(tally.most_bytes, size)
         tally.hours_out = sum(meter.seconds_at(START + length) for meter in self._ledger.meters.values()) / 3600
         return tally
@@ -103,7 +105,7 @@ class Year:
     def _fault(self) -> None:
         self._next_fault()
         node = self._faults.randrange(self._fleet.nodes)
-        if node in self._faulty.values():
+        if node in self._faulty_nodes:
             return
         self._tally.faults += 1
         hold, now = f"{self._tally.faults:036}", self._now
@@ -116,6 +118,7 @@ class Year:
             accelerators=1,  # so that the ledger's meter counts nodes
         )
         self._faulty[hold], self._waiting[hold] = node, now
+        self._faulty_nodes.add(node)
         run_id = f"gpu-{node}.triage-gpu-fault.{node:08x}"
         self._apply(Ask(hold_id=hold, run_id=run_id, machines=(machine,), at=now, evidence_at=now, turn=True))
         if self._probes.random() < self._fleet.confirmed:
@@ -129,13 +132,14 @@ class Year:
         if (breaker := self._ledger.breaker) and not was_tripped:
             self._tally.breaker_trips += 1
             self._after(HOUR, lambda: self._apply(Resume(reasons=(breaker.reason,), at=self._now)))
-        if any(hold.reason == "rate_limited" for hold in self._ledger.holds.values()):
+        if self._rate_limited:
             opens = min(self._ledger.turns) + self._limits.rate.window
             if opens < self._agenda[0][0]:
                 self._after(opens - self._now, lambda: None)
 
     def _hear(self, reply: Reply) -> None:
         hold = reply.hold_id
+        (self._rate_limited.add if reply.reason == "rate_limited" else self._rate_limited.discard)(hold)
         if reply.ruling is Admission.WAIT or hold not in self._waiting:
             return
         if reply.ruling is not Admission.GRANTED:
@@ -156,7 +160,8 @@ class Year:
             self._finish(hold, "expired")
 
     def _finish(self, hold: str, reason: str) -> None:
-        del self._faulty[hold]
+        self._faulty_nodes.remove(self._faulty.pop(hold))
+        self._rate_limited.discard(hold)
         self._apply(Finish(hold_id=hold, at=self._now, reason=reason))
 
 
@@ -174,13 +179,15 @@ def cases() -> Iterator[tuple[Fleet, Budget]]:
             yield Fleet(2000, rate, in_place, confirmed=confirmed), Budget()
         yield Fleet(2000, rate, in_place, confirmed=0), budget(by_hand, 3, 6)
     yield Fleet(2000, HIGH_RATE, in_place), Budget(out_of_service=25, confirmed_share=0.1)
-    yield Fleet(8000, HIGH_RATE, in_place, confirmed=1, days=45), Budget(disrupting=10)
+    yield Fleet(25_000, HIGH_RATE, moved), Budget(out_of_service=250, confirmed_share=0.1, disrupting=10)
+    for rate in (LOW_RATE, HIGH_RATE):
+        yield Fleet(25_000, rate, in_place), Budget(out_of_service=250, confirmed_share=0.1, disrupting=10)
 
 
 def row(fleet: Fleet, caps: Budget, tally: Tally) -> list[str]:
     minutes = [wait / MINUTE for wait in tally.queued]
     return [
-        f"{fleet.nodes:,}" + (f", {fleet.days} days" if fleet.days != Fleet.days else ""),
+        f"{fleet.nodes:,}",
         f"{fleet.rate:.2f}",
         fleet.repair.__name__.replace("_", " "),
         f"{fleet.confirmed:.0%}",
@@ -190,8 +197,8 @@ def row(fleet: Fleet, caps: Budget, tally: Tally) -> list[str]:
         f"{statistics.quantiles(minutes, n=100)[-1]:,.0f} min",
         f"{tally.gave_up:,}",
         f"{tally.hours_out:,.0f}",
-        f"{tally.most_out}",
-        f"{tally.most_listed}",
+        f"{tally.most_out:,}",
+        f"{tally.most_listed:,}",
         f"{tally.breaker_trips}",
         f"{tally.most_bytes // 1000} kB",
     ]
@@ -199,7 +206,7 @@ def row(fleet: Fleet, caps: Budget, tally: Tally) -> list[str]:
 
 def main() -> None:
     heads = ["Nodes", "Rate", "Repair", "Confirmed", "Budget", "Faults", "Queued", "p99 wait", "Gave up"]
-    heads += ["Node-hours out", "Most out", "Most held or waiting", "Breaker trips", "Ledger"]
+    heads += ["Node-hours out", "Most out", "Most held or waiting", "Breaker trips", "Guard's state"]
     print("| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
     for fleet, caps in cases():
         print("| " + " | ".join(row(fleet, caps, Year(fleet, caps).play())) + " |", flush=True)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import json
 import tarfile
 import threading
 import time
@@ -10,7 +11,6 @@ import uuid
 from pathlib import Path
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -122,13 +122,9 @@ class Drill:
         return await self.temporal.get_workflow_handle(run_id).fetch_history()
 
     async def reset(self, run_id, *, before, last=False):
-        """Resets to the workflow task that scheduled the activity `before`. For `load_policy`, that is the first."""
-        events = (await self.history(run_id)).events
-        if before == "load_policy":
-            task = next(e.event_id for e in events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
-        else:
-            scheduled = (event.activity_task_scheduled_event_attributes for event in events[:: -1 if last else 1])
-            task = next(s.workflow_task_completed_event_id for s in scheduled if s.activity_type.name == before)
+        """Resets to the workflow task that scheduled the activity `before`, or ran it as a local one."""
+        tasks = [task for name, task in activities_in(await self.history(run_id)) if name == before]
+        task = tasks[-1 if last else 0]
         await self.temporal.workflow_service.reset_workflow_execution(
             ResetWorkflowExecutionRequest(
                 namespace=self.temporal.namespace,
@@ -138,6 +134,17 @@ class Drill:
                 reason="test",
             )
         )
+
+
+def activities_in(history):
+    """Each one's name, and the event that completed the workflow task which called it."""
+    for event in history.events:
+        scheduled, marker = event.activity_task_scheduled_event_attributes, event.marker_recorded_event_attributes
+        if scheduled.activity_type.name:
+            yield scheduled.activity_type.name, scheduled.workflow_task_completed_event_id
+        elif marker.marker_name == "core_local_activity":
+            noted = json.loads(marker.details["data"].payloads[0].data)
+            yield noted["activity_type"], marker.workflow_task_completed_event_id
 
 
 def ending(result):

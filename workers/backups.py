@@ -103,7 +103,7 @@ class Catalog:
         except RPCError as error:
             raise FleetmendError(f"Temporal did not answer: {error.message}") from None
         self._owed = {each.location: each for each in owed if each}
-        self._busy = {holder.as_machine.name for holder in guard.holders if holder not in idle}
+        self._busy = {holder.as_machine.name for holder in set(guard.holders) - set(idle)}
 
     async def read(self) -> list[Listed]:
         """Oldest first. One that is owed is listed even if its destination cannot be read."""

@@ -46,6 +46,7 @@ from fleetmend.contracts.names import GUARD, TASK_QUEUE, site_queue
 from fleetmend.workers.handover import hand_over
 from fleetmend.workers.interceptors import FleetmendInterceptor
 from fleetmend.workers.listing import list_at_start
+from fleetmend.workers.nearby import MOST_AT_ONCE, NEARBY, NearbyLimits
 from fleetmend.workers.records import import_runs, revive_records, serving_records
 from fleetmend.workers.registry import runbooks
 from fleetmend.workers.replay import BUILD
@@ -103,6 +104,11 @@ async def running_worker(
         raise ConfigError(f"Two activities are named {twice[0]}. Rename the one in the site's own runbook.")
     # Long enough for a send in flight to bring its answer home.
     grace = 1.25 * config.deadlines.request
+    serves_every_site = set(sites or known) == set(known)
+    nearby: dict[str, Any] = {
+        "interceptors": [NearbyLimits(serves_every_site=serves_every_site), FleetmendInterceptor()],
+        "max_concurrent_workflow_tasks": MOST_AT_ONCE + 4,
+    }
     await hand_over(client, listing, task_queue)
     workers = [
         *(
@@ -121,13 +127,15 @@ async def running_worker(
             task_queue=task_queue,
             workflows=[*runbooks().values(), Intake, Notifier, ShadowGuard],
             activities=[
-                *_methods(PolicyActivities(config, guard), IntakeActivities(config, task_queue, guard)),
+                *(each for each in activities if each.__name__ in NEARBY),
+                *_methods(PolicyActivities(config, guard, serves_every_site=serves_every_site)),
+                *_methods(IntakeActivities(config, task_queue, guard, serves_every_site=serves_every_site)),
                 *_methods(NotifyActivities(config)),
                 take_up_intake,
             ],
             workflow_runner=workflow_runner(),
             graceful_shutdown_timeout=grace,
-            **_SHARED,
+            **_SHARED | nearby,
         ),
     ]
     async with contextlib.AsyncExitStack() as stack:

@@ -12,7 +12,7 @@ from fleetmend.activities.errors import Permanent, Transient
 from fleetmend.activities.guard.line import line_to
 from fleetmend.activities.kinds import read, write
 from fleetmend.client.guard import inquire
-from fleetmend.contracts.guard import Ask, GuardMessage, GuardStatus, Intend, Lease, Reply
+from fleetmend.contracts.guard import Ask, GuardMessage, GuardQuestion, GuardStatus, Intend, Lease, Reply
 
 LEASE_LOST = "lease_lost"
 _MOST_LOOKS = 20  # about ten seconds
@@ -46,9 +46,12 @@ async def preview_guard(message: GuardMessage) -> Reply | None:
 
 
 @read
-async def read_guard(guard: str) -> GuardStatus | None:
+async def read_guard(question: GuardQuestion | str) -> GuardStatus | None:
+    """The guard's id alone asks for everything."""
+    guard = question if isinstance(question, str) else question.guard
     with reaching_the_guard():
-        return await inquire(activity.client(), guard, "status", GuardStatus)
+        status = await inquire(activity.client(), guard, "status", GuardStatus)
+    return status if status is None or isinstance(question, str) else question.narrow(status)
 
 
 async def confirm(lease: Lease, *, intent_until: datetime | None = None, disrupts: bool = True) -> datetime | None:

@@ -45,6 +45,7 @@ class GuardActivities:
                 for name, pool in config.served_pools.items()
                 if pool.has_scheduler
             },
+            paced=True,
         )
 
     @read

@@ -13,6 +13,7 @@ from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.activities.providers.gce.activities import GceActivities
 from fleetmend.activities.providers.gce.client import ComputeClients
 from fleetmend.activities.providers.gce.inventory import confirm_vms
+from fleetmend.activities.providers.gce.lookout import RepairLookouts
 from fleetmend.activities.providers.gce.provider import GceProvider
 from fleetmend.activities.providers.nico.activities import NicoActivities
 from fleetmend.activities.providers.nico.client import NicoClients
@@ -28,7 +29,7 @@ from fleetmend.activities.providers.redfish.provider import RedfishProvider
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.workloads import WorkloadActivities
 from fleetmend.config.nico import NicoSettings
-from fleetmend.config.policy import pools_for
+from fleetmend.config.policy import pools_for, waits_of
 from fleetmend.config.pools import PoolSettings
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import Naming
@@ -50,6 +51,7 @@ class ProviderRegistry:
     def __init__(self, config: Config, schedulers: Schedulers) -> None:
         self._config, self._schedulers = config, schedulers
         self.compute, self.nico = ComputeClients(config), NicoClients(config)
+        self._lookouts = RepairLookouts(self.compute, waits_of(config))
         self._redfish: dict[str, RedfishProvider] = {}
 
     def __getitem__(self, pool: str) -> Provider:
@@ -91,12 +93,13 @@ class ProviderRegistry:
         return [
             ProviderActivities(self),
             InventoryActivities(self),
-            GceActivities(self.compute, self._schedulers),
+            GceActivities(self.compute, self._lookouts, self._schedulers),
             WorkloadActivities(self._config, self.compute, self._schedulers),
             *(each(self.nico) for each in of_nico),
             PingmeshActivities(self._config, self._schedulers),
         ]
 
     async def close(self) -> None:
+        await self._lookouts.close()
         await self.nico.close()
         self.compute.close()

@@ -14,6 +14,7 @@ from fleetmend.activities.kinds import read, write
 from fleetmend.activities.providers.protocol import Providers
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.schedulers.kubernetes.events import announce_saved
+from fleetmend.activities.schedulers.kubernetes.lookout import NodeLookout
 from fleetmend.activities.schedulers.kubernetes.remediation_requests import why_withdrawn
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.guard import MachineRef, Marked, MarksSeen
@@ -124,17 +125,19 @@ class SchedulerActivities:
     @write
     async def watch_node(self, watch: NodeWatch) -> tuple[str, str]:
         """Returns once the node is no longer the run's, with the reason and a sentence. Marks a new node meanwhile."""
-        claim = watch.claim
-        node = await self._schedulers[claim.pool].look_after(claim)
-        why_not = why_not_ours(claim, node)
-        if why_not is None or (node is None and watch.expect_new):
-            self._expect_new(watch.marking)
-            raise NotYet(QUIET)
+        claim, lookout = watch.claim, self._schedulers.lookout(watch.claim.pool)
+        with lookout.alarm(claim) as alarm:
+            node = await self._schedulers[claim.pool].look_after(claim)
+            why_not = why_not_ours(claim, node)
+            if why_not is None or (node is None and watch.expect_new):
+                self._expect_new(watch.marking)
+                lookout.not_yet(alarm, QUIET)
         return why_not
 
     def _expect_new(self, marking: Marking | None) -> None:
-        if marking and (arrivals := self._schedulers.arrivals(marking.claim.pool)):
-            arrivals.expect(marking)
+        """In Slurm a node keeps its drain through a repair."""
+        if marking and isinstance(lookout := self._schedulers.lookout(marking.claim.pool), NodeLookout):
+            lookout.expect(marking)
 
     @write
     async def drain_node(self, draining: Draining) -> DrainState:

@@ -1,16 +1,19 @@
 """Each pool's scheduler, made on first use."""
 
 from fleetmend.activities.errors import Permanent
+from fleetmend.activities.lookouts import Lookout, PollingLookout
 from fleetmend.activities.policy import settings_of
-from fleetmend.activities.schedulers.arrivals import Arrivals
 from fleetmend.activities.schedulers.kubernetes.client import KubeApi
+from fleetmend.activities.schedulers.kubernetes.lookout import NodeLookout
 from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
 from fleetmend.activities.schedulers.protocol import ReportsHosts, Scheduler
 from fleetmend.activities.schedulers.slurm.scheduler import SlurmScheduler
 from fleetmend.activities.schedulers.waiters import Waiters
 from fleetmend.config.kubernetes import KubernetesSettings
+from fleetmend.config.policy import waits_of
 from fleetmend.config.settings import Config
 from fleetmend.contracts.modes import Mode
+from fleetmend.contracts.nodes import Claim
 from fleetmend.contracts.policy import EmptyDirs
 
 
@@ -20,7 +23,7 @@ class Schedulers:
         self._timeout = config.deadlines.request.total_seconds()
         self._apis: dict[str, KubeApi] = {}
         self._kubernetes: dict[str, KubernetesScheduler] = {}
-        self._arrivals: dict[str, Arrivals] = {}
+        self._lookouts: dict[str, Lookout[Claim]] = {}
         self._waiters: dict[str, Waiters] = {}
 
     def __getitem__(self, pool: str) -> Scheduler:
@@ -39,11 +42,16 @@ class Schedulers:
     def reporter(self, pool: str) -> ReportsHosts:
         return self.cluster(pool)
 
-    def arrivals(self, pool: str) -> Arrivals | None:
-        """None for Slurm, where a node keeps its drain through a repair."""
-        if pool not in self._arrivals and settings_of(self._config, pool).kubernetes:
-            self._arrivals[pool] = Arrivals(self.cluster(pool))
-        return self._arrivals.get(pool)
+    def lookout(self, pool: str) -> Lookout[Claim]:
+        """Rings once a node is no longer a run's."""
+        if pool not in self._lookouts:
+            every, slurm = 3 * waits_of(self._config).first_look.total_seconds(), self.slurm(pool)
+            self._lookouts[pool] = (
+                PollingLookout(slurm.are_lost, every=lambda _: every / 2, pause=every)
+                if slurm
+                else NodeLookout(self.cluster(pool))
+            )
+        return self._lookouts[pool]
 
     def waiters(self, pool: str) -> Waiters | None:
         """None where no work is steered away: with no scheduler, and in mode observe."""
@@ -64,8 +72,8 @@ class Schedulers:
         return settings
 
     async def close(self) -> None:
-        for arrivals in self._arrivals.values():
-            await arrivals.close()
+        for lookout in self._lookouts.values():
+            await lookout.close()
         for waiters in self._waiters.values():
             await waiters.close()
         for api in self._apis.values():

@@ -4,8 +4,8 @@ A method that writes reads the node first, judges what it read, and writes only 
 """
 
 import asyncio
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from typing import Protocol, TypeVar
 
 from fleetmend.activities.errors import Permanent
 from fleetmend.contracts.machines import Machine
@@ -15,8 +15,11 @@ from fleetmend.contracts.requests import FaultReason
 from fleetmend.diagnosis.alerts.inventory import node_names
 from fleetmend.diagnosis.ownership import why_not_ours
 
-# Up to this many nodes are read one by one, which is quicker than a listing of thousands.
-FEW = 10
+T = TypeVar("T")
+
+# Up to this many nodes are read one by one, so that their cost does not follow the size of the fleet.
+FEW = 200
+_AT_ONCE = 10
 
 
 class Scheduler(Protocol):
@@ -107,4 +110,14 @@ async def nodes_named(scheduler: Scheduler, names: Collection[str]) -> list[Node
     wanted = {spelling for name in names for spelling in node_names(name)}
     if len(names) > FEW:
         return [node for node in await scheduler.all_nodes() if node.name in wanted]
-    return [node for node in await asyncio.gather(*map(scheduler.get_node, wanted)) if node]
+    return await one_by_one(scheduler.get_node, wanted)
+
+
+async def one_by_one(read: Callable[[T], Awaitable[Node | None]], keys: Iterable[T]) -> list[Node]:
+    room = asyncio.Semaphore(_AT_ONCE)
+
+    async def in_turn(key: T) -> Node | None:
+        async with room:
+            return await read(key)
+
+    return [node for node in await asyncio.gather(*map(in_turn, keys)) if node]

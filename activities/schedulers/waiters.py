@@ -9,7 +9,7 @@ from temporalio.client import Client
 from fleetmend.client.guard import describe
 from fleetmend.contracts.nodes import Claim
 
-_SECONDS_PER_RUN = 0.1
+_RUNS_TO_A_PAUSE = 30
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +36,7 @@ class Waiters:
 
     async def _look_after(self, temporal: Client) -> None:
         while self._claims:
-            await asyncio.sleep(max(self._pause, _SECONDS_PER_RUN * len(self._claims)))
+            await asyncio.sleep(self._pause * max(1, len(self._claims) / _RUNS_TO_A_PAUSE))
             for claim in list(self._claims.values()):
                 try:
                     run = await describe(temporal, claim.run_id) if claim.run_id else None

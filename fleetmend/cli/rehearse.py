@@ -1,5 +1,6 @@
 """`fleetmend rehearse`."""
 
+import sys
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
@@ -32,7 +33,11 @@ def rehearse(file: BinaryIO, config_file: Path | None, as_json: bool) -> int:
         recordings = read_recordings(file.read(), datetime.now(UTC))
     except BadDelivery as error:
         raise FleetmendError(f"Cannot rehearse {file.name}. {error}") from None
-    played = play(config, {name: runbook.request_model for name, runbook in runbooks().items()}, recordings)
+    models = {name: runbook.request_model for name, runbook in runbooks().items()}
+    with click.progressbar(
+        length=2 * len(recordings), label="Playing", file=sys.stderr, hidden=not sys.stderr.isatty()
+    ) as bar:
+        played = play(config, models, recordings, bar.update)
     say(f"Played {len(recordings)} deliveries as if every run were approved at once. Names are taken at face value.")
     click.echo(played.model_dump_json() if as_json else _told(played))
     return 0

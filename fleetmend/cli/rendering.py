@@ -9,7 +9,7 @@ import click
 
 from fleetmend.contracts.alerts import AlertRecord, Disposition
 from fleetmend.contracts.durations import moment, spoken
-from fleetmend.contracts.guard import GuardStatus, Holder, Owed, Pause, Slot
+from fleetmend.contracts.guard import Debts, GuardStatus, Holder, Owed, Pause, Slot
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.names import ROLL
 from fleetmend.contracts.results import RunStatus
@@ -69,13 +69,14 @@ def budget(guard: GuardStatus, stranded: Sequence[Holder]) -> str:
     if guard.unlisted:
         lines[-1] = f"{guard.unlisted} machines are held or waiting. Only a running worker can list so many."
     owed = guard.overdue(stranded)
+    debts, idle = Debts(owed), set(stranded)
     rows = [("NODE", "POOL", "SLOT", "SINCE", "HOLDER")]
     for holder in out:
         name = holder.node or holder.machine
-        lacks = any(each.machine.is_same_as(holder.as_machine) for each in owed)
+        lacks = debts.to([holder.as_machine])
         release = f"`fleetmend release {name}`, but first see `fleetmend status {holder.run_id}`"
         then = "a restore is owed" if lacks else release
-        holds = f"no open run ({holder.reason or 'ended'}): {then}" if holder in stranded else holder.run_id
+        holds = f"no open run ({holder.reason or 'ended'}): {then}" if holder in idle else holder.run_id
         slot = "disrupting" if holder.disrupting else holder.slot.replace("_", " ")
         rows.append((name, holder.pool, slot, _ago(holder.out_since or holder.since), holds))
     return "\n".join([*lines, *([columns(rows)] if out else []), *map(_describe_owed, owed)])

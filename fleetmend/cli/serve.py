@@ -118,10 +118,12 @@ async def _listen(config: Config) -> int:
 @contextlib.asynccontextmanager
 async def _working(config: Config, sites: tuple[str, ...]) -> AsyncIterator[Connection]:
     from fleetmend.workers.detectors.running import detecting
+    from fleetmend.workers.warming import load_libraries
     from fleetmend.workers.worker import running_worker
 
     async with contextlib.AsyncExitStack() as stack:
         connection = await stack.enter_async_context(temporal(config, create=True, identity=worker_identity(config)))
+        load_libraries(config)
         stack.enter_context(_explaining_its_end(connection))
         if external_server(config) is None:
             stack.enter_context(worker_present(config.state_dir))

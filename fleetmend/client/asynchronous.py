@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -21,6 +21,7 @@ from temporalio.service import RPCError
 from fleetmend.client.audit import actions_of_start, entries_of_answer, local_user, read_audit, write_audit
 from fleetmend.client.connection import TIMEOUT, Connection, connect
 from fleetmend.client.executions import Executions
+from fleetmend.client.following import follow
 from fleetmend.client.guard import inquire, noted, post
 from fleetmend.client.history import history_of, history_of_all
 from fleetmend.client.intake import Intakes
@@ -32,7 +33,7 @@ from fleetmend.client.signatures import Signatures
 from fleetmend.contracts import names
 from fleetmend.contracts.alerts import AlertLog, Batch
 from fleetmend.contracts.answers import RejectDecision, answer_of
-from fleetmend.contracts.errors import NotAccepted, RunNotFound, TemporalUnavailable
+from fleetmend.contracts.errors import NotAccepted, RunNotFound
 from fleetmend.contracts.guard import Event, GuardMessage, GuardStatus, Pause, Resume
 from fleetmend.contracts.history import AuditEntry, History
 from fleetmend.contracts.intake import Alerted, ShadowStatus
@@ -45,9 +46,7 @@ from fleetmend.contracts.waiting import Backlog, Choice, Chosen, TypedNames, Wai
 if TYPE_CHECKING:
     from fleetmend.config.settings import Config
 
-_FOLLOW_EVERY = 0.25
 _MOST_DESCRIBED = 100
-_LONGEST_OUTAGE = timedelta(minutes=2)
 
 
 class Client:
@@ -156,29 +155,15 @@ class Client:
 
     async def result(self, run_id: str) -> Result:
         """Waits for a run to end. One that gave way to another run gets that run's result."""
-        async for status in self.follow(run_id):
+        async for status in follow(self._temporal, self._as_left, run_id, only_its_end=True):
             last = status
         return last.result()
 
     async def follow(self, run_id: str) -> AsyncIterator[RunStatus]:
         """The run's status whenever it is seen to change, the last one with its outcome."""
-        last, answered_at = None, asyncio.get_running_loop().time()
-        while True:
-            try:
-                status = await self._as_left(run_id)
-            except TemporalUnavailable:
-                if asyncio.get_running_loop().time() - answered_at > _LONGEST_OUTAGE.total_seconds():
-                    raise
-            else:
-                answered_at = asyncio.get_running_loop().time()
-                if status.reason == "already_running" and "first_run_id" in status.details:
-                    run_id = status.details["first_run_id"]
-                    continue
-                if status != last:
-                    yield (last := status)
-                if status.outcome is not None:
-                    return
-            await asyncio.sleep(_FOLLOW_EVERY)
+        async with contextlib.aclosing(follow(self._temporal, self._as_left, run_id)) as changes:
+            async for status in changes:
+                yield status
 
     async def status(self, run_id: str) -> RunStatus:
         """Needs no worker. Until the run ends, its details say only its evidence and what it is waiting for.

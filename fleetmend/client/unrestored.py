@@ -1,12 +1,16 @@
 """What ended runs did to a machine, from the checkpoints in its record."""
 
+import asyncio
+
 from temporalio.client import Client
 
 from fleetmend.client.guard import post
 from fleetmend.client.records import read_record
-from fleetmend.contracts.guard import GuardMessage, GuardStatus, Holder, Owe, Owed
+from fleetmend.contracts.guard import Debts, GuardMessage, GuardStatus, Holder, Owe, Owed
 from fleetmend.contracts.records import RunLine, machine_key
 from fleetmend.contracts.results import CUT_SHORT
+
+_AT_ONCE = 20
 
 
 async def last_that_acted(temporal: Client, key: str, run_id: str) -> RunLine | None:
@@ -33,7 +37,9 @@ async def unrestored(temporal: Client, holder: Holder) -> Owed | None:
 
 async def note_unrestored(temporal: Client, guard_id: str, guard: GuardStatus) -> None:
     """Tells the guard of the restores that only the ended runs know of, as after an upgrade or a lost ledger."""
-    for holder in guard.holders:
-        known = any(owed.machine.is_same_as(holder.as_machine) for owed in guard.owed)
-        if holder.is_left_behind and not known and (owed := await unrestored(temporal, holder)):
-            await post(temporal, guard_id, [GuardMessage(guard=guard_id, event=Owe(owed=owed))])
+    known = Debts(guard.owed)
+    unknown = [holder for holder in guard.holders if holder.is_left_behind and not known.to([holder.as_machine])]
+    for first in range(0, len(unknown), _AT_ONCE):
+        found = await asyncio.gather(*(unrestored(temporal, holder) for holder in unknown[first : first + _AT_ONCE]))
+        if messages := [GuardMessage(guard=guard_id, event=Owe(owed=owed)) for owed in found if owed]:
+            await post(temporal, guard_id, messages)

@@ -6,7 +6,7 @@ from fleetmend.config.nico import NicoSettings
 from fleetmend.config.settings import Config
 from fleetmend.config.stragglers import StragglerSettings
 from fleetmend.contracts.errors import ConfigError
-from fleetmend.contracts.guard import Allowance, Caps, Limits
+from fleetmend.contracts.guard import MOST_MACHINES, Allowance, Caps, Limits
 from fleetmend.contracts.intake import Assumptions, IntakeRules, ShadowRules
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.names import GUARD, site_queue
@@ -78,7 +78,7 @@ def policy_for(config: Config, name: str, workflow_queue: str, guard: str = GUAR
         probes=pool.probe,
         reaches_guests=pool.reaches_guests,
         confirms=pool.probe and pool.reaches_guests and config.budget.confirmed_share_of(pool.budget) > 0,
-        waits=_waits(config, pool.validation.settle),
+        waits=waits_of(config, pool.validation.settle),
         xids=pool.xids,
         stragglers=_straggler_policy(pool.stragglers, config.speedup),
         most_out_of_service=min(
@@ -116,6 +116,8 @@ def intake_rules(config: Config, pool: str, workflow_queue: str) -> IntakeRules:
         max_age=alerts.max_age,
         patience=policy.waits.api,
         keeps_stopped=True,
+        remembers_open_runs=True,
+        most_machines=MOST_MACHINES,
         planned_work=MaintenanceRequest.runbook,
     )
 
@@ -139,10 +141,11 @@ def limits_at(config: Config, now: datetime) -> Limits:
         repeats=Allowance(count=budget.repeats.repairs, window=budget.repeats.window),
         outside_window=tuple(name for name, own in windows.items() if own and not any(w.is_open(now) for w in own)),
         confirmed_shares={name: budget.confirmed_share_of(pool.budget) for name, pool in pools.items()},
+        most_machines=MOST_MACHINES,
     )
 
 
-def _waits(config: Config, settle: timedelta) -> Waits:
+def waits_of(config: Config, settle: timedelta = timedelta()) -> Waits:
     def divided(wait: timedelta, floor: timedelta) -> timedelta:
         return max(wait / config.speedup, min(wait, floor))
 

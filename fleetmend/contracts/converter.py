@@ -1,12 +1,14 @@
 """How values become Temporal payloads: pydantic's JSON, except that unreadable input reaches the runbook.
 
 The SDK would fail the workflow task on it for ever, where a runbook can refuse it with a message.
-Errors become failures as in the SDK, but small enough for Temporal to keep.
+Errors become failures as in the SDK, but small enough for Temporal to keep. A large fleet's ledger is compressed.
 """
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
 from temporalio.contrib.pydantic import PydanticPayloadConverter
@@ -14,6 +16,9 @@ from temporalio.converter import DataConverter, DefaultFailureConverter, Payload
 
 # Of an attempt that will be retried Temporal keeps 4 KiB. Past that, it says only "Failure exceeds size limit."
 _LARGEST_FAILURE = 4000
+# Temporal warns at this size, and refuses four times as much. No result is so large, so any SDK reads those.
+_LARGEST_PLAIN = 512 * 1024
+_COMPRESSED = b"binary/zlib"
 
 
 class Unreadable:
@@ -21,13 +26,25 @@ class Unreadable:
 
 
 class _Converter(PydanticPayloadConverter):
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return [_compressed(each) if len(each.data) > _LARGEST_PLAIN else each for each in super().to_payloads(values)]
+
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
         try:
-            return super().from_payloads(payloads, type_hints)
-        except (KeyError, RuntimeError, ValueError):
+            return super().from_payloads([*map(_plain, payloads)], type_hints)
+        except (DecodeError, KeyError, RuntimeError, ValueError, zlib.error):
             if type_hints and any(hint is not Any for hint in list[object](type_hints)):
                 raise
             return [Unreadable() for _ in payloads]
+
+
+def _compressed(payload: Payload) -> Payload:
+    return Payload(metadata={"encoding": _COMPRESSED}, data=zlib.compress(payload.SerializeToString(), 4))
+
+
+def _plain(payload: Payload) -> Payload:
+    is_compressed = payload.metadata.get("encoding") == _COMPRESSED
+    return Payload.FromString(zlib.decompress(payload.data)) if is_compressed else payload
 
 
 class _SmallFailures(DefaultFailureConverter):

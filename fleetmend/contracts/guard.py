@@ -16,8 +16,8 @@ from fleetmend.contracts.nodes import Node
 
 BREAKER = "breaker"
 """Who a pause is by, if it is the breaker's."""
-_MOST_NOTED = 30
-_MOST_NOTED_OWED = 20
+MOST_MACHINES = 4000
+"""Held and waiting together, which keeps the ledger inside one payload."""
 
 
 class MachineRef(Record):
@@ -44,9 +44,13 @@ class MachineRef(Record):
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
-    def is_same_as(self, other: "MachineRef") -> bool:
+    @property
+    def names(self) -> tuple[str, str]:
         """A VM that its group recreates in another zone keeps its name, and a mark in Slurm gives no more."""
-        return self.key == other.key or (self.pool, self.node or self.name) == (other.pool, other.node or other.name)
+        return self.key, f"{self.pool} {self.node or self.name}"
+
+    def is_same_as(self, other: "MachineRef") -> bool:
+        return not set(self.names).isdisjoint(other.names)
 
 
 def boot_of(vm: Machine) -> str:
@@ -81,6 +85,21 @@ class Owed(Record):
             since=since,
             boot=boot_of(vm),
         )
+
+
+class Debts:
+    """Owed restores, by machine."""
+
+    def __init__(self, owed: Iterable[Owed]) -> None:
+        self._by_name: dict[str, list[Owed]] = {}
+        for each in owed:
+            for name in each.machine.names:
+                self._by_name.setdefault(name, []).append(each)
+
+    def to(self, machines: Iterable[MachineRef]) -> list[Owed]:
+        """The oldest first."""
+        found = (each for machine in machines for name in machine.names for each in self._by_name.get(name, ()))
+        return sorted(dict.fromkeys(found), key=lambda each: each.since)
 
 
 class Purpose(StrEnum):
@@ -288,6 +307,8 @@ class Limits(Record):
     outside_window: tuple[str, ...] = ()
     """The pools whose maintenance windows are all shut at this moment."""
     confirmed_shares: dict[str, float] = Field(default_factory=dict)
+    most_machines: int = 550
+    """The default is what the first release's histories were decided by."""
 
 
 class Slot(StrEnum):
@@ -350,12 +371,6 @@ class GuardStatus(Record):
     def using(self, slot: Slot) -> list[Holder]:
         return [holder for holder in self.holders if holder.state != "waiting" and holder.slot == slot]
 
-    def abridged(self) -> Self:
-        """Long lists are left out, since the memo is written again at every change."""
-        if len(self.holders) <= _MOST_NOTED and len(self.owed) <= _MOST_NOTED_OWED:
-            return self
-        return self.model_copy(update={"holders": (), "owed": (), "unlisted": max(len(self.holders), len(self.owed))})
-
     def for_a_memo(self) -> Self:
         if memos.fits(self, memos.GUARD_STATUS):
             return self
@@ -371,8 +386,30 @@ class GuardStatus(Record):
     def overdue(self, stranded: Iterable[Holder]) -> list[Owed]:
         """The restores that are owed, and that no open run is going to make."""
         idle = set(stranded)
-        busy = [holder.as_machine for holder in self.holders if holder.state == "active" and holder not in idle]
-        return [owed for owed in self.owed if not any(map(owed.machine.is_same_as, busy))]
+        at_work = (holder for holder in self.holders if holder.state == "active" and holder not in idle)
+        busy = {name for holder in at_work for name in holder.as_machine.names}
+        return [owed for owed in self.owed if busy.isdisjoint(owed.machine.names)]
+
+
+class GuardQuestion(Record):
+    """Asks for some holders alone. The answer goes into a run's history, and a whole fleet's can be megabytes."""
+
+    guard: str
+    pool: str | None = None
+    left_behind: bool = False
+    run_id: str | None = None
+    machine: str | None = None
+
+    def narrow(self, status: GuardStatus) -> GuardStatus:
+        holders = tuple(
+            holder
+            for holder in status.holders
+            if self.pool in (None, holder.pool)
+            and self.run_id in (None, holder.run_id)
+            and self.machine in (None, holder.machine)
+            and holder.is_left_behind >= self.left_behind
+        )
+        return status.model_copy(update={"holders": holders, "owed": ()})
 
 
 class Surroundings(Record):
@@ -385,6 +422,8 @@ class Surroundings(Record):
     """How long a node is held before people are reminded. None if there is nobody to notify."""
     swept_pools: dict[str, str]
     """The task queue of each pool that has a scheduler."""
+    paced: bool = False
+    """Whether a round's work is bounded. In the first release's histories, each took in every hold."""
 
 
 class HeldBy(Record):

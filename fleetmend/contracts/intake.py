@@ -32,6 +32,12 @@ class IntakeRules(Record):
     """The runbook whose alerts tell of no fault."""
     keeps_stopped: bool = False
     """Whether a stopped alert stays so when it is sent again. False only in older histories."""
+    most_machines: int = 550
+    """What the guard takes. The default is for older histories."""
+    remembers_open_runs: bool = False
+    """However many machines have alerted since. False only in older histories."""
+    is_served_here: bool = False
+    """As in `Policy`."""
 
 
 class Lookup(Record):

@@ -158,6 +158,8 @@ class Policy(Record):
     reaches_guests: bool = False
     confirms: bool = False
     """Whether a fault that the probe bears out has a cap of its own."""
+    is_served_here: bool = False
+    """Whether the worker that read this also serves `task_queue`, so that it can make a short call itself."""
 
 
 class PolicyQuery(Record):

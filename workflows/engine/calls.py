@@ -10,6 +10,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, RetryState, TimeoutError, TimeoutType
 
+from fleetmend.activities import lookouts
 from fleetmend.activities.errors import Denied, NotYet, Permanent, Transient
 from fleetmend.activities.kinds import Kind, kind_of
 from fleetmend.activities.policy import PolicyActivities
@@ -58,10 +59,18 @@ async def load_policies(query: PolicyQuery) -> list[Policy]:
         raise _explained(error, "load_policy", CallFailed, CallFailed) from None
 
 
-async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Policy | None = None) -> T:
-    """The activity's result. Passing faults are retried, unless it is a `once` activity."""
+async def call(
+    activity: Activity[T], argument: Any, summary: str, *, policy: Policy | None = None, nearby: bool = False
+) -> T:
+    """The activity's result. Passing faults are retried, unless it is a `once` activity.
+
+    With `nearby`, this worker first tries it itself, which saves two rounds through Temporal. Nothing is stored and no
+    signal is heard meanwhile, so that is not for a step that takes a machine out, nor for the last check before one.
+    """
     run = current_run()
     policy = policy or run.policy
+    if nearby and (found := await _try_nearby(activity, argument, summary, policy)):
+        return found[0]
     waits, queue = policy.waits, policy.task_queue
     is_once = kind_of(activity.__name__) is Kind.ONCE
     if not is_once:
@@ -86,13 +95,25 @@ async def call(activity: Activity[T], argument: Any, summary: str, *, policy: Po
 
 
 async def poll(
-    activity: Activity[T], argument: Any, summary: str, deadline: timedelta, *, pace: PollRate = PollRate.SLOWING
+    activity: Activity[T],
+    argument: Any,
+    summary: str,
+    deadline: timedelta,
+    *,
+    pace: PollRate = PollRate.SLOWING,
+    by_pool: bool = False,
+    nearby: bool = False,
 ) -> T:
-    """Looks until the activity stops raising NotYet, or raises Overdue. The looks add nothing to the history."""
+    """Looks until the activity stops raising NotYet, or raises Overdue. The looks add nothing to the history.
+
+    `by_pool` is for one that leaves its waiting to a `Lookout`, and `nearby` is as for `call`.
+    """
     if kind_of(activity.__name__) is Kind.ONCE:
         raise TypeError(f"{activity.__name__} is not safe to repeat, so it cannot be polled")
     policy = current_run().policy
     waits, ends_at = policy.waits, workflow.now() + deadline
+    if nearby and (done := await _try_nearby(activity, argument, summary, policy)):
+        return done[0]
     if deadline > timedelta(0):
         first, growth, longest = {
             PollRate.FAST: (min(waits.first_look, _SOON), 2, waits.first_look),
@@ -102,8 +123,10 @@ async def poll(
             PollRate.PRECISE: (waits.first_look, 1.01, waits.longest_look),
         }[pace]
         retry = RetryPolicy(first, growth, longest, 0, _final_errors())
+        # A dead worker's wait is taken over about as soon as a look would have come.
+        silence = max(min(2 * longest, waits.longest_look), _HEARTBEAT) if by_pool else None
         try:
-            return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline)
+            return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline, silence=silence)
         except ActivityError as error:
             if _type_of(error) in _final_errors() or error.retry_state is RetryState.NON_RETRYABLE_FAILURE:
                 raise _failure(error, policy.task_queue) from None
@@ -111,6 +134,25 @@ async def poll(
         if ends_at > workflow.now():
             await workflow.sleep(ends_at - workflow.now(), summary="Wait for the deadline")
     return await call(activity, argument, f"{summary} (last look)")
+
+
+async def _try_nearby(activity: Activity[T], argument: Any, summary: str, policy: Policy) -> tuple[T] | None:
+    """None if it must go by the task queue after all."""
+    if policy.is_served_here:
+        try:
+            return (await left_running_if_cancelled(run_nearby(activity, argument, summary)),)
+        except (ActivityError, ApplicationError) as error:  # the SDK does not wrap a local activity's own error
+            cause = error.cause if isinstance(error, ActivityError) else error
+            if isinstance(cause, ApplicationError) and cause.type in _final_errors():
+                raise _explained(cause, activity.__name__, CallFailed, CallFailed) from None
+    return None
+
+
+async def run_nearby(activity: Activity[T], argument: Any, summary: str) -> T:
+    """One attempt, which the worker's interceptor keeps short."""
+    return await workflow.execute_local_activity(
+        activity, argument, summary=summary[:180], start_to_close_timeout=_HEARTBEAT, retry_policy=_ONE_ATTEMPT
+    )
 
 
 async def _run(
@@ -122,6 +164,7 @@ async def _run(
     *,
     deadline: timedelta | None = None,
     pick_up: timedelta | None = None,
+    silence: timedelta | None = None,
 ) -> T:
     handle: workflow.ActivityHandle[T] = workflow.start_activity(
         activity,
@@ -131,8 +174,8 @@ async def _run(
         retry_policy=retry,
         schedule_to_close_timeout=deadline,
         schedule_to_start_timeout=pick_up,
-        start_to_close_timeout=_LONGEST_ATTEMPT,
-        heartbeat_timeout=_HEARTBEAT,
+        start_to_close_timeout=lookouts.LONGEST_ATTEMPT if silence else _LONGEST_ATTEMPT,
+        heartbeat_timeout=silence or _HEARTBEAT,
     )
     try:
         # Shielded, because the SDK would turn a cancel into the activity's result if that is already in.

@@ -39,7 +39,9 @@ class Drain:
     async def describe(self) -> str:
         """Lists afresh: more may have landed between the plan and the cordon."""
         claim = self._marks.claim
-        self._work = await call(SchedulerActivities.list_workloads, claim, f"List what runs on {claim.node}")
+        self._work = await call(
+            SchedulerActivities.list_workloads, claim, f"List what runs on {claim.node}", nearby=True
+        )
         return describe_drain(claim.node, self._work, self._policy, most_named=_MOST_NAMED)
 
     async def prepare(self) -> None:

@@ -50,7 +50,8 @@ def settle_on_one_pool() -> str:
 
 async def _inspect(policy: Policy, target: str) -> list[Inspection]:
     query = VmQuery(pool=policy.pool, target=target)
-    return await call(ProviderActivities.inspect_vms, query, f"Inspect {target.rpartition('/')[2]}", policy=policy)
+    summary = f"Inspect {target.rpartition('/')[2]}"
+    return await call(ProviderActivities.inspect_vms, query, summary, policy=policy, nearby=True)
 
 
 async def _inspect_by_node(policy: Policy, name: str) -> list[Inspection]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -20,6 +21,8 @@ from fleetmend.contracts.guard import (
     Finish,
     GiveBackTurn,
     GuardMessage,
+    GuardQuestion,
+    GuardStatus,
     Holder,
     Lease,
     MachineRef,
@@ -53,15 +56,24 @@ def inherited_hold() -> str | None:
     return inherited
 
 
-async def counted_with_no_run() -> tuple[str, ...]:
+async def ask_the_guard(summary: str, **narrowed_to: Any) -> GuardStatus | None:
+    """The keywords are a `GuardQuestion`'s."""
+    return await call(read_guard, GuardQuestion(guard=current_run().policy.guard, **narrowed_to), summary)
+
+
+async def counted_with_no_run(machine: str | None = None) -> tuple[str, ...]:
     """What ended runs have left in this pool's budget. It stays there even if people have removed its holds."""
-    return tuple(holder.machine for holder in await holders_in_the_pool() if holder.is_left_behind)
+    return tuple(
+        holder.machine for holder in await holders_in_the_pool(machine, left_behind=True) if holder.is_left_behind
+    )
 
 
-async def holders_in_the_pool() -> list[Holder]:
+async def holders_in_the_pool(machine: str | None = None, *, left_behind: bool = False) -> list[Holder]:
     policy, guard = current_run().policy, None
     with contextlib.suppress(CallFailed):
-        guard = await call(read_guard, policy.guard, "Ask the guard who is out of service")
+        guard = await ask_the_guard(
+            "Ask the guard who is out of service", pool=policy.pool, machine=machine, left_behind=left_behind
+        )
     return [holder for holder in (guard.holders if guard else ()) if holder.pool == policy.pool]
 
 
@@ -70,7 +82,9 @@ async def report_leaked_hold() -> None:
     run, guard = current_run(), None
     if run.node_state is NodeState.UNTOUCHED:
         with contextlib.suppress(CallFailed):
-            guard = await call(read_guard, run.policy.guard, "Ask the guard what this run held before its Reset")
+            guard = await ask_the_guard(
+                "Ask the guard what this run held before its Reset", run_id=workflow.info().workflow_id
+            )
     for holder in guard.holders if guard else ():
         if holder.run_id == workflow.info().workflow_id and holder.state != "waiting":
             run.node_state = NodeState.HELD
@@ -101,6 +115,8 @@ class GuardHold:
         self._follows_call, self._may_have_turn = follows_call, False
         self.routine, self.waited = routine or planned, False
         self._planned, self._led_by = planned, led_by
+        self.is_in_service = False
+        """If not known to be, its hold may take over an earlier one, which a run must never do unstored."""
         self.on_a_full_budget: Callable[[], object] = bool
         self._waiting_for: tuple[str, str] | None = None
         self._remark = ""
@@ -183,14 +199,14 @@ class GuardHold:
     async def _tell(self, event: Event, summary: str) -> None:
         # If this is lost, the guard finds out when it next checks on the run.
         with contextlib.suppress(CallFailed):
-            await call(tell_guard, self._message(event), summary)
+            await call(tell_guard, self._message(event), summary, nearby=isinstance(event, GiveBackTurn))
 
     async def _ask(self, summary: str, turn: bool) -> Reply:
         run, repeat, unanswered = self._run, _FIRST_REMINDER, 0
         since, run.inbox.guard_reply = workflow.now(), None
         deadline = since + run.policy.waits.queue
         while unanswered < _MOST_UNANSWERED:
-            await call(tell_guard, self._message(self._asking(turn=turn)), summary)
+            await call(tell_guard, self._message(self._asking(turn=turn)), summary, nearby=turn or self.is_in_service)
             reply = await self._await_reply(since, _FIRST_REPEAT * 2**unanswered, repeat, deadline, turn)
             if reply is None:
                 unanswered += 1

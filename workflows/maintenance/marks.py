@@ -113,9 +113,8 @@ class Marks:
         marking = self._marking(self._phases[0]) if acted and not self.displaced else None
         watch = NodeWatch(claim=self.claim, expect_new=acted, marking=marking)
         summary = f"Watch node {self.claim.node} for changes by others"
-        looking = poll(
-            SchedulerActivities.watch_node, watch, summary, _FOR_EVER, pace=PollRate.STEADY if acted else PollRate.IDLE
-        )
+        pace = PollRate.STEADY if acted else PollRate.IDLE
+        looking = poll(SchedulerActivities.watch_node, watch, summary, _FOR_EVER, pace=pace, by_pool=True)
         task = await until(looking, self._next_phase_since_now())
         if task.cancelled():
             return
@@ -134,7 +133,8 @@ class Marks:
         if self.displaced:
             return
         marking, summary = self._marking(phase), f"Mark node {self.claim.node} as {phase}"
-        self._pin(await poll(SchedulerActivities.keep_marked, marking, summary, _FOR_EVER, pace=PollRate.STEADY))
+        marked = poll(SchedulerActivities.keep_marked, marking, summary, _FOR_EVER, pace=PollRate.STEADY, nearby=True)
+        self._pin(await marked)
 
     async def _lose(self, reason: str, fact: str) -> None:
         if reason == "overridden" and not self.displaced and await self._is_still_cordoned():

@@ -44,6 +44,7 @@ class OutOfServiceNode:
         self._run = current_run()
         self.hold = hold
         self.marks = Marks(node, hold) if node else None
+        hold.is_in_service = node is not None and not (node.cordoned or node.mark or self._run.policy.is_ascend)
         if self.marks and hold.purpose is Purpose.DISRUPT:
             hold.steering = Steering(self.marks.claim)
         self.checkpoints = Checkpoints()

@@ -62,6 +62,7 @@ async def locate(vm: Machine, *, needs_node: bool = True) -> Place:
             SchedulerActivities.locate_node,
             NodeQuery(pool=run.policy.pool, vm=vm, with_holds=run.mode is Mode.OBSERVE),
             f"Find the node of {vm.name}",
+            nearby=True,
         )
         if located is None and needs_node:
             summary = f"The scheduler of pool {run.policy.pool} has no node for {vm.name}, so it cannot be drained."

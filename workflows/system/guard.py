@@ -12,7 +12,18 @@ from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
 from fleetmend.activities.guard.surroundings import GuardActivities, Inheritance
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.guard import Ask, Event, GuardMessage, GuardStatus, HeldBy, Leases, Pause, Reply, Surroundings
+from fleetmend.contracts.guard import (
+    Admission,
+    Ask,
+    Event,
+    GuardMessage,
+    GuardStatus,
+    HeldBy,
+    Leases,
+    Pause,
+    Reply,
+    Surroundings,
+)
 from fleetmend.contracts.names import GUARD, LEASES_MEMO, STATUS_MEMO
 from fleetmend.contracts.notices import Notice
 from fleetmend.diagnosis.ledger.admission import Round, preview
@@ -26,6 +37,9 @@ LOST_LEDGER = "the guard was restarted and could not read its old ledger"
 # Short, because a worker that takes the guard over replays all of it.
 _LONGEST_HISTORY = 1000
 _CHECK_PER_HOLD = timedelta(milliseconds=100)
+_CHECKED_AT_ONCE = 30
+# Temporal fails a workflow task during which 100 events arrive, and each delivery makes one.
+_SENT_AT_ONCE = 50
 _SWEEP_EVERY = timedelta(minutes=10)
 _BRIEF: dict[str, Any] = {"start_to_close_timeout": timedelta(seconds=30), "heartbeat_timeout": timedelta(seconds=10)}
 
@@ -41,7 +55,10 @@ class Guard:
         self._inbox: list[GuardMessage] = []
         self._noted: dict[str, Any] = {}
         self._checked_at = workflow.now()
-        self._sending: list[asyncio.Task[None]] = []
+        self._sending: set[asyncio.Task[None]] = set()
+        self._outbox: dict[str, Reply] = {}
+        """The latest for each hold."""
+        self._unreached: dict[str, None] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     @workflow.run
@@ -50,14 +67,18 @@ class Guard:
             ledger, around = await self._take_stock()
             messages, self._inbox = self._inbox, []
             ledger.read(messages, workflow.now())
-            decided = Round(ledger, around.limits, workflow.now()).decide()
-            self._write_down()
-            sending = [_answer(reply) for reply in decided.replies]
+            decided = Round(ledger, around.limits, workflow.now(), everyone=not around.paced).decide()
+            self._write_down(ledger, around)
+            self._outbox |= {reply.hold_id: reply for reply in decided.replies}
+            self._send_replies()
             if around.remind_after is not None:
-                sending += map(_tell, notices_due(ledger, around.limits, around.remind_after, workflow.now()))
-            self._sending = [task for task in self._sending if not task.done()] + [*map(asyncio.create_task, sending)]
-            if workflow.info().get_current_history_length() > _LONGEST_HISTORY:
-                await asyncio.gather(*self._sending)
+                for notice in notices_due(ledger, around.limits, around.remind_after, workflow.now()):
+                    self._send(_tell(notice))
+            if self._is_time_to_hand_over(ledger):
+                await workflow.wait_condition(lambda: not self._sending)
+                if checking := self._tasks.get("unreached"):
+                    await checking
+                await self._check_unreached(ledger)
                 self._hand_over(ledger)
             self._start_tasks(ledger, around, decided.to_check)
             idle = not any(hold.has_run or hold.state is State.ORPHANED for hold in ledger.holds.values())
@@ -94,16 +115,50 @@ class Guard:
         self._inbox = [message for message in self._inbox if message.event is None or message.event.kind != "resume"]
         return Ledger(pauses=[Pause(reason=LOST_LEDGER, by="the guard", at=workflow.now())])
 
-    def _write_down(self) -> None:
-        """In the same workflow task as the replies, so that no run hears of a grant before it can confirm it."""
-        memo: dict[str, GuardStatus | Leases] = {STATUS_MEMO: self.status().abridged(), LEASES_MEMO: self.leases()}
+    def _write_down(self, ledger: Ledger, around: Surroundings) -> None:
+        """Before the replies, so that no run hears of a grant before it can confirm it."""
+        status = ledger.status(around.limits, abridged=True)
+        memo: dict[str, GuardStatus | Leases] = {STATUS_MEMO: status, LEASES_MEMO: self.leases()}
         if changed := {key: value.for_a_memo() for key, value in memo.items() if value != self._noted.get(key)}:
             self._noted = memo
             workflow.upsert_memo(changed)
 
+    def _send_replies(self) -> None:
+        replies, room = [*self._outbox.values()], _SENT_AT_ONCE - len(self._sending)
+        if self._ready()[1].paced and len(replies) > room:
+            # A grant does not wait while thousands are told of a pause.
+            replies = sorted(replies, key=lambda reply: reply.ruling is Admission.WAIT)[: max(room, 0)]
+        for reply in replies:
+            self._send(self._answer(self._outbox.pop(reply.hold_id)))
+
+    async def _answer(self, reply: Reply) -> None:
+        try:
+            await workflow.get_external_workflow_handle(reply.run_id).signal("guard_reply", reply)
+        except FailureError:
+            # A run that is gone must not keep the place that it has just been given.
+            if self._ready()[1].paced:
+                self._unreached[reply.hold_id] = None
+                self._inbox.append(GuardMessage(guard=""))
+
+    def _send(self, sending: Coroutine[Any, Any, None]) -> None:
+        async def send() -> None:
+            try:
+                await sending
+            finally:
+                self._sending.remove(task)
+            if self._outbox and len(self._sending) <= _SENT_AT_ONCE / 2:
+                self._send_replies()
+
+        self._sending.add(task := asyncio.create_task(send()))
+
+    def _is_time_to_hand_over(self, ledger: Ledger) -> bool:
+        """A large ledger costs more to hand over, and nothing is decided while the last replies go out."""
+        longest = max(_LONGEST_HISTORY, len(ledger.holds) // 2)
+        return workflow.info().get_current_history_length() > longest * (4 if self._outbox else 1)
+
     def _hand_over(self, ledger: Ledger) -> None:
         ledger.read(self._inbox, workflow.now())
-        workflow.continue_as_new(args=[ledger.model_dump(mode="json", exclude_defaults=True), self._swept_at])
+        workflow.continue_as_new(args=[ledger.stored(), self._swept_at])
 
     def _start_tasks(self, ledger: Ledger, around: Surroundings, in_the_way: set[str]) -> None:
         now, holds = workflow.now(), ledger.holds.values()
@@ -111,9 +166,11 @@ class Guard:
             self._start_task(
                 "rivals", self._check([hold for hold in holds if hold.ask.hold_id in in_the_way], in_the_way=True)
             )
-        if now - self._checked_at >= max(around.tick, len(holds) * _CHECK_PER_HOLD):
+        if self._unreached:
+            self._start_task("unreached", self._check_unreached(ledger))
+        if now - self._checked_at >= (around.tick if around.paced else max(around.tick, len(holds) * _CHECK_PER_HOLD)):
             self._checked_at = now
-            self._start_task("runs", self._check([hold for hold in holds if hold.has_run]))
+            self._start_task("runs", self._check(ledger.longest_unseen(_CHECKED_AT_ONCE)))
         # An orphan counts until its marks are gone, so those are looked at more often.
         every = 5 * around.tick if any(hold.state is State.ORPHANED for hold in holds) else _SWEEP_EVERY
         if self._swept_at is None or now - self._swept_at >= every:
@@ -127,6 +184,12 @@ class Guard:
             task.close()
         else:
             self._tasks[name] = asyncio.create_task(task)
+
+    async def _check_unreached(self, ledger: Ledger) -> None:
+        while batch := [*self._unreached][:_SENT_AT_ONCE]:
+            for hold_id in batch:
+                del self._unreached[hold_id]
+            await self._check([ledger.holds[hold_id] for hold_id in batch if hold_id in ledger.holds])
 
     async def _check(self, holds: list[Hold], *, in_the_way: bool = False) -> None:
         held = [
@@ -189,16 +252,10 @@ class Guard:
         """For a successor."""
         if self._ledger is None:
             raise ApplicationError("The guard has not got its ledger yet.")
-        unread = self._ledger.model_copy(deep=True)
+        unread = self._ledger.duplicate()
         unread.read(self._inbox, workflow.now())
         return unread
 
 
 async def _tell(notice: Notice) -> None:
     await announce(notice)
-
-
-async def _answer(reply: Reply) -> None:
-    # A run that is gone is found out by the next check.
-    with contextlib.suppress(FailureError):
-        await workflow.get_external_workflow_handle(reply.run_id).signal("guard_reply", reply)

@@ -26,6 +26,7 @@ from fleetmend.diagnosis.alerts import backlog
 from fleetmend.diagnosis.alerts.intake_state import IntakeState
 from fleetmend.diagnosis.alerts.logbook import for_a_memo, with_records
 from fleetmend.diagnosis.alerts.tracker import AlertTracker, Order
+from fleetmend.workflows.engine.calls import run_nearby
 from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.tasks import may_fail_unheard
 
@@ -34,6 +35,7 @@ _LONGEST_HISTORY = 500
 _LARGEST_HISTORY = 3_000_000
 _LARGEST_HANDOVER = 1_500_000
 _MOST_LOOKED_UP = 1000
+_MOST_NEARBY = 5
 _MOST_ORDERS = 100
 _LONGEST_RETRY = timedelta(seconds=10)
 _TIMEOUTS: dict[str, Any] = {"start_to_close_timeout": timedelta(minutes=5), "heartbeat_timeout": timedelta(seconds=10)}
@@ -139,6 +141,7 @@ class Intake:
         for tracker in (acting, observing):
             await self._confirm(tracker, rules)
             await self._trip_if_needed(tracker)
+            tracker.forget_old()
             # Alerts that came meanwhile may belong to an incident.
             tracker.close_incidents(
                 min((fault.received_at for b in self._state.batches for fault in b.faults), default=None)
@@ -162,15 +165,7 @@ class Intake:
                 # Every try stays in the history, so only one name tests an inventory that was down.
                 count = 1 if outage and not found else _MOST_LOOKED_UP
                 namings = tuple(fault.naming for fault in faults[len(found) :][:count])
-                found += await workflow.execute_activity_method(
-                    InventoryActivities.confirm_targets,
-                    Lookup(pool=rules.pool, namings=namings),
-                    task_queue=rules.task_queue,
-                    schedule_to_start_timeout=timedelta(seconds=30),
-                    summary=f"Confirm {len(namings)} targets in the inventory",
-                    retry_policy=RetryPolicy(maximum_attempts=1),
-                    **_TIMEOUTS,
-                )
+                found += await _look_up(Lookup(pool=rules.pool, namings=namings), rules, was_down=outage is not None)
         except ActivityError as error:
             return self._note_outage(tracker, rules, error)
         if tracker.state.tripped and not await workflow.execute_activity_method(
@@ -260,6 +255,22 @@ class Intake:
         # Too much for one payload only while tens of thousands of faults wait.
         if memos.fits(state, _LARGEST_HANDOVER) and workflow.all_handlers_finished():
             workflow.continue_as_new(args=[self._pool, state], memo=self._memo())
+
+
+async def _look_up(lookup: Lookup, rules: IntakeRules, *, was_down: bool) -> list[Confirmed | Unconfirmed]:
+    summary = f"Confirm {len(lookup.namings)} targets in the inventory"
+    if rules.is_served_here and not was_down and len(lookup.namings) <= _MOST_NEARBY:
+        with contextlib.suppress(FailureError):
+            return await run_nearby(InventoryActivities.confirm_targets, lookup, summary)
+    return await workflow.execute_activity_method(
+        InventoryActivities.confirm_targets,
+        lookup,
+        task_queue=rules.task_queue,
+        schedule_to_start_timeout=timedelta(seconds=30),
+        summary=summary,
+        retry_policy=RetryPolicy(maximum_attempts=1),
+        **_TIMEOUTS,
+    )
 
 
 def _signed(alerted: Alerted) -> Alerted:

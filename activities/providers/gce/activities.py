@@ -7,6 +7,7 @@ from temporalio import activity
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.kinds import read, write
 from fleetmend.activities.providers.gce.client import Compute, ComputeClients
+from fleetmend.activities.providers.gce.lookout import Followed, RepairLookouts, can_be_left_to_the_lookout
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.gce import Vm
@@ -21,8 +22,8 @@ from fleetmend.diagnosis.gce.repair_progress import advance, has_news, is_succes
 
 
 class GceActivities:
-    def __init__(self, clients: ComputeClients, schedulers: Schedulers) -> None:
-        self._clients = clients
+    def __init__(self, clients: ComputeClients, lookouts: RepairLookouts, schedulers: Schedulers) -> None:
+        self._clients, self._lookouts = clients, lookouts
         self._schedulers = schedulers
 
     @read
@@ -58,9 +59,16 @@ class GceActivities:
         """The repair, once there is something new to keep."""
         seen = await self.look_at_repair(repair)
         if not has_news(repair, seen):
-            operation = f", operation {seen.operation.status}" if seen.operation else ""
-            raise NotYet(f"VM {seen.vm.status if seen.vm else 'not found'}{operation}")
+            self._wait_for_news(seen)
         return seen
+
+    def _wait_for_news(self, seen: Repair) -> None:
+        operation = f", operation {seen.operation.status}" if seen.operation else ""
+        progress, lookout = f"VM {seen.vm.status if seen.vm else 'not found'}{operation}", self._lookouts[seen.pool]
+        if not can_be_left_to_the_lookout(seen):
+            raise NotYet(progress)
+        with lookout.alarm(Followed(seen, activity.info().scheduled_time)) as alarm:
+            lookout.not_yet(alarm, progress)
 
     @read
     async def find_maintenance(self, pool: str) -> list[Vm]:

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 # Beyond this many calls for single VMs, a listing of the pool is the cheaper way.
 _MOST_LOOKUPS = 200
-_NAMES_IN_A_FILTER = 25
+NAMES_IN_A_FILTER = 25
 
 
 class Compute:
@@ -70,8 +70,8 @@ class Compute:
             gets = [partial(self.get_vm, self._project, zone, name) for name in names for zone in zones]
             return self._in_the_pool(await reading.each(gets))
         found: list[Vm] = []
-        for start in range(0, len(names), _NAMES_IN_A_FILTER):
-            found += await self._search(reading, self._project, names[start : start + _NAMES_IN_A_FILTER])
+        for start in range(0, len(names), NAMES_IN_A_FILTER):
+            found += await self._search(reading, self._project, names[start : start + NAMES_IN_A_FILTER])
         return self._in_the_pool(found)
 
     async def list_vms(self) -> list[Vm]:
@@ -87,12 +87,17 @@ class Compute:
             found += await self._list_zone(reading, self._project, zone)
         return self._in_the_pool(found)
 
-    async def _list_zone(self, reading: SharedReading, project: str, zone: str) -> list[Vm]:
+    async def named_in(self, project: str, zone: str, names: Collection[str]) -> list[Vm]:
+        return await self._list_zone(SharedReading(), project, zone, filter=_any_of("name", names))
+
+    async def _list_zone(self, reading: SharedReading, project: str, zone: str, **more: str) -> list[Vm]:
         def one_page(api: Any, request: dict[str, str]) -> tuple[list[Vm], str]:
             page = api.instances.list(request, **self._options)
             return [vm_from(vm, project, zone) for vm in page.items], page.next_page_token
 
-        return await self._all_pages(reading, "list the pool's VMs", one_page, {"project": project, "zone": zone})
+        return await self._all_pages(
+            reading, "list the pool's VMs", one_page, {"project": project, "zone": zone} | more
+        )
 
     async def search_vms(self, project: str, name_or_id: str) -> list[Vm]:
         """The project's VMs with this name or id, in every zone."""
@@ -186,7 +191,7 @@ class Compute:
         wanted = f'(targetId = "{target_id}")' + f' OR (clientOperationId = "{request_id}")' * bool(request_id)
         names = _naming(path)
         request = {"project": names["project"], "zone": names["zone"], "filter": wanted}
-        found = await self._list_operations("list the sub-block's operations", request)
+        found = in_order([op for _, op in await self._list_operations("list the sub-block's operations", request)])
         return tuple(op for op in found if op.type.endswith("reportFaulty") or op.request_id == request_id)
 
     async def report_sub_block(
@@ -201,19 +206,23 @@ class Compute:
         return await self._call(f"report the sub-block {shared.name}", write, writes=True)
 
     async def operations(self, vm: Vm) -> tuple[Operation, ...]:
-        request = {"project": vm.project, "zone": vm.zone, "filter": f'(targetId = "{vm.id}")'}
-        return await self._list_operations(f"list the operations of {vm.name}", request, only_of=vm.id)
+        return in_order((await self.operations_on(vm.project, vm.zone, [vm.id], vm.name))[vm.id])
 
-    async def _list_operations(
-        self, doing: str, request: dict[str, str], only_of: str | None = None
-    ) -> tuple[Operation, ...]:
-        def one_page(api: Any, request: dict[str, str]) -> tuple[list[Operation], str]:
+    async def operations_on(
+        self, project: str, zone: str, ids: Collection[str], of: str = "the VMs under repair"
+    ) -> dict[str, list[Operation]]:
+        request = {"project": project, "zone": zone, "filter": _any_of("targetId", ids)}
+        found = await self._list_operations(f"list the operations of {of}", request)
+        return {wanted: [op for target, op in found if target == wanted] for wanted in ids}
+
+    async def _list_operations(self, doing: str, request: dict[str, str]) -> list[tuple[str, Operation]]:
+        """Each after its target's id. In no order, since Google refuses orderBy together with a filter."""
+
+        def one_page(api: Any, request: dict[str, str]) -> tuple[list[tuple[str, Operation]], str]:
             page = api.operations.list(request, **self._options)
-            found = [operation_from(op) for op in page.items if only_of in (None, str(op.target_id))]
-            return found, page.next_page_token
+            return [(str(op.target_id), operation_from(op)) for op in page.items], page.next_page_token
 
-        # Google refuses orderBy together with a filter.
-        return in_order(await self._all_pages(SharedReading(), doing, one_page, request))
+        return await self._all_pages(SharedReading(), doing, one_page, request)
 
     async def get_operation(self, vm: Vm, name: str) -> Operation | None:
         def get(api: Any) -> Operation:
@@ -319,6 +328,10 @@ class Compute:
         api, self._api = self._api, None
         for client in vars(api or SimpleNamespace()).values():
             client.transport.close()
+
+
+def _any_of(field: str, values: Collection[str]) -> str:
+    return " OR ".join(f'({field} = "{value}")' for value in sorted(values))
 
 
 def _naming(sub_block: str) -> dict[str, str]:

@@ -1,10 +1,9 @@
 """Looking up the VMs that alerts name, in Compute Engine and in the pool's scheduler."""
 
-import asyncio
 from collections.abc import Collection
 
 from fleetmend.activities.providers.gce.client import Compute
-from fleetmend.activities.schedulers.protocol import FEW, Scheduler, nodes_named
+from fleetmend.activities.schedulers.protocol import FEW, Scheduler, nodes_named, one_by_one
 from fleetmend.config.pools import PoolSettings
 from fleetmend.contracts.gce import Vm
 from fleetmend.contracts.intake import Confirmed, Lookup, Unconfirmed
@@ -29,7 +28,7 @@ async def _nodes_of(scheduler: Scheduler, vms: dict[str, Vm], known: list[Node])
     unplaced = vms.keys() - {node.vm for node in known}
     if len(unplaced) > FEW:
         return [node for node in await scheduler.all_nodes() if node.vm in unplaced]
-    return [node for node in await asyncio.gather(*(scheduler.find_node(vms[path]) for path in unplaced)) if node]
+    return await one_by_one(scheduler.find_node, [vms[path] for path in unplaced])
 
 
 async def vms_named(compute: Compute, names: Collection[str]) -> list[Vm]:

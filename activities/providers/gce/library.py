@@ -9,6 +9,7 @@ import sys
 import threading
 from typing import Any
 
+SERVICES = ("instances", "zone_operations", "reservations", "reservation_sub_blocks")
 _PACKAGE = "google.cloud.compute_v1"
 _loading = threading.RLock()
 

@@ -27,14 +27,11 @@ class GceProvider(Provider):
         name = VmName.parse(target)
         if "." in name.name:
             return []  # only a node has such a name
-        return [
-            Inspection(
-                vm=vm,
-                reservation_mode=await self._compute.reservation_mode(vm),
-                operations=_latest_of_each_kind(await self._compute.operations(vm)),
-            )
-            for vm in await self._compute.find_vms(name)
-        ]
+        return [await self._inspect(vm) for vm in await self._compute.find_vms(name)]
+
+    async def _inspect(self, vm: Vm) -> Inspection:
+        mode, operations = await asyncio.gather(self._compute.reservation_mode(vm), self._compute.operations(vm))
+        return Inspection(vm=vm, reservation_mode=mode, operations=_latest_of_each_kind(operations))
 
     async def all_machines(self, targets: Sequence[str] = ()) -> Sequence[Machine]:
         return await self._compute.list_vms()

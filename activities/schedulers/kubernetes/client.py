@@ -47,17 +47,23 @@ class KubeApi:
         return [item async for item in self.each(path, **query)]
 
     def watch(
-        self, path: str, *, on_deletion: Callable[[str], object] = bool, **query: str
+        self,
+        path: str,
+        *,
+        on_deletion: Callable[[str], object] = bool,
+        on_a_gap: Callable[[], object] | None = None,
+        **query: str,
     ) -> AsyncGenerator[Json, None]:
         """Every item of a list, and then for ever each one that is added or changed. A deletion gives the uid.
 
+        With `on_a_gap` nothing is listed, and that is called whenever changes may have been missed or held up.
         Outages are waited out. It raises only if the first list is refused, or later calls are for some seconds.
         """
 
         async def page(query: Mapping[str, str]) -> Json:
             return (await self.request("GET", path, query={"limit": str(PAGE_SIZE), **query})).body
 
-        return Watch(self._connector, page, path, query, self.timeout, on_deletion).objects()
+        return Watch(self._connector, page, path, query, self.timeout, on_deletion, on_a_gap).objects()
 
     async def exec(
         self, namespace: str, pod: str, container: str, argv: Sequence[str], *, start_within: float | None = None

@@ -49,11 +49,14 @@ class KubernetesScheduler(Scheduler):
     async def get_node(self, name: str) -> Node | None:
         return self._digest(await self._read(name))
 
-    async def watch(self, name: str) -> AsyncGenerator[Node, None]:
-        """The node of that name, as it is and whenever it changes or registers."""
-        async with contextlib.aclosing(self._api.watch(NODES, fieldSelector=f"metadata.name={name}")) as changes:
+    async def changes(
+        self, is_wanted: Callable[[str], bool], on_deletion: Callable[[str], object], on_a_gap: Callable[[], object]
+    ) -> AsyncGenerator[Node, None]:
+        """Each node with a wanted name, whenever it changes or registers from now on."""
+        async with contextlib.aclosing(self._api.watch(NODES, on_deletion=on_deletion, on_a_gap=on_a_gap)) as changes:
             async for raw in changes:
-                yield node_from(raw, self._settings)
+                if is_wanted(raw["metadata"]["name"]):
+                    yield node_from(raw, self._settings)
 
     async def all_nodes(self) -> list[Node]:
         return [node_from(raw, self._settings) async for raw in self._api.each(NODES)]

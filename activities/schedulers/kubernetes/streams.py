@@ -113,8 +113,9 @@ class Watch:
         query: Mapping[str, str],
         timeout: float,
         on_deletion: Callable[[str], object] = bool,
+        on_a_gap: Callable[[], object] | None = None,
     ) -> None:
-        self._on_deletion = on_deletion
+        self._on_deletion, self._on_a_gap = on_deletion, on_a_gap
         self._connector, self._page, self._path, self._query, self._timeout = connector, page, path, query, timeout
         self._doing = describe("GET", path).replace("list", "watch", 1)
         self._version: str | None = None
@@ -144,10 +145,16 @@ class Watch:
             # Only a watch that lasted shows that all is well: a proxy may accept each one and end it at once.
             if resumed and time.monotonic() - began >= WATCH_SECONDS / 2:
                 failures = 0
+            elif self._on_a_gap is not None:
+                self._on_a_gap()
             await asyncio.sleep(PAUSES[min(failures, len(PAUSES) - 1)] * random.uniform(0.5, 1))
             failures += 1
 
     async def _listed(self) -> AsyncGenerator[Json, None]:
+        if self._on_a_gap is not None:
+            self._version = (await self._page({**self._query, "limit": "1"}))["metadata"]["resourceVersion"]
+            self._on_a_gap()
+            return
         query, present = dict(self._query), set()
         while True:
             page = await self._page(query)

@@ -48,6 +48,15 @@ async def keep_spared(slurm: Controller, node: SlurmNode) -> None:
             _log.warning("Node %s may be missing from SuspendExcNodes: %s", node.name, error)
 
 
+async def keep_all_spared(slurm: Controller, nodes: Sequence[SlurmNode]) -> None:
+    """The list is read once, and only a node that is missing from it costs calls of its own."""
+    if spared := [node for node in nodes if node.cordoned and node.note and node.note.spared]:
+        listed = await spared_nodes(slurm.client, await read_site(slurm.client))
+        for node in spared:
+            if node.name not in listed:
+                await keep_spared(slurm, node)
+
+
 async def _spare_again(slurm: Controller, name: str) -> None:
     if await needs_sparing(slurm, await read_site(slurm.client), name):
         await start_sparing(slurm, name)

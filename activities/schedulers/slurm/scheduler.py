@@ -4,6 +4,7 @@ Slurm has no compare-and-set. Each write follows at once on the read that it is 
 someone sets between the two is lost.
 """
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from fleetmend.activities.errors import Permanent
@@ -12,7 +13,7 @@ from fleetmend.activities.schedulers.slurm import draining
 from fleetmend.activities.schedulers.slurm.controller import Controller
 from fleetmend.activities.schedulers.slurm.holds import clear_leftovers, give_back, hold, note_of
 from fleetmend.activities.schedulers.slurm.nodes import SlurmNode
-from fleetmend.activities.schedulers.slurm.power import exposed, keep_spared
+from fleetmend.activities.schedulers.slurm.power import exposed, keep_all_spared, keep_spared
 from fleetmend.activities.schedulers.slurm.steering import Waiter
 from fleetmend.activities.schedulers.slurm.waiters import steer, steer_again, stop_steering
 from fleetmend.config.slurm import SlurmSettings
@@ -21,6 +22,9 @@ from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import SharedJobs
 from fleetmend.contracts.nodes import Claim, DrainOrder, DrainState, Node, NodePhase, Workloads
 from fleetmend.diagnosis.alerts.senders.slurm_drains import alerts_of_a_drain
+from fleetmend.diagnosis.ownership import why_not_ours
+
+_FEW = 3
 
 
 class SlurmScheduler(Scheduler):
@@ -77,8 +81,8 @@ class SlurmScheduler(Scheduler):
         for node in nodes:
             await clear_leftovers(self._slurm, node)
         # What a reconfigure resets, also for a node that stays held after its run.
+        await keep_all_spared(self._slurm, nodes)
         for node in nodes:
-            await keep_spared(self._slurm, node)
             await steer_again(self._slurm, node)
 
     async def look_after(self, claim: Claim) -> Node | None:
@@ -88,6 +92,15 @@ class SlurmScheduler(Scheduler):
         if note_of(claim.hold_id, node):
             await keep_spared(self._slurm, node)
         return self._slurm.describe(node)
+
+    async def are_lost(self, claims: Sequence[Claim]) -> list[bool]:
+        """`look_after` for many, and whether each is no longer its run's."""
+        if len(claims) <= _FEW:
+            return [why_not_ours(claim, await self.look_after(claim)) is not None for claim in claims]
+        nodes = {node.name: node for node in await self._slurm.read_all()}
+        found = [(claim, nodes.get(claim.node)) for claim in claims]
+        await keep_all_spared(self._slurm, [node for claim, node in found if node and note_of(claim.hold_id, node)])
+        return [node is None or bool(why_not_ours(claim, self._slurm.describe(node))) for claim, node in found]
 
     async def steer_away(self, claim: Claim) -> None:
         if node := await self._slurm.read(claim.node):

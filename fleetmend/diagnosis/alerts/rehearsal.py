@@ -1,10 +1,11 @@
 """Saved deliveries, played through the router, the trackers and the ledger as if in mode auto. Runs are imagined."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
-from fleetmend.config.policy import intake_rules, shadow_rules
+from fleetmend.config.policy import intake_rules, limits_at, shadow_rules
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import AlertRecord, Batch, Disposition, Naming
 from fleetmend.contracts.base import Record
@@ -24,6 +25,7 @@ from fleetmend.diagnosis.ledger.shadow import Books, Shadow
 from fleetmend.diagnosis.xids import XidFinding, judge
 
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
+_FORGET_EVERY = timedelta(days=1)
 
 
 class RehearsalStep(Record):
@@ -42,13 +44,26 @@ class Rehearsed(Record):
     budget: ShadowStatus
 
 
-def rehearse(config: Config, models: Mapping[str, type[Request]], recordings: Sequence[Recording]) -> Rehearsed:
+def rehearse(
+    config: Config,
+    models: Mapping[str, type[Request]],
+    recordings: Sequence[Recording],
+    on_progress: Callable[[int], object] = bool,
+) -> Rehearsed:
+    """`on_progress` hears of each step: two for a delivery, the second once what it started is over."""
     router, stage = Router(config, models), _Stage(config.model_copy(update={"speedup": 1}), recordings[0].at)
     for recording in recordings:
-        stage.play_until(recording.at)
+        deque(stage.steps_until(recording.at), maxlen=0)
         for batch in router.batches(recording.delivery, recording.at):
             stage.deliver(batch)
-    stage.play_until(_END_OF_TIME)
+        on_progress(1)
+    left, told = stage.open_runs, 0
+    for _ in stage.steps_until(_END_OF_TIME):
+        done = len(recordings) * (left - min(stage.open_runs, left)) // max(left, 1)
+        if done > told:
+            on_progress(done - told)
+            told = done
+    on_progress(len(recordings) - told)
     totals = Counter(dict.fromkeys(("ignored", "repaired", "queued", "stopped_by_breaker", "needs_human"), 0))
     for step in stage.steps:
         totals[step.what] += step.count
@@ -57,16 +72,21 @@ def rehearse(config: Config, models: Mapping[str, type[Request]], recordings: Se
 
 class _Stage:
     def __init__(self, config: Config, now: datetime) -> None:
-        self._config, self._now = config, now
+        self._config, self._now, self._forgot_at = config, now, now
+        self._rules = {pool: intake_rules(config, pool, TASK_QUEUE) for pool in config.pools}
         self._states = {pool: TrackerState() for pool in config.pools}
         self._runs: dict[str, tuple[str, Alerted, XidFinding | None]] = {}
         self._restarts: dict[str, dict[int, datetime]] = {}
         self._queued: set[str] = set()
         books = Books(totals=ShadowStatus(since=now), now=now)
-        self.shadow = Shadow(books, lambda at: shadow_rules(config, at).limits, shadow_rules(config, now).assumed)
+        self.shadow = Shadow(books, partial(limits_at, config), shadow_rules(config, now).assumed)
         self.steps: list[RehearsalStep] = []
 
-    def play_until(self, end: datetime) -> None:
+    @property
+    def open_runs(self) -> int:
+        return len(self._runs)
+
+    def steps_until(self, end: datetime) -> Iterator[None]:
         while True:
             closings = [incident.closes_at for state in self._states.values() for incident in state.incidents.values()]
             if (due := min([*closings, self.shadow.next_due() or _END_OF_TIME])) >= end:
@@ -74,10 +94,15 @@ class _Stage:
             self._now = due
             self.shadow.advance(due)
             self._hear_the_shadow()
+            if forgets := due - self._forgot_at >= _FORGET_EVERY:
+                self._forgot_at = due
             for pool in self._states:
                 tracker = self._tracker(pool)
+                if forgets:
+                    tracker.forget_old()
                 tracker.close_incidents()
                 self._carry_out(pool, tracker)
+            yield
         self._now = end
 
     def deliver(self, batch: Batch) -> None:
@@ -92,7 +117,7 @@ class _Stage:
         self._carry_out(batch.pool, tracker)
 
     def _tracker(self, pool: str) -> AlertTracker:
-        return AlertTracker(self._states[pool], intake_rules(self._config, pool, TASK_QUEUE), self._now)
+        return AlertTracker(self._states[pool], self._rules[pool], self._now)
 
     def _at_face_value(self, pool: str, naming: Naming) -> Confirmed | Unconfirmed:
         if self._config.pools[pool].kind is not None or naming.is_workload:

@@ -121,9 +121,12 @@ class RepeatFilter(BaseModel):
         until = int(now.timestamp() + _KEPT_FOR)
         self.heard |= {key: (self.heard[key][0], until, True) for key in keys if key in self.heard}
 
-    def forget_old(self, now: datetime) -> None:
+    def forget_old(self, now: datetime, with_runs: Iterable[str] = ()) -> None:
         """Both are in order of last use."""
         seconds = now.timestamp()
         self.heard = dict([entry for entry in self.heard.items() if entry[1][1] > seconds - _KEPT_FOR][-_MOST_HEARD:])
         recent = [(key, past) for key, past in self.machines.items() if seconds - past.at < _KEPT_FOR]
-        self.machines = dict(recent[-_MOST_MACHINES:])
+        kept = {digest(machine) for machine in with_runs} if len(recent) > _MOST_MACHINES else ()
+        self.machines = dict(
+            [entry for entry in recent[:-_MOST_MACHINES] if entry[0] in kept] + recent[-_MOST_MACHINES:]
+        )

@@ -18,7 +18,6 @@ from fleetmend.diagnosis.alerts.backlog import StoppedFault, waiting
 from fleetmend.diagnosis.alerts.incidents import Incident, IncidentMember
 from fleetmend.diagnosis.alerts.logbook import record_of
 from fleetmend.diagnosis.alerts.repeats import RepeatFilter
-from fleetmend.diagnosis.ledger.admission import MOST_MACHINES
 
 MOST_FAULTS = 10
 """Of one machine, in one run's memo."""
@@ -204,10 +203,13 @@ class AlertTracker:
             for member in sorted(newcomers, key=lambda each: (not each.has_a_cause_of_its_own, not each.is_suspect)):
                 self._correlate(member)
 
+    def forget_old(self) -> None:
+        state = self.state
+        state.repeats.forget_old(self.now, state.handling if self._rules.remembers_open_runs else ())
+        state.handling = {key: run for key, run in state.handling.items() if self.now - run.since < _LONGEST_RUN}
+
     def close_incidents(self, unread_since: datetime | None = None) -> None:
         state = self.state
-        state.repeats.forget_old(self.now)
-        state.handling = {key: run for key, run in state.handling.items() if self.now - run.since < _LONGEST_RUN}
         state.ruled = {domain: ruled for domain, ruled in state.ruled.items() if self.now < ruled[0]}
         # A fault whose machine is not confirmed yet may belong to any of them.
         known_until = min(
@@ -277,7 +279,7 @@ class AlertTracker:
         recent = {key: at for key, at in state.alerting.items() if seconds - at < breaker.window.total_seconds()}
         state.alerting = recent | {digest(member.found.machine): seconds for member in newcomers}
         count, state.unseen = len(state.alerting) + state.unseen, 0
-        if not newcomers or count <= min(breaker.count, MOST_MACHINES):
+        if not newcomers or count <= min(breaker.count, self._rules.most_machines):
             return None
         ((cause, _),) = Counter(fault.cause for member in newcomers for fault in member.faults).most_common(1)
         about = "about" if count > len(state.alerting) else "at least"

@@ -41,6 +41,19 @@ class Hold(BaseModel):
     def has_run(self) -> bool:
         return self.state in (State.WAITING, State.ACTIVE)
 
+    @property
+    def pool(self) -> str:
+        return self.ask.machines[0].pool
+
+    @property
+    def act(self) -> str:
+        """The same for all the holds that one act disrupts."""
+        return self.ask.led_by or self.ask.hold_id
+
+    @property
+    def locks(self) -> set[str]:
+        return {lock for machine in self.ask.machines for lock in locks(machine)}
+
     def out_since(self, machine: MachineRef) -> datetime:
         return self.out_before.get(machine.name, self.since)
 

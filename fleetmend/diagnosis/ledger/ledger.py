@@ -1,15 +1,20 @@
 """The guard's state, and how each event changes it. `admission` decides who goes next."""
 
-from collections import Counter
+from bisect import bisect
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Self
 
 from pydantic import BaseModel, Field
 
 from fleetmend.contracts.guard import (
     BREAKER,
+    MOST_MACHINES,
     Ask,
     Confirm,
+    Debts,
     Event,
     Finish,
     GiveBackTurn,
@@ -27,14 +32,30 @@ from fleetmend.contracts.guard import (
     Resume,
     RunSeen,
 )
+from fleetmend.diagnosis.ledger.census import Census
 from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.memory import Memory
-from fleetmend.diagnosis.ledger.slots import Slots
 
 MOST_PAUSES = 50
-_MOST_FINISHED = 1000
+_MOST_NOTED, _MOST_NOTED_OWED = 30, 20
 _UNREPORTABLE = ("spot_not_supported", "machine_type_not_supported", "no_reservation")
 _ECHOES_LAST = timedelta(minutes=15)
+_FORGET_EVERY = timedelta(hours=1)
+
+
+@dataclass
+class _Unstored:
+    """What only saves work, and follows from the rest."""
+
+    census: Census | None = None
+    changed: dict[str, None] = field(default_factory=dict)
+    """The holds that the census has yet to count again."""
+    orphans: set[str] = field(default_factory=set)
+    """Those that may still have a turn to give up."""
+    pauses: list[Pause] = field(default_factory=list)
+    """As the census last heard of them."""
+    owed: Debts | None = None
+    forgot_at: datetime | None = None
 
 
 class Ledger(BaseModel):
@@ -57,6 +78,38 @@ class Ledger(BaseModel):
     pool_sizes: dict[str, int] = Field(default_factory=dict)
     """As each pool's last confirmed fault told."""
 
+    @cached_property
+    def _unstored(self) -> _Unstored:
+        return _Unstored(orphans={hold_id for hold_id, hold in self.holds.items() if hold.state is State.ORPHANED})
+
+    def stored(self) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def duplicate(self) -> Self:
+        return self.model_validate_json(self.model_dump_json(exclude_defaults=True))
+
+    def touch(self, hold: Hold) -> None:
+        """Whoever changes a hold says so."""
+        self._unstored.changed[hold.ask.hold_id] = None
+        if hold.state is State.ORPHANED:
+            self._unstored.orphans.add(hold.ask.hold_id)
+
+    def drop(self, hold: Hold) -> None:
+        del self.holds[hold.ask.hold_id]
+        self.touch(hold)
+
+    def census(self, limits: Limits) -> Census:
+        known = self._unstored
+        changed, known.changed = [*known.changed], {}
+        if known.census is None or (known.census.limits is not limits and known.census.limits != limits):
+            known.census, changed = Census(self.holds, limits), [*self.holds]
+        known.census.limits = limits
+        known.census.recount(changed, self.pool_sizes)
+        if known.pauses != self.pauses:
+            known.pauses = [*self.pauses]
+            known.census.wake(self.holds)
+        return known.census
+
     @property
     def breaker(self) -> Pause | None:
         return next((pause for pause in self.pauses if pause.by == BREAKER), None)
@@ -70,7 +123,7 @@ class Ledger(BaseModel):
             case GiveBackTurn() | Finish():
                 self._give_back(event, now)
             case Owe():
-                self.owed = event.applied_to(self.owed)
+                self.owed, self._unstored.owed = event.applied_to(self.owed), None
             case Intend():
                 self._intend(event, now)
             case Pause() if event.by == BREAKER and self.breaker is not None:
@@ -91,19 +144,17 @@ class Ledger(BaseModel):
             if message.event is not None:
                 self.apply(message.event, now)
 
-    def slots(self, limits: Limits) -> Slots:
-        return Slots(self.holds.values(), limits, self.pool_sizes)
-
-    def status(self, limits: Limits) -> GuardStatus:
-        slots = self.slots(limits)
-        return GuardStatus(
-            caps=limits.fleet,
-            holders=tuple(holder for hold in self.holds.values() for holder in hold.holders(slots.of(hold))),
-            confirmed_caps=slots.caps,
-            pauses=tuple(self.pauses),
-            meters=dict(self.meters),
-            owed=tuple(self.owed),
+    def status(self, limits: Limits, *, abridged: bool = False) -> GuardStatus:
+        """`abridged` leaves long lists out, for a memo that is written again at every change."""
+        census = self.census(limits)
+        slots, is_long = census.slots, census.listed > _MOST_NOTED or len(self.owed) > _MOST_NOTED_OWED
+        brief = GuardStatus(
+            caps=limits.fleet, holders=(), confirmed_caps=slots.caps, pauses=tuple(self.pauses), meters=self.meters
         )
+        if abridged and is_long:
+            return brief.model_copy(update={"unlisted": max(census.listed, len(self.owed))})
+        holders = tuple(holder for hold in self.holds.values() for holder in hold.holders(slots.of(hold)))
+        return brief.model_copy(update={"holders": holders, "owed": tuple(self.owed)})
 
     def leases(self, execution: str = "") -> Leases:
         active = {hold_id: hold for hold_id, hold in self.holds.items() if hold.state is State.ACTIVE}
@@ -111,12 +162,21 @@ class Ledger(BaseModel):
             execution=execution,
             holds=tuple(active),
             turns=tuple(hold_id for hold_id, hold in active.items() if hold.turn),
-            paused=tuple(hold_id for hold_id, hold in active.items() if self.pause_of(hold)),
+            paused=tuple(hold_id for hold_id, hold in active.items() if self.pauses and self.pause_of(hold)),
             intents={i: (h.intent_by, h.intent_until) for i, h in active.items() if h.intent_by and h.intent_until},
         )
 
     def owed_to(self, ask: Ask) -> tuple[Owed, ...]:
-        return tuple(owed for owed in self.owed if any(map(owed.machine.is_same_as, ask.machines)))
+        if self._unstored.owed is None:
+            self._unstored.owed = Debts(self.owed)
+        return tuple(self._unstored.owed.to(ask.machines))
+
+    def longest_unseen(self, count: int) -> list[Hold]:
+        """Whose runs to check on: `count` with a turn, as many that wait, and of the rest at least a tenth."""
+        with_runs = sorted((h for h in self.holds.values() if h.has_run), key=lambda h: h.seen_alive_at or h.since)
+        waiting = [hold for hold in with_runs if hold.state is State.WAITING]
+        rest = [hold for hold in with_runs if hold.state is State.ACTIVE and not hold.turn]
+        return [hold for hold in with_runs if hold.turn][:count] + waiting[:count] + rest[: max(count, len(rest) // 10)]
 
     def pause_of(self, hold: Hold) -> Pause | None:
         pools = {None, *(machine.pool for machine in hold.ask.machines)}
@@ -125,41 +185,57 @@ class Ledger(BaseModel):
     def orphan(self, hold: Hold, now: datetime) -> None:
         """Its run has ended without a word."""
         if hold.state is State.WAITING:
-            del self.holds[hold.ask.hold_id]
+            self.drop(hold)
             return
         hold.leave_behind(State.ORPHANED, "its run was terminated", now)
+        self.touch(hold)
         hold.turn_asked_at = None
         if hold.intent_until is not None:
             self._note_act(hold, now)
 
-    def tidy(self, now: datetime) -> None:
-        for hold in list(self.holds.values()):
-            if hold.state is State.ORPHANED and not hold.intent_is_open(now):
+    def tidy(self, limits: Limits, now: datetime) -> None:
+        known = self._unstored
+        for hold_id in sorted(known.orphans):
+            if (hold := self.holds.get(hold_id)) and hold.state is State.ORPHANED:
+                if hold.intent_is_open(now):
+                    continue
                 hold.turn = False
+                self.touch(hold)
                 if not (hold.acted or hold.took_over or any(machine.node for machine in hold.ask.machines)):
-                    del self.holds[hold.ask.hold_id]  # it left no mark and sent nothing
-        recent = [(hold_id, at) for hold_id, at in self.finished.items() if now - at < _ECHOES_LAST]
-        self.finished = dict(recent[-_MOST_FINISHED:])
+                    self.drop(hold)  # it left no mark and sent nothing
+            known.orphans.remove(hold_id)
+        self.finished = _later_than(now - _ECHOES_LAST, self.finished)
+        if len(self.finished) > MOST_MACHINES:
+            self.finished = dict([*self.finished.items()][-MOST_MACHINES:])
+        self.askers = _later_than(now - limits.breaker.window, self.askers)
+        del self.turns[: bisect(self.turns, now - limits.rate.window)]
+        if known.forgot_at is None or now - known.forgot_at >= _FORGET_EVERY or self.memory.is_overfull:
+            known.forgot_at = now
+            self.memory.forget_old(limits.repeats, now)
 
-    def read_meters(self, now: datetime) -> None:
-        out: Counter[str] = Counter()
-        for hold in self.holds.values():
-            for machine in hold.ask.machines if hold.state is not State.WAITING else ():
-                out[machine.pool] += machine.accelerators
+    def read_meters(self, limits: Limits, now: datetime) -> None:
+        out = self.census(limits).accelerators_out
         for pool in [*self.meters, *out]:
             meter = self.meters.get(pool, Meter(since=now))
             if meter.out != out[pool]:
                 self.meters[pool] = Meter(seconds=meter.seconds_at(now), out=out[pool], since=now)
+
+    def _enter(self, hold: Hold) -> Hold:
+        self.holds[hold.ask.hold_id] = hold
+        self._unstored.changed.pop(hold.ask.hold_id, None)  # it goes to the end of the order
+        self.touch(hold)
+        return hold
 
     def _ask(self, ask: Ask, now: datetime) -> None:
         hold = self.holds.get(ask.hold_id)
         if hold is None:
             if ask.hold_id in self.finished and ask.at <= self.finished[ask.hold_id]:
                 return
-            hold = self.holds[ask.hold_id] = Hold(ask=ask, since=now)
+            hold = self._enter(Hold(ask=ask, since=now))
             self._inherit(hold, now)
         if ask.at < hold.ask.at:
             return
+        self.touch(hold)
         if not hold.has_run:
             hold.state = State.ACTIVE  # a Reset has brought its run back
         hold.ask, hold.owed_reply, hold.seen_alive_at = ask, True, now
@@ -167,13 +243,14 @@ class Ledger(BaseModel):
 
     def _confirm(self, event: Confirm) -> None:
         if (hold := self.holds.get(event.hold_id)) is not None:
-            hold.confirmed, self.pool_sizes[hold.ask.machines[0].pool] = True, event.pool_size
+            hold.confirmed, self.pool_sizes[hold.pool] = True, event.pool_size
+            self.touch(hold)
 
     def _inherit(self, successor: Hold, now: datetime) -> None:
         old = self.holds.get(successor.ask.inherits or "")
         same = old is not None and [m.key for m in old.ask.machines] == [m.key for m in successor.ask.machines]
         if old is not None and same and old.state is not State.WAITING:
-            del self.holds[old.ask.hold_id]
+            self.drop(old)
             self.finished[old.ask.hold_id] = now
             successor.succeed(old)
             successor.state, successor.counted = State.ACTIVE, True
@@ -184,6 +261,7 @@ class Ledger(BaseModel):
         hold = self.holds.get(event.hold_id)
         if hold is None or event.at < hold.ask.at:
             return
+        self.touch(hold)
         hold.ask = hold.ask.model_copy(update={"turn": False, "at": event.at})
         hold.turn, hold.turn_asked_at, hold.owed_reply, hold.reason = False, None, False, ""
         in_doubt = isinstance(event, Finish) and event.in_doubt
@@ -196,7 +274,7 @@ class Ledger(BaseModel):
             if (hold.took_over if event.keep is None else event.keep) and hold.state is not State.WAITING:
                 hold.leave_behind(State.HELD, event.reason, now)
             else:
-                del self.holds[event.hold_id]
+                self.drop(hold)
 
     def _note_act(self, hold: Hold, now: datetime) -> None:
         if hold.ask.routine:
@@ -207,10 +285,11 @@ class Ledger(BaseModel):
         hold.acted = True
 
     def _intend(self, intent: Intend, now: datetime) -> None:
-        if self.leases().allow(intent.lease):
-            hold = self.holds[intent.lease.hold_id]
-            if hold.intent_by == intent.execution or not hold.intent_is_open(now):
-                hold.intent_by, hold.intent_until = intent.execution, intent.until
+        hold = self.holds.get(intent.lease.hold_id)
+        if hold is None or hold.state is not State.ACTIVE or self.pause_of(hold) or intent.lease.turn > hold.turn:
+            return
+        if hold.intent_by == intent.execution or not hold.intent_is_open(now):
+            hold.intent_by, hold.intent_until = intent.execution, intent.until
 
     def _resume(self, resume: Resume) -> None:
         lifted = [pause for pause in self.pauses if pause.reason in resume.reasons]
@@ -225,13 +304,13 @@ class Ledger(BaseModel):
         if seen.alive:
             hold.seen_alive_at = seen.at
         elif seen.tidy:
-            del self.holds[seen.hold_id]
+            self.drop(hold)
         else:
             self.orphan(hold, now)
 
     def _marks_seen(self, seen: MarksSeen, now: datetime) -> None:
         marked = {lock for mark in seen.marks for lock in locks(mark.machine)}
-        for hold_id, hold in list(self.holds.items()):
+        for hold in list(self.holds.values()):
             here = all(machine.pool == seen.pool and machine.node for machine in hold.ask.machines)
             # Spot and flex-start VMs soon go, and their nodes with them.
             passing = (
@@ -243,19 +322,19 @@ class Ledger(BaseModel):
             settled = (
                 (hold.state is State.ORPHANED or passing) and hold.since <= seen.at and not hold.intent_is_open(now)
             )
-            if settled and here and not any(marked & locks(machine) for machine in hold.ask.machines):
-                del self.holds[hold_id]
-        known = {
-            lock
-            for h in self.holds.values()
-            if h.state is not State.WAITING
-            for m in h.ask.machines
-            for lock in locks(m)
-        }
+            if settled and here and not marked & hold.locks:
+                self.drop(hold)
+        known = {lock for hold in self.holds.values() if hold.state is not State.WAITING for lock in hold.locks}
         for mark in seen.marks:
             if mark.hold_id in self.holds or mark.hold_id in self.finished or known & locks(mark.machine):
                 continue
             since = mark.since or now
             ask = Ask(hold_id=mark.hold_id, run_id=mark.run_id, machines=(mark.machine,), at=since, evidence_at=since)
             # Active until its run is known to have ended.
-            self.holds[mark.hold_id] = Hold(ask=ask, since=since, state=State.ACTIVE, counted=True, owed_reply=False)
+            self._enter(Hold(ask=ask, since=since, state=State.ACTIVE, counted=True, owed_reply=False))
+
+
+def _later_than(cutoff: datetime, times: dict[str, datetime]) -> dict[str, datetime]:
+    if not times or min(times.values()) > cutoff:
+        return times
+    return {key: at for key, at in times.items() if at > cutoff}

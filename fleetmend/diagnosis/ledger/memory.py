@@ -10,14 +10,15 @@ from fleetmend.contracts.guard import Admission, Allowance, Ask, MachineRef, Rep
 from fleetmend.contracts.results import GPU_RESET, POWER_CYCLED, RESTARTED
 from fleetmend.diagnosis.ledger.holds import Hold
 
-MOST_MACHINES = 1500
+_MOST_REMEMBERED = 7500
+"""25,000 nodes have about 4,900 faults in 30 days."""
 _MOST_ACTS = 5
 _KEPT_FOR = timedelta(days=30)
 _AGAIN_WITHIN = timedelta(days=1)
 
 
 class _Past(BaseModel):
-    """Short keys and times in seconds keep 2,000 machines well inside one payload."""
+    """Short keys and times in seconds keep them all well inside one payload."""
 
     acts: list[int] = Field(default_factory=list)
     settled: float = 0
@@ -37,6 +38,10 @@ def _digest(text: str) -> str:
 class Memory(BaseModel):
     machines: dict[str, _Past] = Field(default_factory=dict)
     hosts: dict[str, list[int]] = Field(default_factory=dict)
+
+    @property
+    def is_overfull(self) -> bool:
+        return max(len(self.machines), len(self.hosts)) > 1.05 * _MOST_REMEMBERED
 
     def note_act(self, ask: Ask, at: datetime) -> None:
         for machine in ask.machines:
@@ -104,14 +109,14 @@ class Memory(BaseModel):
         """The dictionaries are in order of last use, so the oldest is first."""
         cutoff = (now - max(_KEPT_FOR, repeats.window)).timestamp()
         for key, past in list(self.machines.items()):
-            if past.latest >= cutoff and len(self.machines) <= MOST_MACHINES:
+            if past.latest >= cutoff and len(self.machines) <= _MOST_REMEMBERED:
                 break
             del self.machines[key]
         for past in self.machines.values():
             if past.run and now.timestamp() - past.latest > _AGAIN_WITHIN.total_seconds():
                 past.run = past.end = ""
         for key, acts in list(self.hosts.items()):
-            if acts[-1] >= cutoff and len(self.hosts) <= MOST_MACHINES:
+            if acts[-1] >= cutoff and len(self.hosts) <= _MOST_REMEMBERED:
                 break
             del self.hosts[key]
 

@@ -8,7 +8,7 @@ from fleetmend.contracts.guard import Limits
 from fleetmend.contracts.notices import Notice, NoticeKind
 from fleetmend.diagnosis.ledger.holds import State
 from fleetmend.diagnosis.ledger.ledger import Ledger
-from fleetmend.diagnosis.ledger.usage import FLEET, Usage
+from fleetmend.diagnosis.ledger.usage import FLEET
 
 _MOST_NAMED = 20
 
@@ -43,7 +43,7 @@ def _budget(ledger: Ledger, limits: Limits, now: datetime) -> Notice | None:
     first = next((hold for hold in holds if hold.state is State.WAITING and hold.reason == "budget_full"), None)
     if first is None:
         return None
-    usage, machine = Usage("out_of_service", limits, ledger.slots(limits).counted), first.ask.machines[0]
+    usage, machine = ledger.census(limits).slots.usage, first.ask.machines[0]
     return Notice(
         event=NoticeKind.BUDGET_FULL,
         incident=first.ask.hold_id,
@@ -58,7 +58,8 @@ def _budget(ledger: Ledger, limits: Limits, now: datetime) -> Notice | None:
 def _reminder(ledger: Ledger, after: timedelta, now: datetime) -> Notice | None:
     if ledger.reminded_at is not None and now - ledger.reminded_at < after:
         return None
-    held = [h for hold in ledger.holds.values() if not hold.has_run for h in hold.holders() if now - h.since >= after]
+    cutoff = now - after
+    held = [h for hold in ledger.holds.values() if hold.since <= cutoff and not hold.has_run for h in hold.holders()]
     if not held:
         return None
     names = [holder.node or holder.machine.rpartition("/")[2] for holder in held]

@@ -124,3 +124,11 @@ def test_command_needs_no_server(shell, tmp_path):
 
     assert (told.code, "Ignored: 1 alerts. Repaired: 1." in told.out) == (0, True)
     assert not (tmp_path / "state").exists()
+
+
+def test_progress_goes_on_while_the_queue_empties_and_ends_whole():
+    recordings, steps = read_recordings(lines(*(fired(n, f"vm-{n}") for n in range(10))).encode(), NOON), []
+
+    rehearse(Config.model_validate(KEYS | {"budget": {"out_of_service": 1}}), MODELS, recordings, steps.append)
+
+    assert (sum(steps), max(steps)) == (20, 1)

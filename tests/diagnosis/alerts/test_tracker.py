@@ -104,8 +104,10 @@ def test_years_of_faults_on_thousands_of_machines_fit_half_a_payload():
         state.repeats.note_handling(
             [state.unconfirmed.pop(new.key)], Confirmed(machine=f"gpu-{n}", host="/h"), now, RULES.cooldown
         )
-    state.repeats.forget_old(now)
+    state.repeats.forget_old(now, with_runs=["gpu-7"])
 
+    remembered = [n for n in (6, 7) if state.repeats.told_before([fault(f"gpu-{n}")], f"gpu-{n}")]
+    assert remembered == [7]
     assert len(state.model_dump_json(exclude_defaults=True)) < 500_000
 
 

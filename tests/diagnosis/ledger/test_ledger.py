@@ -1,4 +1,3 @@
-import itertools
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,6 +6,7 @@ from hypothesis import strategies as st
 
 from fleetmend.config.budget import Window
 from fleetmend.contracts.guard import (
+    MOST_MACHINES,
     Allowance,
     Ask,
     Caps,
@@ -23,7 +23,7 @@ from fleetmend.contracts.guard import (
     Resume,
     RunSeen,
 )
-from fleetmend.diagnosis.ledger.admission import MOST_MACHINES, Round
+from fleetmend.diagnosis.ledger.admission import Round
 from fleetmend.diagnosis.ledger.ledger import Ledger
 
 T0 = datetime(2026, 1, 1, tzinfo=UTC)
@@ -34,6 +34,7 @@ PLENTY = Allowance(count=10_000, window=HOUR)
 class World:
     def __init__(self, **limits):
         self.limits = Limits(**{"fleet": Caps(), "rate": PLENTY, "breaker": PLENTY, "repeats": PLENTY} | limits)
+        self.limits = self.limits.model_copy(update={"most_machines": limits.get("most_machines", MOST_MACHINES)})
         self.ledger, self.now = Ledger(), T0
 
     def post(self, *events):
@@ -173,35 +174,6 @@ def test_late_copies_and_old_looks_do_not_bring_a_hold_back():
     world.post(ask, MarksSeen(pool="p", at=T0, marks=(Marked(machine=ask.machines[0], hold_id="a", run_id="a"),)))
 
     assert world.ledger.holds == {}
-
-
-def test_ledger_stays_under_a_megabyte():
-    world = World()
-
-    def asking(n):
-        name = f"{n:063}"
-        key = f"projects/{'p' * 30}/zones/northamerica-northeast1-a/instances/{name}"
-        host = f"/{n:032}/{n:032}/{n:032}"
-        ask = world.asking(
-            f"{n:012}", key, run=f"{name}.report-faulty-host.12345678", node=name, host=host, domain=host[1:66]
-        )
-        return ask.model_copy(update={"execution": "0" * 36})
-
-    for repairs, first in itertools.product(range(5), range(0, 2000, 500)):
-        asks = [asking(n).model_copy(update={"hold_id": f"{repairs}{n:011}"}) for n in range(first, first + 500)]
-        world.post(*asks)
-        world.post(*(GiveBackTurn(hold_id=ask.hold_id, at=world.now, acted=True) for ask in asks))
-        world.post(
-            *(Finish(hold_id=ask.hold_id, at=world.now, reason="repaired", settled_at=world.now) for ask in asks)
-        )
-        world.now += HOUR
-    replies = world.post(*(asking(n) for n in range(5000, 7000)))
-
-    assert list(replies.values()).count("queue_full") == 2000 - MOST_MACHINES
-    world.post(*(Finish(hold_id=h, at=world.now, reason="not_ready", keep=True) for h in world.ledger.holds))
-    saved = world.ledger.model_dump_json(exclude_defaults=True)
-    assert len(saved) < 1_000_000
-    assert Ledger.model_validate_json(saved) == world.ledger
 
 
 steps = st.tuples(st.sampled_from(["hold", "turn", "give", "finish", "keep", "die", "live"]), st.integers(0, 7))

@@ -15,7 +15,7 @@ from fleetmend.client.connection import LONGEST_SILENCE
 from fleetmend.client.guard import inquire, noted, stranded
 from fleetmend.config.budget import Budget
 from fleetmend.contracts.errors import TemporalUnavailable
-from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus, Holder, Owed
+from fleetmend.contracts.guard import BREAKER, Caps, Debts, GuardStatus, Holder, Owed
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.results import NodeState, Phase
 from fleetmend.contracts.waiting import Backlog, WaitingFault
@@ -67,12 +67,16 @@ class Overview:
         return [holder for holder in self.guard.holders if holder.state != "waiting"]
 
     def owed_to(self, holders: list[Holder]) -> list[Owed]:
-        return [owed for owed in self.guard.owed if any(owed.machine.is_same_as(h.as_machine) for h in holders)]
+        return self._debts.to(holder.as_machine for holder in holders)
+
+    @cached_property
+    def _debts(self) -> Debts:
+        return Debts(self.guard.owed)
 
     @cached_property
     def owed_in_service(self) -> list[Owed]:
         """To machines that a person has put back, or that are gone."""
-        held = self.owed_to(self.out)
+        held = set(self.owed_to(self.out))
         return [owed for owed in self.guard.owed if owed not in held]
 
     @property

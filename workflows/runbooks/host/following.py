@@ -114,7 +114,7 @@ class _Follower:
     async def follow(self) -> tuple[Repair, Vm]:
         """The repair and the VM, once the VM is running after it."""
         self._keep(self._repair)
-        self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the repair"))
+        self._keep(await call(GceActivities.look_at_repair, self._repair, "Look at the repair", nearby=True))
         stages: dict[Stage | None, Callable[[], Awaitable[None]]] = {
             Stage.REQUESTED: self._requested,
             Stage.MARKED: self._marked,
@@ -378,7 +378,7 @@ class _Follower:
         with contextlib.suppress(Overdue):
             while True:
                 left = deadline - workflow.now()
-                self._keep(await poll(GceActivities.watch_repair, self._repair, summary, left, pace=pace))
+                self._keep(await poll(GceActivities.watch_repair, self._repair, summary, left, pace=pace, by_pool=True))
                 operation = self._repair.operation
                 finished = or_finished and not (operation and operation.unfinished)
                 if self._repair.stage is not stage or stage is Stage.SCHEDULED or finished:

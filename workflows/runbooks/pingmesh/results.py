@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from temporalio import workflow
 
 from fleetmend.activities.ascend.activities import PingmeshActivities
-from fleetmend.activities.guard.leases import read_guard
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node
@@ -17,6 +16,7 @@ from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.kit import CallFailed, Overdue, Refused, call, poll
+from fleetmend.workflows.maintenance.lease import ask_the_guard
 
 
 async def find_target(target: str) -> Found:
@@ -49,7 +49,7 @@ async def pin(super_pod: SuperPod, name: str) -> tuple[Spot, Node]:
 async def held_for_people() -> list[str]:
     """Raises if the guard cannot say, since a run would take such a node over."""
     policy = current_run().policy
-    guard = await call(read_guard, policy.guard, "Ask the guard who is held")
+    guard = await ask_the_guard("Ask the guard who is held", pool=policy.pool, left_behind=True)
     return [h.node for h in (guard.holders if guard else ()) if h.node and (h.pool, h.state) == (policy.pool, "held")]
 
 

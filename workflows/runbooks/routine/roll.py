@@ -152,7 +152,7 @@ class _Roller:
             self._show()
             # Looked at afresh: a roll lasts for days, and a Reset forgets what it has done.
             earlier = await _done_before(progress.request, [machine])
-            if not progress.settles(machine, earlier.get(machine.path), await counted_with_no_run()):
+            if not progress.settles(machine, earlier.get(machine.path), await counted_with_no_run(machine.path)):
                 await require_config_still_allows()
                 progress.note(machine, await self._run_for(machine))
         except End as end:

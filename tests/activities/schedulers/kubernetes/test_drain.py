@@ -192,7 +192,9 @@ async def test_nothing_is_evicted_after_a_person_uncordons(cluster, node, look):
 
 async def test_a_missing_right_to_evict_is_named(cluster, connect, node, look):
     pod = node.add_pod("trainer")
-    reader = cluster.kubeconfig_for("reader", [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}])
+    # With `patch`, since a pod that comes a second after the cordon is first noted on the node.
+    rights = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "patch"]}]
+    reader = cluster.kubeconfig_for("no-evictions", rights)
 
     with pytest.raises(Denied, match=r"create pods/eviction \(ml/trainer\)"):
         await look(via=connect(kubeconfig=reader))

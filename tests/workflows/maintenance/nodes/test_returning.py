@@ -4,7 +4,7 @@ import pytest
 
 from fleetmend import ReleaseRequest
 from fleetmend.activities.errors import NotYet, OutcomeUnknown
-from fleetmend.activities.schedulers.arrivals import Arrivals
+from fleetmend.activities.schedulers.kubernetes.lookout import NodeLookout
 from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
@@ -284,15 +284,15 @@ async def is_listed(drill, run_id, phase):
 
 
 async def test_node_that_registers_afresh_is_cordoned_between_two_looks(drill, cluster, vm, serve, monkeypatch):
-    node, looks, expect = cluster.add_node(vm=vm), [], Arrivals.expect
+    node, looks, expect = cluster.add_node(vm=vm), [], NodeLookout.expect
     vm.repair = Repair(paused=True)
 
-    def look_no_more(arrivals, marking):
-        expect(arrivals, marking)
+    def look_no_more(lookout, marking):
+        expect(lookout, marking)
         looks.append(marking)
         raise NotYet("", after=timedelta(hours=1))
 
-    monkeypatch.setattr(Arrivals, "expect", look_no_more)
+    monkeypatch.setattr(NodeLookout, "expect", look_no_more)
     await serve()
     await drill.start(vm)
     await eventually(lambda: looks)

@@ -3,11 +3,12 @@
 import pytest
 
 from fleetmend import FaultReport, GpuFault
-from tests.drill import FILES
+from tests.drill import FILES, activities_in
 
 pytestmark = pytest.mark.slow
 
-# How a step begins, and the activity that does it.
+# How a step begins, and the activity that does it.from tests.drill import activities_in
+
 DONE_BY = {
     "Ask the guard": "tell_guard",
     "Cordon": "cordon_node",
@@ -47,6 +48,5 @@ async def test_real_run_takes_the_steps_of_its_plan_and_no_others(drill, fleet, 
 
     planned = [[by for words, by in DONE_BY.items() if step.startswith(words)] for step in plan.details["plan"]]
     assert all(planned), plan.details["plan"]
-    events = (await drill.history(result.run_id)).events
-    called = dict.fromkeys(event.activity_task_scheduled_event_attributes.activity_type.name for event in events)
+    called = dict.fromkeys(name for name, _ in activities_in(await drill.history(result.run_id)))
     assert [name for name in called if name in DONE_BY.values()] == [by for (by,) in planned if by]

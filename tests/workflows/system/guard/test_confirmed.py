@@ -28,6 +28,6 @@ async def test_confirmed_fault_passes_a_full_budget_and_an_unconfirmed_one_waits
     shown = budget(await drill.client.guard(fresh=True), [])
     assert shown.startswith("Out of service: 1 of 1. Confirmed faults in sim: 2 of 2. ")
     assert (await drill.client.status(waiting)).phase == "awaiting_budget"
-    assert len(fleet.requests("instances.list")) == 1
+    assert len([request for request in fleet.requests("instances.list") if "filter" not in request.query]) == 1
     faulty.repair.paused = False
     assert ending(await drill.result(passing)) == ("repaired", "moved_to_new_host", "returned")

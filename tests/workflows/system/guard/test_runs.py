@@ -9,6 +9,8 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from fleetmend import NotAccepted, ReleaseRequest
+from fleetmend.client.guard import post
+from fleetmend.contracts.guard import Ask, GuardMessage, MachineRef
 from fleetmend.simulator import Repair
 from tests.drill import REPORT, ending, eventually, stall_backups, written
 
@@ -216,3 +218,21 @@ async def test_no_answer_from_the_guard_means_no(drill, fleet, vms):
     assert fleet.writes() == []
     await drill.client.cancel(run_id)
     assert ending(await drill.result(run_id)) == ("stopped", "cancelled", "untouched")
+
+
+async def test_crowd_of_runs_that_are_gone_keeps_no_place_from_one_that_is_alive(drill, fleet):
+    await drill.serve(speedup=1, budget={"out_of_service": 60, "breaker": {"machines": 1000}})
+    now = datetime.now(UTC)
+    asks = [
+        Ask(hold_id=name, run_id=name, machines=[MachineRef(key=name, pool="sim")], at=now, evidence_at=now)
+        for name in (f"gone-{n}" for n in range(600))
+    ]
+    await post(drill.temporal, drill.guard, [GuardMessage(guard=drill.guard, event=ask) for ask in asks])
+
+    async def all_are_forgotten():
+        status = await drill.client.guard()
+        return status is not None and not (status.holders or status.unlisted)
+
+    await eventually(drill.client.guard)
+    # At 90 checks in 30 s, the guard's own rounds would take minutes.
+    await eventually(all_are_forgotten)

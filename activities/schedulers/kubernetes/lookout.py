@@ -1,0 +1,94 @@
+"""One watch on a cluster's nodes, for all the runs that hold one. If it is refused, each run polls its own."""
+
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
+
+from fleetmend.activities.errors import AdapterError
+from fleetmend.activities.lookouts import Alarm, Lookout
+from fleetmend.activities.schedulers.kubernetes.arrivals import Arrivals
+from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
+from fleetmend.contracts.node_work import Marking
+from fleetmend.contracts.nodes import Claim, Node
+from fleetmend.diagnosis.ownership import why_not_ours
+
+_log = logging.getLogger(__name__)
+_IDLE_SECONDS = 60
+_RETRY_SECONDS = 300
+
+
+class NodeLookout(Lookout[Claim]):
+    def __init__(self, scheduler: KubernetesScheduler) -> None:
+        super().__init__()
+        self._scheduler, self._arrivals = scheduler, Arrivals(scheduler)
+        self._by_name: dict[str, set[Alarm[Claim]]] = defaultdict(set)
+        self._meeting: dict[str, Node | None] = {}
+        """The nodes that `Arrivals` has in hand, each with a later version if one has come."""
+
+    def expect(self, marking: Marking) -> None:
+        """From an activity, whose way to the guard the watch keeps."""
+        self._arrivals.expect(marking)
+        self._start()
+
+    def _add(self, alarm: Alarm[Claim]) -> None:
+        self._by_name[alarm.subject.node].add(alarm)
+        super()._add(alarm)
+
+    def _remove(self, alarm: Alarm[Claim]) -> None:
+        super()._remove(alarm)
+        (others := self._by_name[alarm.subject.node]).remove(alarm)
+        if not others:
+            del self._by_name[alarm.subject.node]
+
+    async def _keep_watch(self) -> None:
+        watching = self._spawn(self._watch())
+        try:
+            while self._alarms or self._arrivals.awaits_any():
+                await asyncio.sleep(_IDLE_SECONDS)
+        finally:
+            watching.cancel()
+
+    async def _watch(self) -> None:
+        while True:
+            try:
+                changes = self._scheduler.changes(self._is_wanted, self._deleted, self._ring_all)
+                async with contextlib.aclosing(changes):
+                    async for node in changes:
+                        self._changed(node)
+            except AdapterError as error:
+                _log.warning("Nodes are only polled, not watched. %s %s", error.message, error.fix)
+            except Exception:
+                _log.exception("The watch on the nodes failed.")
+            self.is_blind = True
+            try:
+                self._ring_all()
+                await asyncio.sleep(_RETRY_SECONDS)
+            finally:
+                self.is_blind = False
+
+    def _is_wanted(self, name: str) -> bool:
+        return name in self._by_name or self._arrivals.awaits(name)
+
+    def _deleted(self, uid: str) -> None:
+        for alarm in self._alarms:
+            if alarm.subject.uid == uid:
+                alarm.rung.set()
+
+    def _changed(self, node: Node) -> None:
+        for alarm in self._by_name.get(node.name, ()):
+            if why_not_ours(alarm.subject, node):
+                alarm.rung.set()
+        if self._arrivals.awaits(node.name):
+            if node.name not in self._meeting:
+                self._spawn(self._meet(node.name))
+            self._meeting[node.name] = node
+
+    async def _meet(self, name: str) -> None:
+        """Beside the watch, since the guard may be slow to answer."""
+        try:
+            while node := self._meeting[name]:
+                self._meeting[name] = None
+                await self._arrivals.meet(node)
+        finally:
+            del self._meeting[name]

@@ -44,6 +44,13 @@ def pytest_configure(config):
     watchdog.pytest_configure(config)
 
 
+def pytest_runtest_logreport(report):
+    """Says at once what has failed, since the summary may be half an hour away."""
+    if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
+        causes = [line for line in report.longreprtext.splitlines() if line.startswith("E ")]
+        print(f"\nFAILED {report.nodeid}", *(line[:300] for line in causes[:3]), sep="\n", flush=True)
+
+
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
     parser.addoption("--crowd", type=int, default=30, help="how many runs test_crowd starts at once")

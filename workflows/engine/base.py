@@ -121,7 +121,7 @@ class Runbook(ABC, Generic[R, P]):
                 summary = " ".join(blocker.summary for blocker in plan.blockers)
                 raise Refused(plan.blockers[0].reason, summary, " ".join(b.next_step for b in plan.blockers))
             self._may_write = True
-            open_line(self._fleetmend.machine_key)
+            open_line(self._fleetmend.machine_key, self._fleetmend.display)
             return await self.carry_out(plan)
         except End as end:
             return self.result(end.outcome, end.reason, end.summary, end.next_step)

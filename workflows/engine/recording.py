@@ -1,5 +1,6 @@
 """A run's line in its machine's record. What it sends is written there by the sending activity itself."""
 
+import asyncio
 import contextlib
 from datetime import timedelta
 
@@ -10,17 +11,24 @@ from temporalio.exceptions import ActivityError
 from fleetmend.activities.records import write_own_line
 from fleetmend.contracts.names import MACHINE_MEMO, RECORD_QUEUE
 from fleetmend.contracts.records import LineOrder
-from fleetmend.contracts.results import Result
+from fleetmend.contracts.results import Phase, Result
+from fleetmend.workflows.engine.display import Display
 from fleetmend.workflows.engine.tasks import may_fail_unheard
 
 _PATCH = "machine-record"
 
 
-def open_line(key: str) -> None:
-    """In the background, so that no cordon waits for it."""
+def open_line(key: str, display: Display) -> None:
+    """In the background, and once the run has something new to show, so that it takes no time from the cordon."""
+
+    async def write_later(shown: str) -> None:
+        await workflow.wait_condition(lambda: display.fields.summary != shown)
+        if display.fields.phase is not Phase.DONE:
+            await _write(LineOrder(key=key))
+
     if key and workflow.patched(f"{_PATCH}-opened"):
         workflow.upsert_memo({MACHINE_MEMO: key})
-        may_fail_unheard(_write(LineOrder(key=key)))
+        may_fail_unheard(asyncio.create_task(write_later(display.fields.summary)))
 
 
 async def close_line(key: str, result: Result) -> None:

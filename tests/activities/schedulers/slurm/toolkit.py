@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from fleetmend.simulator.slurm.controller import Slurm
-from fleetmend.simulator.slurm.daemons import NODES
+from fleetmend.simulator.slurm.daemons import NODES, SlurmFailed
 
 SETTINGS = """\
 SlurmctldParameters=idle_on_node_suspend,power_save_interval=1
@@ -69,6 +69,15 @@ class Toolkit(Slurm):
         conf.write_text(re.sub(r"SuspendTime=\d+", f"SuspendTime={suspend_time}", text) if suspend_time else text)
         self.run("scontrol", "reconfigure")
 
+    def _config(self):
+        """Around a reconfigure, the controller may hang up on a caller."""
+        try:
+            return self.run("scontrol", "show", "config")
+        except SlurmFailed as error:
+            if "Zero Bytes" not in str(error):
+                raise
+            return self.run("scontrol", "show", "config")
+
     def fail_an_epilog(self, node):
         (self._daemons.home / "state" / "unhealthy").touch()
         self.finish(self.submit(node))
@@ -101,7 +110,7 @@ class Toolkit(Slurm):
         return record.read_text().split() if record.exists() else []
 
     def spared(self):
-        listed = re.search(r"^SuspendExcNodes *= (.*)$", self.run("scontrol", "show", "config"), re.MULTILINE)[1]
+        listed = re.search(r"^SuspendExcNodes *= (.*)$", self._config(), re.MULTILINE)[1]
         return sorted(self.run("scontrol", "show", "hostnames", listed).split())
 
     def traces(self, node):

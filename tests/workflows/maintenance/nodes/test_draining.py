@@ -35,12 +35,13 @@ async def test_node_is_cordoned_drained_repaired_and_returned_within_twenty_call
     assert len(node.events()) == 4
     audited = cluster.requests()
     watches = [entry.uri for entry in audited if entry.verb == "watch"]
-    assert {"metadata.name%3Dgpu-1" in uri for uri in watches} == {True}
+    assert {"resourceVersion=" in uri for uri in watches} == {True}  # or the server would first send every node
     assert len(calls) - 1 <= len(audited) - len(watches) <= len(calls)  # the last look may have been cut short
     counted = [step for step in calls if step not in ("drain_node", "watch_node", "await_readiness", "find_marks")]
     print(f"{len(counted)} API calls besides evictions and polls")
     assert len(counted) <= 20
-    assert all("Selector=" in e.uri for e in audited if e.verb == "list" and e.resource in ("nodes", "pods"))
+    listings = [entry.uri for entry in audited if entry.verb == "list" and entry.resource in ("nodes", "pods")]
+    assert all("Selector=" in uri or uri.endswith("?limit=1") for uri in listings)
 
 
 async def test_node_that_is_named_otherwise_is_found_from_its_vm_and_the_vm_from_it(drill, cluster, vm, serve):

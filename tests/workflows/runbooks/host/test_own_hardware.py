@@ -184,8 +184,9 @@ async def test_everyday_work_needs_no_scheduler(metal, rack, host):
     rolled = await metal.do(RollRequest, "gpu-*", work="reboot-node")
     reported = await metal.do(FaultReport)
 
+    assert rolled.outcome == "done", rolled.summary
     assert (inspected.details["findings"], tested.outcome, held.node_state) == ([], "done", "held")
-    assert (released.node_state, rolled.outcome, host.resets, other.resets) == ("returned", "done", RESTART, RESTART)
+    assert (released.node_state, host.resets, other.resets) == ("returned", RESTART, RESTART)
     assert (reported.outcome, "triage-gpu-fault" in f"{reported.summary} {reported.next_step}") == ("refused", True)
 
 

@@ -33,7 +33,7 @@ async def another_release(drill, build, *, replays):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(worker._SHARED, "build_id", build)
-        patch.setattr(base, "open_line", lambda key: None)
+        patch.setattr(base, "open_line", lambda *_: None)
         patch.setattr(base, "close_line", nothing)
         patch.setattr(interceptors, "write_before_sending", nothing)
         patch.setattr(ReportFaultyHost, "assess", assess if replays else assess_after_a_pause)

@@ -82,8 +82,8 @@ async def test_depleted_block_is_waited_out_by_default(drill, fleet):
     await drill.serve(deadlines={"replacement_host": SOON})
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing", "REPAIRING")
-    looks = len(fleet.requests("instances.get"))
-    await eventually(lambda: len(fleet.requests("instances.get")) > looks + 15)
+    looks = len(fleet.requests("instances.list"))
+    await eventually(lambda: len(fleet.requests("instances.list")) > looks + 15)
     vm.repair.depleted = False
 
     assert (await drill.result(run_id)).outcome == "repaired"

@@ -46,7 +46,7 @@ async def test_repair_that_cannot_be_started_is_followed_and_the_latest_files_co
     run_id = await drill.start(vm)
     await drill.reaches(run_id, "repairing", "has scheduled the repair")
     reported_at = time.time()
-    await eventually(lambda: fleet.requests("instances.get")[-1].time > reported_at + 1.5)  # past nothing_happened
+    await eventually(lambda: fleet.requests()[-1].time > reported_at + 1.5)  # past nothing_happened
     files = dict(FILES)
 
     async def saved_once_the_window_opens_in(seconds, name):

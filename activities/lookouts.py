@@ -32,7 +32,7 @@ _AT_ONCE = timedelta(milliseconds=1)
 _CALLS_AT_ONCE = 10
 
 
-class Alarm(Generic[T]):
+class Bell(Generic[T]):
     """One attempt's wait for news of its subject."""
 
     def __init__(self, subject: T) -> None:
@@ -45,26 +45,26 @@ class Lookout(ABC, Generic[T]):
     def __init__(self) -> None:
         self.is_blind = False
         """Set while it could not ring, so that runs poll."""
-        self._alarms: dict[Alarm[T], None] = {}
+        self._bells: dict[Bell[T], None] = {}
         self._watching: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     @abstractmethod
     async def _keep_watch(self) -> None:
-        """Rings the alarms. It may return once there are none."""
+        """Rings the bells. It may return once there are none."""
 
     @contextlib.contextmanager
-    def alarm(self, subject: T) -> Iterator[Alarm[T]]:
+    def bell(self, subject: T) -> Iterator[Bell[T]]:
         """Set it before the look, so that no change falls between the two."""
-        self._add(alarm := Alarm(subject))
+        self._add(bell := Bell(subject))
         try:
-            yield alarm
+            yield bell
         finally:
-            if not alarm.is_parked:
-                self._remove(alarm)
+            if not bell.is_parked:
+                self._remove(bell)
 
-    def not_yet(self, alarm: Alarm[T], progress: str) -> NoReturn:
+    def not_yet(self, bell: Bell[T], progress: str) -> NoReturn:
         """In place of raising NotYet."""
         info, retry = activity.info(), activity.info().retry_policy
         is_polled = (
@@ -76,10 +76,10 @@ class Lookout(ABC, Generic[T]):
         if noted() != [info.attempt - 1, progress] and (info.attempt, progress) != (1, QUIET):
             note([info.attempt, progress])
             raise NotYet(progress)
-        handle, alarm.is_parked = activity.client().get_async_activity_handle(task_token=info.task_token), True
+        handle, bell.is_parked = activity.client().get_async_activity_handle(task_token=info.task_token), True
         ends_at = time.monotonic() + 0.9 * info.start_to_close_timeout.total_seconds()
         beat, details = 0.6 * info.heartbeat_timeout.total_seconds(), as_details([info.attempt, progress])
-        self._spawn(self._hold_open(alarm, handle, ends_at, beat, NotYet(progress, after=_AT_ONCE), details))
+        self._spawn(self._hold_open(bell, handle, ends_at, beat, NotYet(progress, after=_AT_ONCE), details))
         activity.raise_complete_async()
 
     async def close(self) -> None:
@@ -93,12 +93,12 @@ class Lookout(ABC, Generic[T]):
                 task.cancel()
             await asyncio.wait(tasks)
 
-    def _add(self, alarm: Alarm[T]) -> None:
-        self._alarms[alarm] = None
+    def _add(self, bell: Bell[T]) -> None:
+        self._bells[bell] = None
         self._start()
 
-    def _remove(self, alarm: Alarm[T]) -> None:
-        del self._alarms[alarm]
+    def _remove(self, bell: Bell[T]) -> None:
+        del self._bells[bell]
 
     def _start(self) -> None:
         if self._watching is None or self._watching.done():
@@ -111,14 +111,14 @@ class Lookout(ABC, Generic[T]):
         return task
 
     def _ring_all(self) -> None:
-        for alarm in self._alarms:
-            alarm.rung.set()
+        for bell in self._bells:
+            bell.rung.set()
 
     async def _hold_open(
-        self, alarm: Alarm[T], handle: AsyncActivityHandle, ends_at: float, beat: float, end: NotYet, details: list[Any]
+        self, bell: Bell[T], handle: AsyncActivityHandle, ends_at: float, beat: float, end: NotYet, details: list[Any]
     ) -> None:
         try:
-            while (left := ends_at - time.monotonic()) > 0 and not await _rings_within(alarm, min(beat, left)):
+            while (left := ends_at - time.monotonic()) > 0 and not await _rings_within(bell, min(beat, left)):
                 await handle.heartbeat(rpc_timeout=TIMEOUT)
             async with self._calls:
                 await handle.fail(end, last_heartbeat_details=details, rpc_timeout=TIMEOUT)
@@ -130,14 +130,14 @@ class Lookout(ABC, Generic[T]):
             if error.status is not RPCStatusCode.NOT_FOUND:
                 _log.warning("A wait was given back to Temporal, which did not answer: %s", error.message)
         finally:
-            self._remove(alarm)
+            self._remove(bell)
 
 
-async def _rings_within(alarm: Alarm[Any], seconds: float) -> bool:
+async def _rings_within(bell: Bell[Any], seconds: float) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            await alarm.rung.wait()
-    return alarm.rung.is_set()
+            await bell.rung.wait()
+    return bell.rung.is_set()
 
 
 class PollingLookout(Lookout[T]):
@@ -164,28 +164,28 @@ class PollingLookout(Lookout[T]):
 
     async def _keep_watch(self) -> None:
         took = 0.0
-        while self._alarms:
+        while self._bells:
             await asyncio.sleep(max(self._pause, 2 * took))
             began = time.monotonic()
             if due := self._most_overdue(began):
                 await self._look_at(due, began)
             took = time.monotonic() - began
 
-    def _most_overdue(self, now: float) -> list[Alarm[T]]:
-        waiting = (alarm for alarm in self._alarms if alarm.is_parked and not alarm.rung.is_set())
-        lateness = {alarm: (now - alarm.looked_at) / self._every(alarm.subject) for alarm in waiting}
+    def _most_overdue(self, now: float) -> list[Bell[T]]:
+        waiting = (bell for bell in self._bells if bell.is_parked and not bell.rung.is_set())
+        lateness = {bell: (now - bell.looked_at) / self._every(bell.subject) for bell in waiting}
         first = sorted(lateness, key=lateness.__getitem__, reverse=True)
         if not first or lateness[first[0]] < 1:
             return []
         group = self._together(first[0].subject)
-        return [alarm for alarm in first if self._together(alarm.subject) == group][: self._batch]
+        return [bell for bell in first if self._together(bell.subject) == group][: self._batch]
 
-    async def _look_at(self, alarms: Sequence[Alarm[T]], now: float) -> None:
+    async def _look_at(self, bells: Sequence[Bell[T]], now: float) -> None:
         try:
-            news = await self._have_news([alarm.subject for alarm in alarms])
+            news = await self._have_news([bell.subject for bell in bells])
         except AdapterError:
-            news = [True] * len(alarms)  # each run then meets the error itself, and shows it
-        for alarm, has_news in zip(alarms, news, strict=True):
-            alarm.looked_at = now
+            news = [True] * len(bells)  # each run then meets the error itself, and shows it
+        for bell, has_news in zip(bells, news, strict=True):
+            bell.looked_at = now
             if has_news:
-                alarm.rung.set()
+                bell.rung.set()

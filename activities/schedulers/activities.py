@@ -126,12 +126,12 @@ class SchedulerActivities:
     async def watch_node(self, watch: NodeWatch) -> tuple[str, str]:
         """Returns once the node is no longer the run's, with the reason and a sentence. Marks a new node meanwhile."""
         claim, lookout = watch.claim, self._schedulers.lookout(watch.claim.pool)
-        with lookout.alarm(claim) as alarm:
+        with lookout.bell(claim) as bell:
             node = await self._schedulers[claim.pool].look_after(claim)
             why_not = why_not_ours(claim, node)
             if why_not is None or (node is None and watch.expect_new):
                 self._expect_new(watch.marking)
-                lookout.not_yet(alarm, QUIET)
+                lookout.not_yet(bell, QUIET)
         return why_not
 
     def _expect_new(self, marking: Marking | None) -> None:

@@ -62,6 +62,8 @@ async def read_everything(fleet, compute, log, metrics):
     await compute.sub_block_reports(vm.sub_block, (await compute.sub_block(vm, vm.sub_block)).id)
     await compute.get_operation(vm, "operation-1")
     await compute.permissions_among(vm, ["compute.instances.get"])
+    await compute.named_in(vm.project, vm.zone, [vm.name])
+    await compute.operations_on(vm.project, vm.zone, [vm.id])
     search = LogSearch(pool="p", project=fleet.project, instance_ids=(vm.id,), since=now - hour, until=now)
     await log.search(search)
     await log.try_reading(search)

@@ -67,8 +67,8 @@ class GceActivities:
         progress, lookout = f"VM {seen.vm.status if seen.vm else 'not found'}{operation}", self._lookouts[seen.pool]
         if not can_be_left_to_the_lookout(seen):
             raise NotYet(progress)
-        with lookout.alarm(Followed(seen, activity.info().scheduled_time)) as alarm:
-            lookout.not_yet(alarm, progress)
+        with lookout.bell(Followed(seen, activity.info().scheduled_time)) as bell:
+            lookout.not_yet(bell, progress)
 
     @read
     async def find_maintenance(self, pool: str) -> list[Vm]:

@@ -6,7 +6,7 @@ import logging
 from collections import defaultdict
 
 from fleetmend.activities.errors import AdapterError
-from fleetmend.activities.lookouts import Alarm, Lookout
+from fleetmend.activities.lookouts import Bell, Lookout
 from fleetmend.activities.schedulers.kubernetes.arrivals import Arrivals
 from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
 from fleetmend.contracts.node_work import Marking
@@ -22,7 +22,7 @@ class NodeLookout(Lookout[Claim]):
     def __init__(self, scheduler: KubernetesScheduler) -> None:
         super().__init__()
         self._scheduler, self._arrivals = scheduler, Arrivals(scheduler)
-        self._by_name: dict[str, set[Alarm[Claim]]] = defaultdict(set)
+        self._by_name: dict[str, set[Bell[Claim]]] = defaultdict(set)
         self._meeting: dict[str, Node | None] = {}
         """The nodes that `Arrivals` has in hand, each with a later version if one has come."""
 
@@ -31,20 +31,20 @@ class NodeLookout(Lookout[Claim]):
         self._arrivals.expect(marking)
         self._start()
 
-    def _add(self, alarm: Alarm[Claim]) -> None:
-        self._by_name[alarm.subject.node].add(alarm)
-        super()._add(alarm)
+    def _add(self, bell: Bell[Claim]) -> None:
+        self._by_name[bell.subject.node].add(bell)
+        super()._add(bell)
 
-    def _remove(self, alarm: Alarm[Claim]) -> None:
-        super()._remove(alarm)
-        (others := self._by_name[alarm.subject.node]).remove(alarm)
+    def _remove(self, bell: Bell[Claim]) -> None:
+        super()._remove(bell)
+        (others := self._by_name[bell.subject.node]).remove(bell)
         if not others:
-            del self._by_name[alarm.subject.node]
+            del self._by_name[bell.subject.node]
 
     async def _keep_watch(self) -> None:
         watching = self._spawn(self._watch())
         try:
-            while self._alarms or self._arrivals.awaits_any():
+            while self._bells or self._arrivals.awaits_any():
                 await asyncio.sleep(_IDLE_SECONDS)
         finally:
             watching.cancel()
@@ -71,14 +71,14 @@ class NodeLookout(Lookout[Claim]):
         return name in self._by_name or self._arrivals.awaits(name)
 
     def _deleted(self, uid: str) -> None:
-        for alarm in self._alarms:
-            if alarm.subject.uid == uid:
-                alarm.rung.set()
+        for bell in self._bells:
+            if bell.subject.uid == uid:
+                bell.rung.set()
 
     def _changed(self, node: Node) -> None:
-        for alarm in self._by_name.get(node.name, ()):
-            if why_not_ours(alarm.subject, node):
-                alarm.rung.set()
+        for bell in self._by_name.get(node.name, ()):
+            if why_not_ours(bell.subject, node):
+                bell.rung.set()
         if self._arrivals.awaits(node.name):
             if node.name not in self._meeting:
                 self._spawn(self._meet(node.name))

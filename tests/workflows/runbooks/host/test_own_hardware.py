@@ -176,6 +176,7 @@ async def test_wrong_password_ends_the_run_after_one_login(metal, host):
 
 async def test_everyday_work_needs_no_scheduler(metal, rack, host):
     other = rack.add_host("gpu-2", "gb200")
+    await metal.serve(deadlines={"request": "15s"})  # also the time from the checks to a send, with two runs at once
 
     inspected = await metal.do(InspectRequest, "GPU-1.example.com")
     tested = await metal.do(GpuTestRequest)

@@ -3,6 +3,7 @@
 Where that cannot be relied on, only a job on a node, running or suspended, keeps its VM.
 """
 
+import contextlib
 import logging
 import re
 from collections.abc import Sequence
@@ -51,10 +52,11 @@ async def keep_spared(slurm: Controller, node: SlurmNode) -> None:
 async def keep_all_spared(slurm: Controller, nodes: Sequence[SlurmNode]) -> None:
     """The list is read once, and only a node that is missing from it costs calls of its own."""
     if spared := [node for node in nodes if node.cordoned and node.note and node.note.spared]:
-        listed = await spared_nodes(slurm.client, await read_site(slurm.client))
+        with contextlib.suppress(AdapterError):  # each node then tries, and says what is wrong
+            listed = await spared_nodes(slurm.client, await read_site(slurm.client))
+            spared = [node for node in spared if node.name not in listed]
         for node in spared:
-            if node.name not in listed:
-                await keep_spared(slurm, node)
+            await keep_spared(slurm, node)
 
 
 async def _spare_again(slurm: Controller, name: str) -> None:

@@ -51,6 +51,10 @@ async def test_static_node_stays_in_the_list_and_two_holds_undo_only_their_own(t
     for claim in claims:
         await scheduler.look_after(claim)
     assert toolkit.spared() == ["gpu-1", "gpu-2", "gpu-4"]
+    toolkit.reconfigure()
+    others = [claim_on("gpu-1", hold_id="another"), claim_on("absent")]
+    assert await scheduler.are_lost([*claims, *others]) == [False, False, False, True, True]
+    assert toolkit.spared() == ["gpu-1", "gpu-2", "gpu-4"]
 
     for claim in claims[:2]:
         await scheduler.uncordon(claim)

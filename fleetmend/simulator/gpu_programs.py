@@ -35,11 +35,14 @@ def changing(path: str) -> Iterator[State]:
 
 
 def cure(state: State, by: str, gpus: list[int] | None = None) -> None:
-    state["faults"] = [
+    left = [
         fault
         for fault in state["faults"]
         if CURES.index(fault["cured_by"]) > CURES.index(by) or (gpus is not None and fault["gpu"] not in gpus)
     ]
+    if state["faults"] and not left:
+        state["cured_at"] = time.time()
+    state["faults"] = left
 
 
 def bus_of(gpu: int) -> str:
@@ -112,6 +115,7 @@ def _nvidia_smi(state: State, words: list[str]) -> tuple[int | None, str]:
         return 0, "All done."
     if "--gpu-reset" in words:
         state["resets"].append(chosen)
+        state["reset_times"].append(time.time())
         if any(state["services"].get(name) for name in HOLDERS) or state["in_use"]:
             return 255, f"The following GPUs could not be reset:\n  GPU {bus_of(chosen[0])}: In use by another client"
         cure(state, "gpu_reset", chosen)

@@ -26,6 +26,7 @@ class Gpus:
         self.programs.mkdir(parents=True, exist_ok=True)
         state: State = {"gpus": _new(count), "faults": [], "resets": [], "commands": [], "log": []}
         state |= {"services": dict.fromkeys(gpu_programs.HOLDERS, True), "in_use": False, "gate": None}
+        state |= {"reset_times": [], "cured_at": None}
         self._path.write_text(json.dumps(state))
         run = shlex.join([sys.executable, "-I", "-S", gpu_programs.__file__, str(self._path)])
         for name in gpu_programs.PROGRAMS:
@@ -63,6 +64,16 @@ class Gpus:
     def resets(self) -> list[list[int]]:
         """The GPUs of each one that was asked for."""
         return list(self._read("resets"))
+
+    @property
+    def reset_times(self) -> list[float]:
+        return list(self._read("reset_times"))
+
+    @property
+    def cured_at(self) -> float | None:
+        """When it was last rid of all its faults."""
+        at: float | None = self._read("cured_at")
+        return at
 
     @property
     def services(self) -> dict[str, bool]:

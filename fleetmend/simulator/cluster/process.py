@@ -39,6 +39,9 @@ class Child:
         self._process.stdin.close()
         return status if status >= 0 else 128 - status
 
+    def terminate(self) -> None:
+        self._process.terminate()
+
     def kill(self) -> None:
         if self.running:
             with suppress(ProcessLookupError, PermissionError):

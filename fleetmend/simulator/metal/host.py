@@ -26,6 +26,8 @@ class MetalHost:
         self.power, self.last_reset = "On", vendor.last_reset
         self.resets: list[str] = []
         """The types of those that the BMC has accepted."""
+        self.reset_times: list[float] = []
+        self.boot_times: list[float] = []
         self.events: list[tuple[str, str, str]] = []
         self.gpu_events: list[tuple[str, str, str]] = []
         """In its baseboard's log, if it has one."""
@@ -58,6 +60,7 @@ class MetalHost:
     def reset(self, reset_type: str) -> None:
         with self.lock:
             self.resets.append(reset_type)
+            self.reset_times.append(time.time())
             if reset_type == "On" and self.ons_to_ignore:
                 self.ons_to_ignore -= 1
                 return
@@ -91,6 +94,7 @@ class MetalHost:
             if self.vm.guest.boots != halts:
                 return
             self.vm.guest.booted_at = time.time()
+            self.boot_times.append(self.vm.guest.booted_at)
             self.on_boot()
             self.vm.restarts += 1
             self.vm.ssh_up, self.vm.status = True, "RUNNING"

@@ -14,6 +14,8 @@ class Act:
     """When its operation finished."""
     identity: str = ""
     """What it reached, where the server records that."""
+    lower_rung: bool = False
+    """It could not cure this machine, so another act has to follow."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Execution:
     started: float
     closed: float = math.inf
     cut_short: bool = False
-    """Terminated or reset by the campaign."""
+    """Terminated or reset by the campaign, or handed to a successor in an upgrade."""
+    by_alert: bool = False
+    is_a_retry: bool = False
     outcome: str = ""
     reason: str = ""
     summary: str = ""
@@ -62,13 +66,15 @@ class Machine:
     """Oldest first."""
     writes: int = 0
     acts: tuple[Act, ...] = ()
+    recorded: tuple[tuple[str, float], ...] = ()
+    """The kind and time of each act that its record has."""
     refused_repeats: int = 0
     evictions: tuple[float, ...] = ()
     changes: tuple[Change, ...] = ()
     """In the order that their servers made them."""
     identity: str = ""
     leave_alone: str = ""
-    """Why nothing may be written to it: "observe" or "stale"."""
+    """Why nothing may be written to it: "observe", "inspect" or "stale"."""
     hold_is_a_cordon: bool = False
     """Its hold in NICo is only the first step of a repair, which a run that is called off may take back."""
     never_waits: bool = False
@@ -85,6 +91,17 @@ class Machine:
     files_before: dict[str, bytes] = field(default_factory=dict)
     files_after: dict[str, bytes] = field(default_factory=dict)
     backups: tuple[Backup, ...] = ()
+    files_seen: tuple[tuple[float, dict[str, bytes]], ...] = ()
+    """Its disks, just before each write that could give it back."""
+    waived_at: float = math.inf
+    """When a person waived its restore."""
+    empty_dir_before: dict[str, bytes] = field(default_factory=dict)
+    empty_dir_after: dict[str, bytes] = field(default_factory=dict)
+    """What a finished backup has of it, or the node's boot disk."""
+    acknowledged_at: float = math.inf
+    """When the gateway answered its alert with 200."""
+    waits_for_a_person: bool = False
+    """Whether `fleetmend faults` lists it so, at the end."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """Evidence from the servers' request logs and final state."""
 
 import math
+from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 from fleetmend.simulator.cluster.control_plane import PERSON as ADMIN
 from fleetmend.simulator.cluster.control_plane import PRODUCT
 from fleetmend.simulator.gce.world import CALLER
+from tests.chaos.bmcs import BMC_WRITES
 from tests.chaos.evidence import Act, Backup, Change, Machine
 from tests.chaos.faults import PERSON
+from tests.chaos.stories.subject import files_on
 from tests.chaos.taps import GKE_LABEL, GOOGLE_WRITES, assertions_in, nico_write, node_of_pod
 from tests.drill import backed_up
 
@@ -15,7 +19,7 @@ _OURS = "fleetmend"
 _ONCE_IN_NICO = ("reboot", "power-off", "validate", "release")
 
 
-def machine_of(site, case, executions) -> Machine:
+def machine_of(site, case, **from_temporal) -> Machine:
     subject, names = case.subject, {case.name, *case.subject.aliases}
     audit = [e for e in site.cluster.writes(PRODUCT) + site.cluster.writes(ADMIN) if _about(e) in names]
     done = [entry for entry in audit if 200 <= entry.code < 300]
@@ -29,15 +33,21 @@ def machine_of(site, case, executions) -> Machine:
         *_labels(done, operations),
         *(Act(w, c.carried_out, c.carried_out) for (_, w), c in nico if w in _ONCE_IN_NICO and c.carried_out),
         *(Act("reset-card", at, at) for at in resets),
+        *(Act("reset-gpus", at, at) for at in (subject.vm.gpus.reset_times if _has_gpus(subject) else ())),
+        *_bmc_acts(subject.metal),
     ]
-    others = [*_isolations(done), *_holds(nico), *subject.changes]
+    acts = [replace(act, lower_rung=act.kind in subject.lower_rungs) for act in sorted(acts, key=lambda act: act.at)]
+    slurm = subject.slurm_node
+    others = [*_isolations(done), *_holds(nico), *subject.changes, *(slurm.changes if slurm else ())]
+    writes = sum(entry.user == PRODUCT for entry in audit) + len(nico) + len(google) + len(resets)
+    evictions = [entry.time for entry in done if entry.subresource == "eviction"]
     return Machine(
         name=case.name,
-        executions=tuple(executions),
-        writes=sum(entry.user == PRODUCT for entry in audit) + len(nico) + len(google) + len(resets),
+        **from_temporal,
+        writes=writes + sum(act.kind == "reset-gpus" for act in acts) + (slurm.writes if slurm else 0),
         acts=tuple(acts),
         refused_repeats=_refused_repeats(google),
-        evictions=tuple(entry.time for entry in done if entry.subresource == "eviction"),
+        evictions=tuple(slurm.requeues if slurm else evictions),
         changes=tuple(sorted([*_cordons(done), *others], key=lambda change: change.at)),
         identity=subject.identity,
         leave_alone=subject.leave_alone,
@@ -45,14 +55,30 @@ def machine_of(site, case, executions) -> Machine:
         hold_is_a_cordon=subject.hold_is_a_cordon,
         back_at=_back_at(subject.vm, acts) if subject.vm else math.inf,
         fit_at=_fit_at(subject, acts, resets),
-        forced_at=subject.forced_at,
+        forced_at=case.forced_at,
         running=(not subject.vm or subject.vm.status == "RUNNING") and all(host.powered_on for host in subject.hosts),
         left_over=tuple(_left_over(site, subject)),
         foreign_holds_lifted=sum(write == "lift" and call.request.source == PERSON for (_, write), call in nico),
         files_before=subject.files,
-        files_after=subject.vm.files() if subject.vm else {},
-        backups=tuple(_backups(site.fleet, subject)),
+        files_after=files_on(subject.vm) if subject.vm else {},
+        backups=tuple(_backups(site, subject)) if subject.files else (),
+        files_seen=tuple(case.files_seen),
+        waived_at=case.waived_at,
+        empty_dir_before=subject.empty_dir,
+        empty_dir_after=_empty_dir(site, subject) if subject.empty_dir else {},
+        acknowledged_at=case.acknowledged_at,
     )
+
+
+def _has_gpus(subject):
+    return subject.vm is not None and subject.vm.guest.gpus is not None
+
+
+def _bmc_acts(host):
+    """To turn a host on is safe to repeat."""
+    for reset, at in zip(host.resets, host.reset_times, strict=True) if host else ():
+        if reset != "On":
+            yield Act(BMC_WRITES[reset], at, next((boot for boot in host.boot_times if boot > at), at))
 
 
 def _about(entry):
@@ -95,13 +121,18 @@ def _fit_at(subject, acts, card_resets):
         )
     if subject.vm is None:
         return min([subject.mended_at, *card_resets])
-    return max(_back_at(subject.vm, acts), subject.mended_at if subject.cure else 0)
+    back_at = _back_at(subject.vm, acts)
+    if subject.has_a_gpu_fault:
+        # A restart cures it as it begins.
+        cured_at = subject.vm.gpus.cured_at or math.inf
+        return max([cured_at, *(act.until for act in acts if act.at <= cured_at)])
+    return max(back_at, subject.mended_at if subject.cure else 0)
 
 
 def _back_at(vm, acts):
-    if not acts:
+    if not (acts := [act for act in acts if not act.lower_rung]):
         return math.inf
-    if acts[0].kind == "reset":
+    if acts[0].kind in ("reset", "reset-gpus", "bmc-restart", "bmc-off"):
         return acts[0].until
     return vm.last_start if vm.last_start > acts[0].at else math.inf
 
@@ -148,11 +179,25 @@ def _left_over(site, subject):
         owners = [e["manager"] for e in node["metadata"]["managedFields"] if "f:unschedulable" in str(e["fieldsV1"])]
         yield from ["our cordon"] * (owners == [_OURS])
         yield from (f"NPU {fault.npus[0]} isolated" for fault in site.ascend.faults() if fault.node == subject.key)
+    if subject.slurm_node:
+        yield from subject.slurm_node.left_over()
     for host in subject.hosts:
         yield from (source for source in host.reports if source.startswith(_OURS))
 
 
-def _backups(fleet, subject):
-    for manifest in fleet.backups.glob(f"{subject.vm.name}-*/*/manifest.json") if subject.files else ():
-        files = {path.relative_to(subject.vm.ssd).as_posix(): data for path, data in backed_up(manifest.parent).items()}
-        yield Backup(manifest.stat().st_mtime, files)
+def _backups(site, subject):
+    for manifest in site.fleet.backups.glob(f"{subject.vm.name}-[0-9]*/*/manifest.json"):
+        yield Backup(manifest.stat().st_mtime, {str(path): data for path, data in backed_up(manifest.parent).items()})
+    if site.has("bucket"):
+        yield from site.bucket.backups_of(subject.vm)
+
+
+def _empty_dir(site, subject):
+    on_the_node = {path: path.read_bytes() for path in subject.node.kubelet_dir.rglob("*") if path.is_file()}
+    copies = [on_the_node, *(backup.files for backup in _backups(site, subject))]
+    return {
+        Path(path).name: data
+        for files in copies
+        for path, data in files.items()
+        if Path(path).name in subject.empty_dir
+    }

@@ -2,13 +2,15 @@
 
 import asyncio
 import concurrent.futures
+import math
 import random
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tests.chaos.plan import AFTER, BEFORE, Aim
-from tests.chaos.stories import Subject
+from tests.chaos.stories.subject import Subject, files_on
 
 # What a server does with a write. None is "carry on", and a number is a status to answer with.
 DROP, TWICE, AGAIN = "drop", "reply twice", "deliver again"
@@ -26,6 +28,13 @@ class Case:
     hit_at: float | None = None
     overridden: bool = False
     cut_short: bool = False
+    run_ids: set[str] = field(default_factory=set)
+    """As they were given out. The release names some runs otherwise."""
+    files_seen: list[tuple[float, dict[str, bytes]]] = field(default_factory=list)
+    alerted_at: float = math.inf
+    acknowledged_at: float = math.inf
+    forced_at: float = math.inf
+    waived_at: float = math.inf
 
     def __post_init__(self):
         self.dice = random.Random(self.aim.luck)
@@ -50,6 +59,9 @@ class Gate:
             return None
         if side == BEFORE:
             case.tried.setdefault(write, time.time())
+        if side == BEFORE and write in ("uncordon", "resume") and case.subject.files:
+            with suppress(FileNotFoundError):  # it is being wiped
+                case.files_seen.append((time.time(), files_on(case.subject.vm)))
         if (write, side) == ("evict", AFTER) and case.subject.on_eviction:
             case.subject.on_eviction()
         with self._lock:

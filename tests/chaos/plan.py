@@ -5,19 +5,24 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
-from tests.chaos.stories import STORIES
+from tests.chaos.stories import ALERTED, RELEASED, STORIES
 
 BEFORE, AFTER = "before", "after"
 EITHER = (BEFORE, AFTER)
-LARGEST_WAVE = 63
+# With many more, Temporal's development server on two cores falls behind its own timeouts.
+AT_ONCE = 14
 
-_OVER_SSH = {"survey", "back-up", "check-source", "describe", "restore"}
+_OVER_SSH = {"survey", "back-up", "check-source", "describe", "restore", "set-aside", "reset-gpus", "probe"}
 _OVER_GRPC = {"reboot", "power-off", "power-on", "validate", "release", "hold", "lift"}
+_BY_A_COMMAND = {"drain", "requeue", "renote", "resume", "commit"}
+# It goes to the gateway, and before there is a run.
+_ALERT = {"deliver"}
+_WITH_NO_STATUS = _OVER_SSH | _ALERT
 # No server could tell a copy of these from a second call.
-_WITHOUT_REQUEST_ID = {"reboot", "power-off", "validate", "reset-card"}
-_WITH_NOTHING_TO_UNCORDON = {"power-off", "power-on", "validate", "release", "isolate"}
+_WITHOUT_REQUEST_ID = {"reboot", "power-off", "validate", "reset-card", "bmc-restart", "bmc-off"}
+_WITH_NOTHING_TO_UNCORDON = {"power-off", "power-on", "validate", "release", "isolate", "resume", "probe"}
 # The run has made its last check of the node by then, so a person's uncordon comes too late.
-_TOO_LATE_TO_STOP = {"last-look", "note-reset"}
+_TOO_LATE_TO_STOP = {"last-look", "note-reset", "reset-gpus"}
 
 # fault: (on which sides of a write's effect it may fall, the writes that it cannot hit)
 FAULTS = {
@@ -25,21 +30,29 @@ FAULTS = {
     "kill-after": ((AFTER,), set()),
     "freeze": ((AFTER,), set()),
     "restart-temporal": (EITHER, set()),
-    "drop-request": ((BEFORE,), set()),
+    "drop-request": ((BEFORE,), _ALERT),
     "drop-reply": ((AFTER,), set()),
-    "delay-reply": ((AFTER,), set()),
-    "duplicate-reply": ((AFTER,), _OVER_SSH | _OVER_GRPC),
+    "delay-reply": ((AFTER,), _ALERT),
+    "duplicate-reply": ((AFTER,), _WITH_NO_STATUS | _OVER_GRPC | _BY_A_COMMAND),
     "duplicate-request": ((AFTER,), _OVER_SSH | _WITHOUT_REQUEST_ID),
-    "403": ((BEFORE,), _OVER_SSH),
-    "429": ((BEFORE,), _OVER_SSH),
-    "5xx-before": ((BEFORE,), _OVER_SSH),
-    "5xx-after": ((AFTER,), _OVER_SSH),
-    "cancel": (EITHER, set()),
-    "terminate": (EITHER, set()),
-    "reset": (EITHER, set()),
+    "403": ((BEFORE,), _WITH_NO_STATUS),
+    "429": ((BEFORE,), _WITH_NO_STATUS),
+    "5xx-before": ((BEFORE,), _WITH_NO_STATUS),
+    "5xx-after": ((AFTER,), _WITH_NO_STATUS),
+    "cancel": (EITHER, _ALERT),
+    "terminate": (EITHER, _ALERT),
+    "reset": (EITHER, _ALERT),
     "cordon": ((AFTER,), set()),
-    "uncordon": ((AFTER,), _WITH_NOTHING_TO_UNCORDON | _TOO_LATE_TO_STOP),
+    "uncordon": ((AFTER,), _WITH_NOTHING_TO_UNCORDON | _TOO_LATE_TO_STOP | _ALERT),
+    "terminate-guard": (EITHER, set()),
+    "reset-guard": (EITHER, set()),
+    "terminate-intake": ((AFTER,), set()),
+    "reset-intake": ((AFTER,), set()),
+    "terminate-record": (EITHER, _ALERT | {"probe"}),
+    "reset-record": (EITHER, _ALERT | {"probe"}),
+    "upgrade": (EITHER, set()),
 }
+_ONLY_IN = {"terminate-intake": ALERTED, "reset-intake": ALERTED, "upgrade": RELEASED}
 # A person races these writes, and comes after the others.
 _RACED = {
     ("cordon", "cordon"),
@@ -50,7 +63,7 @@ _RACED = {
 }
 
 QUICK = (
-    ("files", "report", "kill-after"),
+    ("disks", "report", "kill-after"),
     ("report", "cordon", "cordon"),
     ("xid48", "reset", "drop-reply"),
     ("straggler", "evict", "429"),
@@ -94,21 +107,26 @@ def quick_wave(seed: int) -> list[Aim]:
     return [replace(_aim(*row, dice), goes_first=row[1] in _WITHOUT_REQUEST_ID) for row in QUICK]
 
 
-def wave(seed: int, fault: str, runbooks: Collection[str]) -> list[Aim]:
+def wave(seed: int, fault: str, stories: Collection[str]) -> list[Aim]:
     """The same whatever other faults the campaign has, so that one wave can be repeated alone."""
     dice = random.Random(f"{seed} {fault}")
     aims = [
         _aim(name, write, fault, dice)
         for name, story in STORIES.items()
         for write in story.writes.split() or [""]
-        if write not in FAULTS[fault][1]
+        if write not in FAULTS[fault][1] and name in _ONLY_IN.get(fault, STORIES)
     ]
     dice.shuffle(aims)
-    return [aim for aim in aims if STORIES[aim.story].model.runbook in runbooks][:LARGEST_WAVE]
+    # There is one upgrade in a wave, so a run that began after it would meet no fault.
+    return [aim for aim in aims if aim.story in stories][: AT_ONCE if fault == "upgrade" else None]
 
 
-def waves(seed: int, faults: Collection[str], runbooks: Collection[str]) -> Iterator[tuple[int, str, list[Aim]]]:
+def can_hit(fault: str, stories: Collection[str]) -> bool:
+    return any(aim.write for aim in wave(0, fault, stories))
+
+
+def waves(seed: int, faults: Collection[str], stories: Collection[str]) -> Iterator[tuple[int, str, list[Aim]]]:
     """Each fault once with this seed, then each with the next, for ever."""
     for number in count(seed):
         for fault in faults:
-            yield number, fault, wave(number, fault, runbooks)
+            yield number, fault, wave(number, fault, stories)

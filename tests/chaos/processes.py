@@ -1,4 +1,4 @@
-"""The real processes that faults are done to: Temporal's server and the workers."""
+"""The real processes that faults are done to: Temporal's server, the workers and the gateway."""
 
 import asyncio
 import json
@@ -17,6 +17,7 @@ from fleetmend.simulator.cluster.process import Child
 from fleetmend.workers.embedded.binary import find_temporal
 from fleetmend.workers.embedded.launch import DYNAMIC_CONFIG, PRAGMAS
 from tests.chaos.worker import PRELOADED, work
+from tests.cloud_limits import LIMITS
 
 _PATIENCE = 180
 # Temporal is what fills the cores, so it batches its work and collects its garbage seldom.
@@ -25,6 +26,7 @@ _TUNING = DYNAMIC_CONFIG | {
     "history.timerProcessorMaxPollRPS": 20,
     "history.transferProcessorMaxPollRPS": 40,
 }
+_CLOUD = LIMITS | {"frontend.namespaceRPS.visibility": 30}
 _GO = {"GOGC": "600", "GOMAXPROCS": "1"}
 # A worker's imports take seconds, so each is forked from a process that has done nothing else.
 _NURSERY = multiprocessing.get_context("forkserver")
@@ -35,13 +37,13 @@ class Temporal:
     def __init__(self, folder, *, on_disk):
         """In memory it is faster, but cannot be restarted."""
         self._store = ["--db-filename", "temporal.db", *(f"--sqlite-pragma={p}" for p in PRAGMAS)] if on_disk else []
-        self._folder, self._child, self._port = folder, None, _quiet_port()
+        self._folder, self._child, self._port = folder, None, quiet_port()
         self.address = f"127.0.0.1:{self._port}"
 
     async def start(self) -> Client:
         command = [str(find_temporal()), "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
         command += ["--port", str(self._port), "--log-level", "error", *self._store]
-        command += [f"--dynamic-config-value={key}={json.dumps(value)}" for key, value in _TUNING.items()]
+        command += [f"--dynamic-config-value={key}={json.dumps(value)}" for key, value in (_TUNING | _CLOUD).items()]
         deadline = time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
             # Someone may take one of its inner ports between its choosing and binding it.
@@ -58,7 +60,7 @@ class Temporal:
             self._child.kill()
 
 
-def _quiet_port():
+def quiet_port():
     """Below the ports that the kernel hands out, so that nothing takes it while the server restarts."""
     while True:
         port = random.SystemRandom().randrange(15000, 30000)
@@ -67,13 +69,15 @@ def _quiet_port():
 
 
 class Workers:
-    def __init__(self, config, without):
-        self._config, self._without = config, without
+    """Or with another `command`, gateways."""
+
+    def __init__(self, config, without, command="worker"):
+        self._config, self._without, self._command = config, without, command
         self._all, self._awake = [], []
 
     def start(self):
-        log = self._config.with_name(f"worker-{len(self._all)}.log")
-        process = _NURSERY.Process(target=work, args=(self._config, log, self._without))
+        log = self._config.with_name(f"{self._command}-{len(self._all)}.log")
+        process = _NURSERY.Process(target=work, args=(self._command, self._config, log, self._without))
         process.start()
         self._all.append(process)
         self._awake.append(process)
@@ -81,7 +85,7 @@ class Workers:
 
     async def ready(self):
         async with asyncio.timeout(_PATIENCE):
-            while not (self.log.exists() and "Worker ready" in self.log.read_text()):
+            while not (self.log.exists() and f"{self._command.title()} ready" in self.log.read_text()):
                 self.see_that_one_runs()
                 await asyncio.sleep(0.1)
 

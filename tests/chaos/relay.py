@@ -5,8 +5,9 @@ import json
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 
 from tests.chaos.gate import AGAIN, DROP, TWICE
 from tests.chaos.plan import AFTER, BEFORE
@@ -18,6 +19,10 @@ def forwarding_to(connect: Callable[[], http.client.HTTPConnection]):
     own = threading.local()
 
     def forward(verb, url, headers, body):
+        if "watch=true" in url.partition("?")[2].split("&"):
+            (connection := connect()).request(verb, url, None, headers)
+            reply = connection.getresponse()
+            return reply.status, _lines(connection, reply)
         if not hasattr(own, "connection"):
             own.connection = connect()
         own.connection.request(verb, url, body or None, headers)
@@ -25,6 +30,11 @@ def forwarding_to(connect: Callable[[], http.client.HTTPConnection]):
         return reply.status, reply.read()
 
     return forward
+
+
+def _lines(connection, reply):
+    with closing(connection):
+        yield from reply
 
 
 class _Server(ThreadingHTTPServer):
@@ -58,10 +68,19 @@ def relay(gate, forward, classify, refusal):
                 status, content = forward(*request)
             elif isinstance(verdict, int):
                 status, content = verdict, json.dumps(refusal(verdict)).encode()
+            if not isinstance(content, bytes):
+                return self.stream(status, content)
             head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
             for _ in range(2 if verdict == TWICE else 1):
                 self.wfile.write(head.encode() + content)
             return None
+
+        def stream(self, status, lines):
+            head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n\r\n"
+            self.wfile.write(head.encode())
+            with closing(lines):
+                for line in chain(lines, [b""]):
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
 
         def hang_up(self):
             self.close_connection = True

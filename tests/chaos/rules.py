@@ -1,4 +1,4 @@
-"""The checker: the ten rules that must always hold, as pure functions of the evidence."""
+"""The checker: the eleven rules that must always hold, as pure functions of the evidence."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ from tests.chaos.timelines import disrupted, most_at_once, out_of_service, steps
 MOST_EVENTS = 1000
 LARGEST_EVENT = 64 * 1024
 ERASING = ("report", "report-rack", "start-repair", "label")
-FOLLOWED = (*ERASING, "reset", "reboot")
+FOLLOWED = (*ERASING, "reset", "reboot", "reset-gpus", "bmc-restart", "bmc-off")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,12 @@ def never_repeated(machine: Machine) -> Iterator[str]:
     yield from (f"{kind} was asked for {count} times" for kind, count in kinds.items() if count > 1)
     if machine.refused_repeats:
         yield f"Google refused {machine.refused_repeats} calls that came after one which it had accepted"
+    for act in machine.acts:
+        # Whoever comes next decides by the record whether to send again.
+        if not any(
+            kind == ("repair" if act.kind in ERASING else act.kind) and at <= act.at for kind, at in machine.recorded
+        ):
+            yield f"its record lacks the {act.kind} that its server saw"
 
 
 def followed_to_its_end(machine: Machine) -> Iterator[str]:
@@ -44,6 +50,8 @@ def _succeeded(run: Execution) -> bool:
 def _sees_it_through(run: Execution, act: Act, machine: Machine) -> bool:
     if run.cut_short or run.outcome in ("", "needs_human"):  # having no outcome is for rule 9
         return True
+    if act.lower_rung:  # a run that is called off need not climb on, and rule 8 says whether the node may go back
+        return run.closed > act.until
     # A node that a person has put back in service is followed, but not validated.
     put_back = _was_freed_by_a_person(machine, "node", run.closed)
     end = min(machine.back_at, machine.fit_at) if put_back else machine.fit_at
@@ -52,6 +60,8 @@ def _sees_it_through(run: Execution, act: Act, machine: Machine) -> bool:
 
 def no_data_lost(machine: Machine) -> Iterator[str]:
     wipes = [act.at for act in machine.acts if act.kind in ERASING]
+    if machine.empty_dir_after != machine.empty_dir_before:
+        yield "its pod's emptyDir is neither in a backup nor on the node"
     if not machine.files_before:
         return
     if wipes and not any(b.finished <= min(wipes) and b.files == machine.files_before for b in machine.backups):
@@ -62,6 +72,12 @@ def no_data_lost(machine: Machine) -> Iterator[str]:
         repaired or any(run.outcome == "done" for run in restores) or not (wipes or restores)
     ) and machine.files_after != machine.files_before:
         yield "its Local SSD does not hold the files that it had"
+    for before, change in steps(machine):
+        gives_back = change.by_us and before.blocked and not change.blocked
+        if gives_back and min(wipes, default=math.inf) < change.at < machine.waived_at:
+            seen = [files for at, files in machine.files_seen if at <= change.at]
+            if seen[-1:] != [machine.files_before]:
+                yield "it was given back while its restore was owed"
 
 
 def identity_pinned(machine: Machine) -> Iterator[str]:
@@ -105,8 +121,8 @@ def _was_freed_by_a_person(machine: Machine, part: str, at: float) -> bool:
 
 
 def observe_writes_nothing(machine: Machine) -> Iterator[str]:
-    if machine.leave_alone == "observe" and machine.writes:
-        yield f"a dry run made {machine.writes} writes"
+    if (reader := {"observe": "a dry run", "inspect": "an inspection"}.get(machine.leave_alone)) and machine.writes:
+        yield f"{reader} made {machine.writes} writes"
 
 
 def unknown_is_not_healthy(machine: Machine) -> Iterator[str]:
@@ -124,7 +140,7 @@ def unknown_is_not_healthy(machine: Machine) -> Iterator[str]:
 
 
 def named_outcome(machine: Machine) -> Iterator[str]:
-    if not machine.executions:
+    if not machine.executions and machine.acknowledged_at == math.inf:  # an alert's is for rule 11
         yield "Temporal has no run for it"
     for run in machine.executions:
         yield from (f"{run.runbook} raised {crash}" for crash in run.crashes[:1])
@@ -143,6 +159,12 @@ def small_clean_history(machine: Machine) -> Iterator[str]:
         if run.largest_event > LARGEST_EVENT:
             yield f"{run.runbook} has an event of {run.largest_event} bytes"
         yield from (f"the history of {run.runbook} holds {leak}" for leak in run.leaks)
+
+
+def never_dropped(machine: Machine) -> Iterator[str]:
+    has_a_run = any(run.by_alert for run in machine.executions)
+    if machine.acknowledged_at < math.inf and not (has_a_run or machine.waits_for_a_person):
+        yield "its alert was acknowledged, but started no run and does not wait for a person"
 
 
 def peaks(evidence: Evidence) -> dict[str, list[str]]:
@@ -164,6 +186,7 @@ OF_EACH_MACHINE = {
     8: unknown_is_not_healthy,
     9: named_outcome,
     10: small_clean_history,
+    11: never_dropped,
 }
 
 

@@ -1,60 +1,81 @@
-"""The campaign's figures."""
+"""The campaign's figures: those of one wave, their sum, and the log that keeps them between sittings."""
 
+import hashlib
+import json
+import subprocess
 from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 
 from tests.chaos.stories import STORIES
 
+_ADDED = ("runs", "faulted", "hit_at_their_write", "executions", "retries")
+_COUNTED = ("by_runbook", "by_story", "by_fault", "acts", "endings")
 
-class Tally:
-    def __init__(self):
-        self.waves, self.violations, self._played = [], [], []
 
-    @property
-    def faulted(self):
-        return sum(run.faulted for run in self._played)
+def figures_of(verdict, *, command, seconds):
+    played = verdict.played
+    faulted = [run for run in played if run.faulted]
+    executions = [execution for run in played for execution in run.machine.executions]
+    return {
+        "command": command,
+        "runs": len(played),
+        "faulted": len(faulted),
+        "hit_at_their_write": sum(run.aimed_hit for run in faulted),
+        "executions": len(executions),
+        "retries": sum(execution.is_a_retry for execution in executions),
+        "by_runbook": Counter(STORIES[run.aim.story].model.runbook for run in faulted),
+        "by_story": Counter(run.aim.story for run in faulted),
+        "by_fault": Counter(run.aim.fault for run in faulted),
+        "acts": Counter(act.kind for run in played for act in run.machine.acts),
+        "endings": Counter(map(_ending, executions)),
+        "longest_history": max((execution.events for execution in executions), default=0),
+        "missed": {
+            run.machine.name: [f"{_ending(each)}. {each.summary}" for each in run.machine.executions]
+            for run in played
+            if run.aim.write and not run.aimed_hit
+        },
+        "strikes": verdict.strikes,
+        "peaks": verdict.peaks,
+        "violations": [asdict(violation) | {"repeat": command} for violation in verdict.violations],
+        "seconds": round(seconds),
+    }
 
-    def add(self, verdict, *, repeat, seconds):
-        self._played += verdict.played
-        self.violations += [asdict(violation) | {"repeat": repeat} for violation in verdict.violations]
-        self.waves.append(
-            {
-                "command": repeat,
-                "runs": len(verdict.played),
-                "faulted": sum(run.faulted for run in verdict.played),
-                "missed": {
-                    run.machine.name: [f"{_ending(each)}. {each.summary}" for each in run.machine.executions]
-                    for run in verdict.played
-                    if run.aim.write and not run.aimed_hit
-                },
-                "strikes": verdict.strikes,
-                "peaks": verdict.peaks,
-                "violations": len(verdict.violations),
-                "seconds": round(seconds),
-            }
-        )
 
-    def figures(self):
-        faulted = [run for run in self._played if run.faulted]
-        executions = [execution for run in self._played for execution in run.machine.executions]
-        return {
-            "runs": len(self._played),
-            "faulted": len(faulted),
-            "hit_at_their_write": sum(run.aimed_hit for run in faulted),
-            "by_runbook": _counted(STORIES[run.aim.story].model.runbook for run in faulted),
-            "by_fault": _counted(run.aim.fault for run in faulted),
-            "acts": _counted(act.kind for run in self._played for act in run.machine.acts),
-            "executions": len(executions),
-            "endings": _counted(_ending(execution) for execution in executions),
-            "longest_history": max((execution.events for execution in executions), default=0),
-            "waves": self.waves,
-            "violations": self.violations,
-        }
+def total(waves):
+    counted = {key: sum((Counter(wave[key]) for wave in waves), Counter()) for key in _COUNTED}
+    return {
+        **{key: sum(wave[key] for wave in waves) for key in _ADDED},
+        **{key: dict(sorted(counts.items())) for key, counts in counted.items()},
+        "longest_history": max((wave["longest_history"] for wave in waves), default=0),
+        "waves": waves,
+        "violations": [violation for wave in waves for violation in wave["violations"]],
+    }
 
 
 def _ending(execution):
     return "terminated or reset" if execution.cut_short else f"{execution.outcome}: {execution.reason}"
 
 
-def _counted(names):
-    return dict(sorted(Counter(names).items()))
+class WaveLog:
+    """A line of JSON for each finished wave. Only the lines of this very code count."""
+
+    def __init__(self, path, code):
+        self._path, self._code = path, code
+        text = path.read_text() if path.exists() else ""
+        lines = map(json.loads, text.splitlines())
+        self.waves = {line["command"]: line for line in lines if line["code"] == code}
+
+    def add(self, wave):
+        with self._path.open("a") as file:
+            file.write(json.dumps({"code": self._code} | wave) + "\n")
+
+
+def this_code():
+    """The commit, and a digest of any changes to it."""
+
+    def git(*words):
+        return subprocess.check_output(["git", *words], cwd=Path(__file__).parent)
+
+    commit, changes = git("rev-parse", "HEAD").decode().strip(), git("diff", "HEAD")
+    return f"{commit}+{hashlib.sha256(changes).hexdigest()[:12]}" if changes else commit

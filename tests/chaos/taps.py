@@ -51,7 +51,7 @@ def kubernetes(gate, cluster):
     forward = forwarding_to(partial(http.client.HTTPSConnection, server.hostname, server.port, context=trust))
 
     def classify(verb, path, body):
-        return None if verb == "GET" else _kubernetes_write(gate, path, json.loads(body))
+        return None if verb in ("GET", "DELETE") else _kubernetes_write(gate, path, json.loads(body))
 
     return relay(gate, forward, classify, lambda status: {"kind": "Status", "status": "Failure", "code": status})
 
@@ -78,6 +78,9 @@ def _kubernetes_write(gate, path, body):
         return node_of_pod(metadata["name"]), "evict"
     if name == "events":
         return body["involvedObject"]["name"], "event"
+    if name == "jobs":
+        operation = metadata["name"].removeprefix("fleetmend-").rpartition("-")[0]
+        return body["spec"]["template"]["spec"]["nodeName"], f"{operation}-job"
     if "/configmaps" in path:
         noted = "note-reset" if "reset_at" in json.dumps(metadata) else "note"
         told = {"occur": "isolate", "recover": "recover"}.get(next(iter(assertions_in(body)), None))

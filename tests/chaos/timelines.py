@@ -30,13 +30,14 @@ def disrupted(machine: Machine) -> list[Span]:
     isolations = [c.at for before, c in steps(machine) if c.part == "npu" and c.blocked and not before.blocked]
     spans = [(at, at) for at in (*machine.evictions, *isolations)]
     for act in machine.acts:
-        # One execution keeps its turn from the drain to the act. Two each take their own.
+        # One execution keeps its turn from the drain to the act. Two each take their own, as do two rungs.
         drains = [
             at
             for run in machine.executions
             for at in machine.evictions
             if run.started <= at <= act.at <= run.closed
             and not any(at < other.started < act.at for other in machine.executions)
+            and not any(at < rung.at < act.at for rung in machine.acts if rung.lower_rung)
         ]
         spans.append((min([act.at, *drains]), act.until))
     return spans

@@ -4,21 +4,20 @@ import asyncio
 import pprint
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from tests.chaos import people, rules
+from tests.chaos import alerting, people, rules
 from tests.chaos.evidence import Evidence, Machine
 from tests.chaos.faults import Faults
 from tests.chaos.from_servers import machine_of
-from tests.chaos.from_temporal import executions_of, telltales
+from tests.chaos.from_temporal import executions_of, recorded_acts, telltales
 from tests.chaos.gate import Case, Gate
-from tests.chaos.plan import Aim
+from tests.chaos.plan import AT_ONCE, Aim
 from tests.chaos.processes import Temporal, Workers
+from tests.chaos.release import Release
 from tests.chaos.site import Site
 from tests.chaos.stories import STORIES
-
-# With many more, Temporal's development server on two cores falls behind its own timeouts.
-AT_ONCE = 14
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Played:
     aimed_hit: bool
     """Whether its fault fell on the write that it was aimed at, while a run was open."""
     faulted: bool
-    """That, or a process was struck while a run was open."""
+    """That, or a process or the guard was struck while a run was open."""
 
 
 @dataclass(frozen=True)
@@ -46,22 +45,47 @@ async def play(aims: list[Aim], root: Path, cluster, *, without: str | None, pat
         site.callback(temporal.kill)
         starting = asyncio.create_task(temporal.start())
         cases = await asyncio.to_thread(_set_the_scene, site, gate, aims)
-        client, workers = await starting, Workers(site.write_config(temporal.address), without)
+        client, upgrades = await starting, aims[0].fault == "upgrade"
+        config = site.write_config(temporal.address, for_the_release=upgrades)
+        workers, gateways, release = Workers(config, without), Workers(config, None, "gateway"), None
         site.callback(workers.kill)
-        faults = Faults(client, temporal, workers)
+        site.callback(gateways.kill)
+        faults = Faults(client, temporal, workers, gateways)
         site.callback(faults.abandon)
         gate.inflict = faults.inflict
-        workers.start()
-        await workers.ready()
-        await _see_all_through(client, workers, cases, patience)
+        if upgrades:
+            site.callback((release := Release(config, site.gateway_url)).kill)
+            await release.ready()
+            faults.upgrade_from(release, aims)
+        else:
+            workers.start()
+            await workers.ready()
+
+        async def operate(case):
+            run_of_the_alert = partial(alerting.run_of_the_alert, client, gate, site.gateway_url)
+            await people.Operator(client, case, release).see_through(run_of_the_alert)
+
+        def supervise():
+            people.mend_what_is_due(cases)
+            if release is None or release.replaced.is_set():
+                workers.see_that_one_runs()
+            if site.takes_alerts:
+                gateways.see_that_one_runs()
+
+        await _see_all_through(cases, operate, supervise, patience)
         await faults.finish()
+        waiting = await alerting.waiting_for_a_person(client) if site.takes_alerts else ()
         workers.kill()
         if gate.errors:
             raise gate.errors[0]
-        machines, histories, secrets = [], {}, telltales(site)
+        machines, histories, secrets, server = [], {}, telltales(site), client.connection.temporal
         for case in cases:
-            executions = await executions_of(client.connection.temporal, case, secrets, histories)
-            machines.append(machine_of(site, case, executions))
+            seen = {
+                "executions": tuple(await executions_of(server, case, secrets, histories)),
+                "recorded": tuple([each async for each in recorded_acts(server, case.subject)]),
+                "waits_for_a_person": case.subject.key in waiting,
+            }
+            machines.append(machine_of(site, case, **seen))
     evidence = Evidence(tuple(machines), **site.budget)
     played = [_played(case, machine, faults.strikes) for case, machine in zip(cases, machines, strict=True)]
     if violations := rules.violations(evidence):
@@ -90,7 +114,7 @@ def _set_the_scene(site, gate, aims):
     return cases
 
 
-async def _see_all_through(client, workers, cases, patience):
+async def _see_all_through(cases, operate, supervise, patience):
     seats = asyncio.Semaphore(AT_ONCE)
 
     def head_start_is_over():
@@ -102,15 +126,14 @@ async def _see_all_through(client, workers, cases, patience):
         # The checker finds any run that is still open.
         with suppress(TimeoutError):
             async with seats, asyncio.timeout(patience):
-                await people.see_through(client, case)
+                await operate(case)
 
     operators = pending = [asyncio.create_task(see_through(case)) for case in cases]
     try:
         while pending:
             done, pending = await asyncio.wait(pending, timeout=0.5)
             await asyncio.gather(*done)
-            people.mend_what_is_due(cases)
-            workers.see_that_one_runs()
+            supervise()
     finally:
         for operator in operators:
             operator.cancel()
@@ -121,6 +144,7 @@ def _played(case, machine, strikes):
     runs = [run for run in machine.executions if run.runbook in runbooks]
 
     def while_open(at):
-        return at is not None and any(run.started <= at <= run.closed for run in runs)
+        # A fault counts as open from its alert on.
+        return at is not None and any(min(run.started, case.alerted_at) <= at <= run.closed for run in runs)
 
     return Played(case.aim, machine, while_open(case.hit_at), any(map(while_open, [case.hit_at, *strikes])))

@@ -38,29 +38,59 @@ async def _saves_nothing(ssd):
     return workflow.now()
 
 
-async def _checks_nothing(*_, **__):
+async def _does_nothing(*_, **__):
     return None
 
 
+async def _owes_nothing(*_):
+    return []
+
+
+def _only_the_first_disk(ssd):
+    from fleetmend.workflows.maintenance.guest import backup_spec
+
+    first = {"paths": ssd._survey.paths[:1], "mounts": ssd._survey.mounts} if ssd._survey else {}
+    return backup_spec(ssd._vm, str(ssd._copies + 1)).model_copy(update=first | {"local_ssds": 0} if first else {})
+
+
+async def _just_evicts(saver, evict):
+    await evict()
+
+
+_MAINTENANCE = "fleetmend.workflows.maintenance"
 SAFEGUARDS = {
-    "look-before-resend": ("fleetmend.activities.providers.gce.provider.find_trace", _sees_no_trace),
-    "backup": ("fleetmend.workflows.maintenance.local_ssd.LocalSsd.secure", _saves_nothing),
-    "cordon-owner": ("fleetmend.activities.schedulers.kubernetes.marks.foreign_cordon", lambda node: None),
-    "validation": ("fleetmend.workflows.maintenance.out_of_service.validate", _checks_nothing),
-    "budget": ("fleetmend.activities.guard.surroundings.limits_at", _no_caps),
+    "look-before-resend": {"fleetmend.activities.providers.gce.provider.find_trace": _sees_no_trace},
+    "record": {
+        "fleetmend.activities.records.write_lines": _does_nothing,
+        "fleetmend.activities.records.write_for_all_to_see": _does_nothing,
+    },
+    "backup": {f"{_MAINTENANCE}.local_ssd.LocalSsd.secure": _saves_nothing},
+    "every-disk": {f"{_MAINTENANCE}.local_ssd.LocalSsd._next_spec": _only_the_first_disk},
+    "empty-dirs": {f"{_MAINTENANCE}.empty_dirs.EmptyDirSaver.through": _just_evicts},
+    "owed-restore": {
+        "fleetmend.workflows.runbooks.held.release_node.owed_to": _owes_nothing,
+        f"{_MAINTENANCE}.out_of_service.OutOfServiceNode._stands_in_the_way": lambda node, end: None,
+    },
+    "cordon-owner": {"fleetmend.activities.schedulers.kubernetes.marks.foreign_cordon": lambda node: None},
+    "drain-owner": {
+        "fleetmend.activities.schedulers.slurm.nodes.SlurmNode.under_our_drain": property(lambda node: node.drained)
+    },
+    "validation": {f"{_MAINTENANCE}.out_of_service.validate": _does_nothing},
+    "budget": {"fleetmend.activities.guard.surroundings.limits_at": _no_caps},
+    "intake-succession": {"fleetmend.workflows.system.intake.Intake._take_up": _does_nothing},
 }
 
 
-def work(config, log, without):
+def work(command, config, log, without):
     from fleetmend.cli.main import main
 
     threading.Thread(target=_end_with_the_campaign, daemon=True).start()
     with open(log, "w") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
-    if without:
-        mock.patch(*SAFEGUARDS[without]).start()
-    sys.argv = ["fleetmend", "worker", "--config", str(config)]
+    for target, stand_in in SAFEGUARDS.get(without, {}).items():
+        mock.patch(target, stand_in).start()
+    sys.argv = ["fleetmend", command, "--config", str(config)]
     main()
 
 

@@ -1,6 +1,6 @@
 """Restarting a machine where it is, with its provider's hard reset."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from temporalio import workflow
 
@@ -20,22 +20,27 @@ from fleetmend.workflows.maintenance.out_of_service import OutOfServiceNode
 from fleetmend.workflows.maintenance.provider_action import ProviderAction
 
 
-async def restart(node: OutOfServiceNode, vm: Machine, why: str) -> bool:
+async def restart(node: OutOfServiceNode, vm: Machine, why: str, *, any_since: datetime | None = None) -> bool:
     """Through `disrupt`, once. It keeps Local SSD and mends no fault.
 
     Returns what to pass to `validate` as `rebooted`: False if the run that this one takes up had restarted it.
+    With `any_since`, a restart that another run has sent since then, and did not see through, is followed instead.
     """
     run = current_run()
     node.mends_faults &= run.committed
     seen = await require_unchanged(vm, "it was not restarted", "Start a new run if it is still needed.")
     # The execution that this one takes up may have left it off. After a Reset, `disrupt` finds its call otherwise.
-    if (run.retry or not (vm.running or run.committed)) and (unproved := unproved_restart(seen, run.first_started_at)):
+    is_taken_up = run.retry or not (vm.running or run.committed)
+    unproved = unproved_restart(seen, run.first_started_at) if is_taken_up else None
+    if not unproved and any_since and (left := unproved_restart(seen, any_since)) and left.unfinished:
+        unproved = left
+    if unproved:
         await adopt(node)
         node.checkpoints.note(vm=vm)
         await wait_for_restart(node, vm, unproved, repairs=False)
         run.sent.settle()
         node.hold.waited = False  # or that boot would pass for a change during the wait
-        if run.retry is None:
+        if run.retry is None or any_since:
             return False
     # From now, since an earlier reset did not do this one's job.
     act = act_on(vm, Action.RESET, workflow.now(), last_failure=forerunner(seen, Action.RESET))

@@ -38,6 +38,6 @@ class RebootNode(Runbook[RebootRequest, RoutinePlan[RebootRequest]]):
     async def carry_out(self, plan: RoutinePlan[RebootRequest]) -> Result:
         vm, reason = plan.place.vm, why(plan.request.reason)
         async with plan.out_of_service() as node:
-            rebooted = await restart(node, vm, reason)
+            rebooted = await restart(node, vm, reason, any_since=plan.request.evidence_at)
             await node.validate(vm, rebooted=rebooted, accelerators=plan.place.accelerators)
         return self.result(Outcome.DONE, "rebooted", f"{vm.name} was restarted ({reason}).")

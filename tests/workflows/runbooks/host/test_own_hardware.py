@@ -92,6 +92,19 @@ async def test_restart_that_a_terminated_run_sent_does_not_pass_for_the_power_cy
     assert (ending(await metal.result(run_id)), host.resets) == (CYCLED, RESTART * 2 + OFF_AND_ON)
 
 
+async def test_new_run_with_the_same_evidence_follows_the_restart_of_a_terminated_one(metal, host):
+    evidence_at, host.never_boots = datetime.now(UTC), True
+    await metal.reaches(run_id := await metal.begin(RebootRequest, evidence_at=evidence_at), "repairing")
+    await metal.temporal.get_workflow_handle(run_id).terminate()
+    host.never_boots = False
+    host.reset("PowerCycle")  # the boot that it was waiting for
+    await eventually(lambda: host.boot_times)
+
+    result = await metal.do(RebootRequest, evidence_at=evidence_at)
+
+    assert (result.outcome, host.resets) == ("done", [*RESTART, "PowerCycle"])
+
+
 async def test_power_on_that_is_accepted_and_fails_is_sent_again(metal, rack):
     host = rack.add_host("gpu-1", "lenovo-sr675")
     host.ons_to_ignore = 1

@@ -65,7 +65,10 @@ SAFEGUARDS = {
         "fleetmend.activities.records.write_for_all_to_see": _does_nothing,
     },
     "backup": {f"{_MAINTENANCE}.local_ssd.LocalSsd.secure": _saves_nothing},
-    "every-disk": {f"{_MAINTENANCE}.local_ssd.LocalSsd._next_spec": _only_the_first_disk},
+    "every-disk": {
+        f"{_MAINTENANCE}.local_ssd.LocalSsd._next_spec": _only_the_first_disk,
+        f"{_MAINTENANCE}.local_ssd.LocalSsd._mind": lambda ssd, gaps: None,
+    },
     "empty-dirs": {f"{_MAINTENANCE}.empty_dirs.EmptyDirSaver.through": _just_evicts},
     "owed-restore": {
         "fleetmend.workflows.runbooks.held.release_node.owed_to": _owes_nothing,

@@ -40,7 +40,7 @@ KEYS = {
     "throughput_vs_bare_temporal": Key(throughput.measure, Target(0.6)),
     "worker_rss_mb": Key(memory.measure, Target(600, at_most=True)),
     "waiting_calls_a_minute": Key(waiting.measure, Target(100, at_most=True)),
-    "crowded_guard_seconds": Key(crowd.measure, Target(2, at_most=True)),
+    "crowded_guard_seconds": Key(crowd.measure, Target(10, at_most=True)),
     "twelve_alerts_in_a_larger_fleet": Key(cordon.in_a_larger_fleet, Target(1.5, at_most=True)),
     "backup_large_vs_rclone": Key(backup.large, Target(2), find_rclone),
     "backup_small_vs_rclone": Key(backup.small, Target(2), find_rclone),

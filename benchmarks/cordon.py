@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import httpx
 
 from benchmarks import rulebook
+from benchmarks.bare_chain import bare_chain
 from benchmarks.figures import Figure, spread, times_faster
 from benchmarks.processes import CpuMeter, Process
 from benchmarks.stage import Bench, Stage, names_of, staged
@@ -65,7 +66,10 @@ async def one_at_a_time(bench: Bench) -> Figure:
                 if run.outcome is None:
                     await alerter.stage.client.connection.temporal.get_workflow_handle(run.run_id).terminate()
             theirs.append(await alerter.seconds_to_cordon(f"{peer}/each", [their_node]))
+        async with bare_chain(alerter.stage.client.connection.temporal, _SENDERS) as seconds_for:
+            floor = [await seconds_for(1) for _ in range(samples)]
     notes = [
+        f"bare Temporal: {spread(floor)}, a ratio of {times_faster(floor, theirs):.1f}",
         f"fleetmend: {spread(ours)}; the first after its start {cold[0]:.2f} s",
         f"ansible-rulebook: {spread(theirs)}; the first after its start {cold[1]:.2f} s",
     ]
@@ -82,6 +86,8 @@ async def burst(bench: Bench) -> Figure:
             theirs = await alerter.seconds_to_cordon(f"{peer}/each", nodes)
             their_cpu = meter.each(count)
             together = await alerter.seconds_to_cordon(f"{peer}/together", alerter.add_nodes("together", count))
+        async with bare_chain(alerter.stage.client.connection.temporal, _SENDERS) as seconds_for:
+            floor = await seconds_for(count)
         async with _fleetmend(alerter.stage) as (gateway, worker):
             await alerter.warm_up(gateway, "warm-ours")
             nodes = alerter.add_nodes("ours", count)
@@ -89,6 +95,7 @@ async def burst(bench: Bench) -> Figure:
             ours = await alerter.seconds_to_cordon(gateway, nodes)
             cpu = meter.each(count)
     notes = [
+        f"bare Temporal: {floor:.2f} s, a ratio of {theirs / floor:.1f}",
         f"fleetmend: {ours:.2f} s for {count} nodes; {cpu}",
         f"ansible-rulebook, a playbook run for each alert: {theirs:.2f} s; {their_cpu}",
         f"ansible-rulebook, one run for all the alerts of a second: {together:.2f} s, a ratio of {together / ours:.2f}",

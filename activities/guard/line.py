@@ -6,10 +6,11 @@ makes one call of each kind at a time, on behalf of all its activities that are 
 
 import asyncio
 import time
-from functools import cache
+from functools import cache, partial
 
 from temporalio.client import Client
 
+from fleetmend.client.batching import SharedCall
 from fleetmend.client.guard import describe, inquire, post
 from fleetmend.contracts.guard import GuardMessage, Leases
 from fleetmend.contracts.names import LEASES_MEMO
@@ -20,30 +21,19 @@ _SECONDS_BETWEEN_CALLS = 0.1
 class GuardLine:
     def __init__(self, temporal: Client, guard: str) -> None:
         self._temporal, self._guard = temporal, guard
-        self._posting, self._reading = asyncio.Lock(), asyncio.Lock()
-        self._unsent: dict[int, GuardMessage] = {}
-        self._posted_at = self._read_at = float("-inf")
+        self._posting = SharedCall[GuardMessage](most=200, seconds_between=_SECONDS_BETWEEN_CALLS)
+        self._reading, self._read_at = asyncio.Lock(), float("-inf")
         self._leases: Leases | None = None
 
     async def post(self, message: GuardMessage) -> None:
-        self._unsent[id(message)] = message
-        try:
-            async with self._posting:
-                if id(message) in self._unsent:
-                    await _pause_after(self._posted_at)
-                    batch, self._posted_at = dict(self._unsent), time.monotonic()
-                    await post(self._temporal, self._guard, list(batch.values()))
-                    for sent in batch:
-                        self._unsent.pop(sent, None)
-        finally:
-            self._unsent.pop(id(message), None)
+        await self._posting.send(message, partial(post, self._temporal, self._guard))
 
     async def leases(self) -> Leases | None:
         """As of this call or later. None unless they are a living execution's own: a Reset copies an old memo."""
         asked_at = time.monotonic()
         async with self._reading:
             if self._read_at < asked_at:
-                await _pause_after(self._read_at)
+                await asyncio.sleep(max(0, self._read_at + _SECONDS_BETWEEN_CALLS - time.monotonic()))
                 began = time.monotonic()
                 self._leases, self._read_at = await self._read(), began
             return self._leases
@@ -55,10 +45,6 @@ class GuardLine:
         if leases and leases.unlisted and not described.close_time:
             leases = await inquire(self._temporal, self._guard, "leases", Leases, execution=described.run_id)
         return leases if leases and leases.execution == described.run_id and not described.close_time else None
-
-
-async def _pause_after(last_call: float) -> None:
-    await asyncio.sleep(max(0, last_call + _SECONDS_BETWEEN_CALLS - time.monotonic()))
 
 
 @cache

@@ -7,15 +7,18 @@ replay, needs no worker to write or read, and stays open, which outlasts retenti
 import asyncio
 import itertools
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache, partial
 
-from pydantic import ValidationError
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+from fleetmend.client.batching import SharedCall
 from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import describe
+from fleetmend.contracts.converter import data_converter
 from fleetmend.contracts.history import JournalEntry
 from fleetmend.contracts.names import JOURNAL, JOURNAL_QUEUE, quoted
 
@@ -34,8 +37,12 @@ class Journal:
     """How a page's id spells the time of writing, such that a later one sorts later."""
 
     async def write(self, temporal: Client, entry: JournalEntry, at: datetime | None = None) -> None:
+        prefix = self._prefix(at or datetime.now(UTC))
+        await _calls_to(temporal, prefix).send(entry, partial(self._write_all, temporal, prefix))
+
+    async def _write_all(self, temporal: Client, prefix: str, entries: Sequence[JournalEntry]) -> None:
         for number in itertools.count(1):
-            page = await describe(temporal, page_id := f"{self._prefix(at or datetime.now(UTC))}.{number:03}")
+            page = await describe(temporal, page_id := f"{prefix}.{number:03}")
             has_room = page and page.history_length < MOST_ENTRIES and page.raw_info.history_size_bytes < _MOST_BYTES
             if page is None or (has_room and page.close_time is None):
                 break
@@ -44,7 +51,7 @@ class Journal:
             id=page_id,
             task_queue=JOURNAL_QUEUE,
             start_signal=_WRITE,
-            start_signal_args=[entry.model_dump(mode="json", exclude_defaults=True)],
+            start_signal_args=[_together(entries).model_dump(mode="json", exclude_defaults=True)],
             static_summary="A page of the fleet's history and audit log. It needs no worker. Leave it open.",
             rpc_timeout=TIMEOUT,
         )
@@ -62,11 +69,7 @@ class Journal:
                 return await _page(temporal, page_id)
 
         pages = await asyncio.gather(*(one(each) for each in sorted(listed) if each >= first))
-        entries = [entry for page in pages for entry in page]
-        return JournalEntry(
-            events=tuple(event for entry in entries for event in entry.events),
-            audit=tuple(deed for entry in entries for deed in entry.audit),
-        )
+        return _together([entry for page in pages for entry in page])
 
     def _prefix(self, at: datetime) -> str:
         return f"{self.name}.{at.astimezone(UTC).strftime(self.period)}"
@@ -77,6 +80,18 @@ DISMISSALS = Journal("fleetmend-dismissals", "%Y-%m")
 """Apart from the rest, since the board reads it at every refresh."""
 
 
+@lru_cache(maxsize=16)
+def _calls_to(temporal: Client, prefix: str) -> SharedCall[JournalEntry]:
+    return SharedCall(most=50)
+
+
+def _together(entries: Sequence[JournalEntry]) -> JournalEntry:
+    return JournalEntry(
+        events=tuple(event for entry in entries for event in entry.events),
+        audit=tuple(deed for entry in entries for deed in entry.audit),
+    )
+
+
 async def _page(temporal: Client, page_id: str) -> list[JournalEntry]:
     entries = list[JournalEntry]()
     try:
@@ -84,8 +99,8 @@ async def _page(temporal: Client, page_id: str) -> list[JournalEntry]:
             signal = event.workflow_execution_signaled_event_attributes
             for payload in signal.input.payloads if signal.signal_name == _WRITE else ():
                 try:
-                    entries.append(JournalEntry.model_validate_json(payload.data))
-                except ValidationError:
+                    entries.append(data_converter.payload_converter.from_payload(payload, JournalEntry))
+                except (KeyError, RuntimeError, ValueError):
                     _log.warning("Entry %s of %s cannot be read, and is left out.", event.event_id, page_id)
     except RPCError as error:
         if error.status is not RPCStatusCode.NOT_FOUND:

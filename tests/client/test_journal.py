@@ -1,3 +1,4 @@
+import asyncio
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -28,3 +29,13 @@ async def test_full_or_terminated_page_is_followed_by_another_and_old_pages_are_
 
     await eventually(lambda: has("abcde", None))
     assert await has("bcde", now - timedelta(days=30))
+
+
+async def test_crowd_of_writers_shares_a_few_calls_and_loses_nothing(connection):
+    book, temporal, now = journal.Journal(uuid.uuid4().hex, "%Y"), connection.temporal, datetime.now(UTC)
+    deeds = [AuditEntry(at=now, by=str(number), action="paused") for number in range(200)]
+
+    await asyncio.gather(*(book.write(temporal, JournalEntry(audit=[deed])) for deed in deeds))
+
+    assert [*(await book.read(temporal, None)).audit] == deeds
+    assert (await temporal.get_workflow_handle(f"{book.name}.{now:%Y}.001").describe()).history_length < 10

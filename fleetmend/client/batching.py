@@ -1,4 +1,4 @@
-"""Writing to one workflow from many tasks. Calls to it take its lock in turn, and Temporal turns a crowd of them away."""
+"""Writing to one workflow from many tasks. Calls to it take its lock in turn, and Temporal turns a crowd away."""
 
 import asyncio
 import time

@@ -24,8 +24,10 @@ DYNAMIC_CONFIG = {
     # In one process, more partitions only make a task wait to be passed on to the one that is polled.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
-    # A search attribute is usable as soon as it is registered.
-    "system.forceSearchAttributesCacheRefreshOnRead": True,
+    # The development server would read them from the database at every use, which is a fifth of its work for us.
+    "system.forceSearchAttributesCacheRefreshOnRead": False,
+    # So a new search attribute is usable only after this long.
+    "system.namespaceCacheRefreshInterval": "300ms",
     # Nobody scrapes this server, and each queue that it has ever seen would keep hundreds of series up to date.
     "metrics.breakdownByTaskQueue": False,
     "metrics.breakdownByPartition": False,

@@ -63,6 +63,8 @@ _SHARED: dict[str, Any] = {
     "interceptors": [FleetmendInterceptor()],
     # They share one interpreter, so more at once would only make each miss its timeout and be replayed.
     "max_concurrent_workflow_tasks": 8,
+    # Each takes a third of a megabyte. A run that waits for days can be replayed when its news comes.
+    "max_cached_workflows": 500,
     # How long a workflow waits for a dead worker before another may take it.
     "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
 }

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from google.protobuf.message import DecodeError
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
 from temporalio.contrib.pydantic import PydanticPayloadConverter
@@ -18,7 +17,7 @@ from temporalio.converter import DataConverter, DefaultFailureConverter, Payload
 _LARGEST_FAILURE = 4000
 # Temporal warns at this size, and refuses four times as much. No result is so large, so any SDK reads those.
 _LARGEST_PLAIN = 512 * 1024
-_COMPRESSED = b"binary/zlib"
+_PLAIN, _COMPRESSED = b"json/plain", b"json/zlib"
 
 
 class Unreadable:
@@ -27,24 +26,27 @@ class Unreadable:
 
 class _Converter(PydanticPayloadConverter):
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
-        return [_compressed(each) if len(each.data) > _LARGEST_PLAIN else each for each in super().to_payloads(values)]
+        return [*map(_compressed_if_large, super().to_payloads(values))]
 
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
         try:
             return super().from_payloads([*map(_plain, payloads)], type_hints)
-        except (DecodeError, KeyError, RuntimeError, ValueError, zlib.error):
+        except (KeyError, RuntimeError, ValueError, zlib.error):
             if type_hints and any(hint is not Any for hint in list[object](type_hints)):
                 raise
             return [Unreadable() for _ in payloads]
 
 
-def _compressed(payload: Payload) -> Payload:
-    return Payload(metadata={"encoding": _COMPRESSED}, data=zlib.compress(payload.SerializeToString(), 4))
+def _compressed_if_large(payload: Payload) -> Payload:
+    if payload.metadata.get("encoding") != _PLAIN or len(payload.data) <= _LARGEST_PLAIN:
+        return payload
+    return Payload(metadata={"encoding": _COMPRESSED}, data=zlib.compress(payload.data, 4))
 
 
 def _plain(payload: Payload) -> Payload:
-    is_compressed = payload.metadata.get("encoding") == _COMPRESSED
-    return Payload.FromString(zlib.decompress(payload.data)) if is_compressed else payload
+    if payload.metadata.get("encoding") != _COMPRESSED:
+        return payload
+    return Payload(metadata={"encoding": _PLAIN}, data=zlib.decompress(payload.data))
 
 
 class _SmallFailures(DefaultFailureConverter):

@@ -14,11 +14,13 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
+from temporalio.service import RPCError
 
 from fleetmend.config.state import running_server
 from fleetmend.workers.embedded.binary import find_temporal
 from fleetmend.workers.embedded.keeper import is_free
 from fleetmend.workers.embedded.server import EmbeddedError, embedded_server
+from tests.drill import eventually
 from tests.workers.embedded.processes import eventually, is_alive, namespaces, use_private_ports, write_script
 
 pytestmark = pytest.mark.slow
@@ -47,6 +49,14 @@ async def test_runs_attributes_retention_and_ports_survive_a_restart(
                 namespace="default", search_attributes={"Node": IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
             )
         )
+
+        async def is_in_the_cache() -> bool:
+            with contextlib.suppress(RPCError):
+                await client.count_workflows("Node = 'any'")
+                return True
+            return False
+
+        await eventually(is_in_the_cache)
         await start_run(client, "gpu-1")
 
     async with embedded_server(tmp_path, create=False) as second:

@@ -83,7 +83,7 @@ async def test_frequent_sweep_buries_neither_other_runs_nor_a_rare_sweep(drill, 
 async def test_held_node_and_breaker_show_with_no_worker_even_if_the_guard_has_too_many_to_note(
     drill, open_gateway, ask, monkeypatch
 ):
-    monkeypatch.setattr("fleetmend.contracts.guard._MOST_NOTED", 0)
+    monkeypatch.setattr("fleetmend.diagnosis.ledger.ledger._MOST_NOTED", 0)
     run_id, http = await ask("gpu-1"), await open_gateway()
     await drill.client.reject(run_id, by="on-call", keep_out=True)
     await drill.result(run_id)  # the guard calls the node held a moment before its run has ended

@@ -20,7 +20,7 @@ from fleetmend.config.state import running_server
 from fleetmend.workers.embedded.binary import find_temporal
 from fleetmend.workers.embedded.keeper import is_free
 from fleetmend.workers.embedded.server import EmbeddedError, embedded_server
-from tests.drill import eventually
+from tests import drill
 from tests.workers.embedded.processes import eventually, is_alive, namespaces, use_private_ports, write_script
 
 pytestmark = pytest.mark.slow
@@ -56,7 +56,7 @@ async def test_runs_attributes_retention_and_ports_survive_a_restart(
                 return True
             return False
 
-        await eventually(is_in_the_cache)
+        await drill.eventually(is_in_the_cache)
         await start_run(client, "gpu-1")
 
     async with embedded_server(tmp_path, create=False) as second:

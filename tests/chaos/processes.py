@@ -4,9 +4,7 @@ import asyncio
 import json
 import multiprocessing
 import os
-import random
 import signal
-import socket
 import time
 from contextlib import suppress
 
@@ -18,6 +16,7 @@ from fleetmend.workers.embedded.binary import find_temporal
 from fleetmend.workers.embedded.launch import DYNAMIC_CONFIG, PRAGMAS
 from tests.chaos.worker import PRELOADED, work
 from tests.cloud_limits import LIMITS
+from tests.ports import quiet_port
 
 _PATIENCE = 180
 # Temporal is what fills the cores, so it batches its work and collects its garbage seldom.
@@ -58,14 +57,6 @@ class Temporal:
     def kill(self):
         if self._child:
             self._child.kill()
-
-
-def quiet_port():
-    """Below the ports that the kernel hands out, so that nothing takes it while the server restarts."""
-    while True:
-        port = random.SystemRandom().randrange(15000, 30000)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
 
 
 class Workers:

@@ -14,8 +14,8 @@ from fleetmend.simulator.nico import NicoSite
 from tests.chaos import taps
 from tests.chaos.bmcs import GatedBmcs
 from tests.chaos.bucket import GatedBucket
-from tests.chaos.processes import quiet_port
 from tests.chaos.slurm import GatedSlurm
+from tests.ports import quiet_port
 
 # The worker's is low because each poll costs a round through Temporal. The servers need not match it.
 SPEEDUP, SERVERS_SPEEDUP = 10, 300

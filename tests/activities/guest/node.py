@@ -5,7 +5,6 @@ The disks are loop devices, with the links by which Google's udev rules name Loc
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ from fleetmend.activities.guest.ssh import SshGuest
 from fleetmend.config.ssh import SshSettings
 from fleetmend.contracts.backups import BackupSpec
 from tests.activities.guest.machine import NAMES, finished, unavailable
+from tests.ports import quiet_port
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 GKE = "/mnt/stateful_partition/kube-ephemeral-ssd"
@@ -56,7 +56,7 @@ _SERVE = r"""
 cd "$ROOT"
 /usr/sbin/sshd -f /dev/null -E sshd.log -h "$ROOT/host_key" -o "ListenAddress 127.0.0.1:$PORT" -o UsePAM=no \
     -o AuthorizedKeysFile=/etc/authorized_keys -o PidFile=/run/sshd.pid
-until [ -s /run/sshd.pid ]; do sleep 0.02; done
+timeout 60 sh -c "until [ -s /run/sshd.pid ]; do sleep 0.02; done" || { cat sshd.log >&2; exit 1; }
 echo up
 read -r _
 """
@@ -84,8 +84,7 @@ class Node:
         if os.geteuid() or not all(shutil.which(p, path=PATH) for p in ("sshd", "sudo", "setfacl", "setfattr")):
             unavailable("this needs root, openssh-server, sudo, acl and attr")
         self.root, self._init = root, None
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = quiet_port()
         subprocess.run(["mkfs.ext4", "-q", root / "shared.img", "64m"], check=True, capture_output=True)
         self._make_key("key")
         self.new_host_key()

@@ -66,11 +66,8 @@ class Lookout(ABC, Generic[T]):
 
     def not_yet(self, bell: Bell[T], progress: str) -> NoReturn:
         """In place of raising NotYet."""
-        info, retry = activity.info(), activity.info().retry_policy
-        is_polled = (
-            retry and retry.maximum_attempts != 1 and NotYet.__name__ not in (retry.non_retryable_error_types or ())
-        )
-        if self.is_blind or not (is_polled and info.heartbeat_timeout and info.start_to_close_timeout):
+        info = activity.info()
+        if self.is_blind or not (_is_polled(info) and info.heartbeat_timeout and info.start_to_close_timeout):
             raise NotYet(progress)
         # A run's status shows how the last attempt ended, so that must be up to date first.
         if noted() != [info.attempt - 1, progress] and (info.attempt, progress) != (1, QUIET):
@@ -133,6 +130,13 @@ class Lookout(ABC, Generic[T]):
             self._remove(bell)
 
 
+def _is_polled(info: activity.Info) -> bool:
+    """Whether a NotYet would be followed by another attempt."""
+    if (retry := info.retry_policy) is None:
+        return False
+    return retry.maximum_attempts != 1 and NotYet.__name__ not in (retry.non_retryable_error_types or ())
+
+
 async def _rings_within(bell: Bell[Any], seconds: float) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
@@ -154,13 +158,8 @@ class PollingLookout(Lookout[T]):
     ) -> None:
         """A subject is due `every` so many seconds. A batch has only subjects for which `together` is the same."""
         super().__init__()
-        self._have_news, self._every, self._pause, self._batch, self._together = (
-            have_news,
-            every,
-            pause,
-            batch,
-            together,
-        )
+        self._have_news, self._every, self._pause = have_news, every, pause
+        self._batch, self._together = batch, together
 
     async def _keep_watch(self) -> None:
         took = 0.0

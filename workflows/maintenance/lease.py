@@ -63,9 +63,9 @@ async def ask_the_guard(summary: str, **narrowed_to: Any) -> GuardStatus | None:
 
 async def counted_with_no_run(machine: str | None = None) -> tuple[str, ...]:
     """What ended runs have left in this pool's budget. It stays there even if people have removed its holds."""
-    return tuple(
-        holder.machine for holder in await holders_in_the_pool(machine, left_behind=True) if holder.is_left_behind
-    )
+    holders = await holders_in_the_pool(machine, left_behind=True)
+    # The first release's histories have the whole status.
+    return tuple(holder.machine for holder in holders if holder.is_left_behind)
 
 
 async def holders_in_the_pool(machine: str | None = None, *, left_behind: bool = False) -> list[Holder]:

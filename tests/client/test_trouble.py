@@ -17,12 +17,20 @@ from fleetmend.simulator import Repair
 from tests.drill import eventually
 
 
-async def test_step_that_google_throttles_shows_the_error_and_since_when(drill, fleet):
+async def waits_for_its_repair(drill, fleet):
+    """A run that has left the looking to its pool, and so looks itself only when the pool's listing fails."""
     vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(paused=True))
     await drill.serve(deadlines={"outage": "4d"})
     await drill.reaches(run_id := await drill.start(vm), "repairing")
+    await eventually(lambda: [request.method for request in fleet.requests()[-4:]].count("instances.list") == 2)
+    return run_id
+
+
+async def test_step_that_google_throttles_shows_the_error_and_since_when(drill, fleet):
+    run_id = await waits_for_its_repair(drill, fleet)
     began = datetime.now(UTC)
     fleet.fail("instances.get", 429, times=12)
+    fleet.fail("instances.list", 429)
     seen = []
 
     async def over():
@@ -57,10 +65,9 @@ async def test_error_too_large_for_temporal_to_keep_still_shows(drill, fleet, mo
     async def look(*_):
         fail_at(depth, Transient("api_quota", message))
 
-    vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(paused=True))
-    await drill.serve(deadlines={"outage": "4d"})
-    await drill.reaches(run_id := await drill.start(vm), "repairing")
+    run_id = await waits_for_its_repair(drill, fleet)
     monkeypatch.setattr(Compute, "refresh", look)
+    fleet.fail("instances.list", 429)
 
     async def failing():
         details = (await drill.client.status(run_id)).details

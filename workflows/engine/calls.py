@@ -1,6 +1,7 @@
 """Running activities: `call` for an answer now, `poll` to wait for one. An activity's kind sets its retries."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from enum import Enum, auto
@@ -22,6 +23,7 @@ from fleetmend.workflows.engine.tasks import left_running_if_cancelled, may_fail
 T = TypeVar("T")
 Activity = Callable[..., Awaitable[T]]
 
+_Cancel = workflow.ActivityCancellationType
 _HEARTBEAT = timedelta(seconds=10)
 _LONGEST_ATTEMPT = timedelta(minutes=5)
 _SOON = timedelta(milliseconds=500)
@@ -103,15 +105,17 @@ async def poll(
     pace: PollRate = PollRate.SLOWING,
     by_pool: bool = False,
     nearby: bool = False,
+    starts_work: bool = False,
 ) -> T:
     """Looks until the activity stops raising NotYet, or raises Overdue. The looks add nothing to the history.
 
-    `by_pool` is for one that leaves its waiting to a `Lookout`, and `nearby` is as for `call`.
+    `by_pool` is for one that leaves its waiting to a `Lookout`, and `nearby` is as for `call`. With `starts_work`, a
+    cancel waits for the look that is under way, which could otherwise start again what the run stops next.
     """
     if kind_of(activity.__name__) is Kind.ONCE:
         raise TypeError(f"{activity.__name__} is not safe to repeat, so it cannot be polled")
     policy = current_run().policy
-    waits, ends_at = policy.waits, workflow.now() + deadline
+    waits, queue, ends_at = policy.waits, policy.task_queue, workflow.now() + deadline
     if nearby and (done := await _try_nearby(activity, argument, summary, policy)):
         return done[0]
     if deadline > timedelta(0):
@@ -126,10 +130,11 @@ async def poll(
         # A dead worker's wait is taken over about as soon as a look would have come.
         silence = max(min(2 * longest, waits.longest_look), _HEARTBEAT) if by_pool else None
         try:
-            return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline, silence=silence)
+            looks = _run(activity, argument, summary, queue, retry, deadline, silence=silence, starts_work=starts_work)
+            return await looks
         except ActivityError as error:
             if _type_of(error) in _final_errors() or error.retry_state is RetryState.NON_RETRYABLE_FAILURE:
-                raise _failure(error, policy.task_queue) from None
+                raise _failure(error, queue) from None
         # Temporal gives up as soon as the next look would fall after the deadline.
         if ends_at > workflow.now():
             await workflow.sleep(ends_at - workflow.now(), summary="Wait for the deadline")
@@ -161,10 +166,11 @@ async def _run(
     summary: str,
     queue: str,
     retry: RetryPolicy,
-    *,
     deadline: timedelta | None = None,
+    *,
     pick_up: timedelta | None = None,
     silence: timedelta | None = None,
+    starts_work: bool = False,
 ) -> T:
     handle: workflow.ActivityHandle[T] = workflow.start_activity(
         activity,
@@ -176,6 +182,7 @@ async def _run(
         schedule_to_start_timeout=pick_up,
         start_to_close_timeout=lookouts.LONGEST_ATTEMPT if silence else _LONGEST_ATTEMPT,
         heartbeat_timeout=silence or _HEARTBEAT,
+        cancellation_type=_Cancel.WAIT_CANCELLATION_COMPLETED if starts_work else _Cancel.TRY_CANCEL,
     )
     try:
         # Shielded, because the SDK would turn a cancel into the activity's result if that is already in.
@@ -184,6 +191,10 @@ async def _run(
         may_fail_unheard(handle)
         # On the next turn of the loop, when the handle is sure to have started and will pass the cancel on.
         asyncio.get_running_loop().call_soon(handle.cancel)
+        if starts_work and workflow.patched("outwait-the-last-look"):
+            while not handle.done():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await workflow.wait_condition(handle.done)
         raise
 
 

@@ -180,7 +180,8 @@ class LocalSsd:
         # Whatever goes wrong here, the backup itself finds and tells.
         with contextlib.suppress(CallFailed, Overdue):
             job, limit = guest_job(self._vm, self._node, spec), waits.queue + waits.jobs + waits.drain
-            await poll(GuestActivities.copy_early, job, "Back up ahead of the drain", limit, pace=PollRate.STEADY)
+            summary = "Back up ahead of the drain"
+            await poll(GuestActivities.copy_early, job, summary, limit, pace=PollRate.STEADY, starts_work=True)
 
     async def stop_copying(self) -> None:
         if self._early_copy is not None:
@@ -252,11 +253,8 @@ class LocalSsd:
         self._copies, self._unfinished = self._copies + 1, None
         self._run.display.show(Phase.BACKING_UP, f"Backing up {', '.join(spec.paths)} to {spec.location}.")
         try:
-            self._keep(
-                await wait_for_guest(
-                    GuestActivities.back_up, guest_job(self._vm, self._node, spec), "Back up Local SSD"
-                )
-            )
+            job = guest_job(self._vm, self._node, spec)
+            self._keep(await wait_for_guest(GuestActivities.back_up, job, "Back up Local SSD", starts_work=True))
         except (Stopped, CallFailed) as end:
             if isinstance(end, Stopped) or end.reason == "guest_overdue":
                 self._unfinished = spec

@@ -1,5 +1,7 @@
 """What is found out, asked and copied before anything is evicted."""
 
+import threading
+
 import pytest
 
 from fleetmend import FaultReport, NotAccepted
@@ -130,6 +132,35 @@ async def test_cancel_stops_the_early_copy_which_shows_its_progress(drill, fleet
     result = await drill.result(run_id)
 
     assert (ending(result), "unfinished backup" in result.summary) == (("stopped", "cancelled", "returned"), True)
+    assert not [*vm.guest.home.rglob("job.json")]
+
+
+@pytest.mark.parametrize("operation", ["copy_early", "back_up"])
+async def test_look_that_is_under_way_at_a_cancel_does_not_start_the_copy_again(drill, fleet, vm, operation):
+    with (vm.ssd / "endless").open("wb") as file:
+        file.truncate(1 << 40)
+    looking, stopped, looked = threading.Event(), threading.Event(), threading.Event()
+
+    def hold_a_look_back(_, given, is_over):
+        if f'"operation": "{operation}", '.encode() in given:
+            (looked if is_over else looking).set()
+            if not is_over:
+                stopped.wait(3)
+        elif b'"operation": "stop", ' in given and is_over:
+            stopped.set()
+        return True
+
+    fleet.on_ssh_session(hold_a_look_back)
+    run_id = await drill.start(vm, mode="approve")
+    await drill.reaches(run_id, "awaiting_approval")
+    if operation == "copy_early":
+        await drill.client.pause("upgrade")
+    await drill.client.approve(run_id)
+    await eventually(looking.is_set)
+    await drill.client.cancel(run_id)
+
+    assert ending(await drill.result(run_id)) == ("stopped", "cancelled", "returned")
+    await eventually(lambda: looked.is_set() and stopped.is_set())
     assert not [*vm.guest.home.rglob("job.json")]
 
 

@@ -39,8 +39,8 @@ class Reading:
 
 
 def _said(*values: str | None, bad: str = "Yes", good: str = "No") -> bool | None:
-    """Whether any is bad. None if none of them is either."""
-    return True if bad in values else False if good in values else None
+    """Whether any is bad. None if none is there, or if one is neither."""
+    return True if bad in values else False if set(values) - {None} == {good} else None
 
 
 def _action(gpu: ProbedGpu) -> str | None:

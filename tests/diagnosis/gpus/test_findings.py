@@ -85,6 +85,13 @@ def test_field_that_we_edited_in_a_real_capture(driver, tag, value, kind):
     assert [(f.kind, f.gpu) for f in health.findings] == ([(kind, read["gpus"][0]["uuid"])] if kind else [])
 
 
+@pytest.mark.parametrize(("other", "is_ruled_out"), [("No", True), (None, True), ("[Unknown Error]", False)])
+def test_one_clean_field_does_not_vouch_for_an_unreadable_one(other, is_ruled_out):
+    health = judged(gpus=[{"reset_required": "No", "drain_and_reset": other}])
+
+    assert (health.findings, health.rules_out(Symptom.RESET_REQUIRED)) == ((), is_ruled_out)
+
+
 def test_lifetime_counts_are_no_finding_and_drivers_before_535_are_read():
     document = """<nvidia_smi_log><gpu id="0"><ecc_errors>
         <volatile><double_bit><total>0</total></double_bit></volatile>

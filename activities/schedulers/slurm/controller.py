@@ -27,7 +27,8 @@ class Controller:
         reply = await self.client.run("scontrol", "--all", "show", "node", name)
         if f"Node {name} not found" in (reply.output + reply.errors).splitlines():
             return None
-        return next((node for node in parse_nodes(reply.require(), self._checks) if node.name == name), None)
+        found = parse_nodes(reply.require(), self._checks, only_one=True)
+        return next((node for node in found if node.name == name), None)
 
     async def read_all(self) -> list[SlurmNode]:
         return parse_nodes((await self.client.run("scontrol", "--all", "show", "nodes")).require(), self._checks)

@@ -200,10 +200,11 @@ def parse_hostnames(output: str) -> frozenset[str]:
     return names
 
 
-def parse_nodes(output: str, health_checks: tuple[str, ...] = ()) -> list[SlurmNode]:
+def parse_nodes(output: str, health_checks: tuple[str, ...] = (), *, only_one: bool = False) -> list[SlurmNode]:
+    """With `only_one`, not even a blank line ends a comment."""
     if output.endswith("\r\n"):  # a prefix such as `ssh -tt` gives it a terminal
         output = output.replace("\r\n", "\n")
-    records = _records(output)
+    records = _records(output, only_one)
     if not records and "No nodes in the system" not in output:
         raise unreadable(f"scontrol printed {output!r}")
     if records and not output.endswith("\n"):
@@ -215,14 +216,14 @@ def parse_nodes(output: str, health_checks: tuple[str, ...] = ()) -> list[SlurmN
     return nodes
 
 
-def _records(output: str) -> list[str]:
+def _records(output: str, only_one: bool) -> list[str]:
     records: list[list[str]] = []
     in_text = False
     for part in re.split(r"^(?=NodeName=)", output, flags=re.MULTILINE)[1:]:
         if not in_text:
             records.append([])
         records[-1].append(part)
-        in_text = (in_text or bool(UNINDENTED.search(part))) and not part.endswith("\n\n")
+        in_text = (in_text or bool(UNINDENTED.search(part))) and (only_one or not part.endswith("\n\n"))
     return ["".join(parts).rstrip("\n") for parts in records]
 
 

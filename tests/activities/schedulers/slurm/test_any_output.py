@@ -145,6 +145,14 @@ def test_record_that_was_pasted_into_a_comment_is_no_node():
     assert [(node.name, node.comment) for node in parse_nodes(str(Shown(comment=comment)))] == [("gpu-1", comment)]
 
 
+def test_record_after_a_blank_line_in_a_comment_does_not_take_our_note_away():
+    comment, note = "was:\n\nNodeName=gpu-9 State=IDLE", read_note(OURS)
+
+    (node,) = parse_nodes(str(Shown(comment=note.after(comment))), only_one=True)
+
+    assert (node.name, node.comment, node.note) == ("gpu-1", comment, note)
+
+
 def test_jobs_label_does_not_change_its_nodes_state():
     (node,) = parse_nodes(str(Shown(state="MIXED+DRAIN", label="x State=IDLE")))
 

@@ -7,14 +7,15 @@ import importlib
 import importlib.util
 import sys
 import threading
-from typing import Any
+from typing import Any, Literal, get_args
 
-SERVICES = ("instances", "zone_operations", "reservations", "reservation_sub_blocks")
+ServiceName = Literal["instances", "zone_operations", "reservations", "reservation_sub_blocks"]
+SERVICES: tuple[ServiceName, ...] = get_args(ServiceName)
 _PACKAGE = "google.cloud.compute_v1"
 _loading = threading.RLock()
 
 
-def service(name: str) -> Any:
+def service(name: ServiceName) -> Any:
     """The module of one service, such as `instances`."""
     with _loading:
         if _PACKAGE not in sys.modules:

@@ -14,7 +14,8 @@ from fleetmend.client.connection import TIMEOUT
 from fleetmend.client.guard import noted, post
 from fleetmend.config.policy import intake_rules, shadow_rules
 from fleetmend.config.settings import Config
-from fleetmend.contracts.guard import BREAKER, GuardMessage, GuardStatus, Pause, Reply
+from fleetmend.contracts.guard import BREAKER, GuardMessage, Pause, Reply
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.intake import IntakeRules, ShadowRules, ShadowStatus
 from fleetmend.contracts.names import SHADOW, shadow_id
 

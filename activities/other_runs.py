@@ -17,7 +17,8 @@ from fleetmend.client.reading import status_of, stored_result
 from fleetmend.client.unrestored import last_that_acted, unrestored
 from fleetmend.contracts import names
 from fleetmend.contracts.acts import Checkpoint
-from fleetmend.contracts.guard import Holder, Owed
+from fleetmend.contracts.guard import Owed
+from fleetmend.contracts.guard_status import Holder
 from fleetmend.contracts.machines import AnyMachine
 from fleetmend.contracts.records import RunLine
 from fleetmend.contracts.results import Outcome, Result

@@ -40,7 +40,7 @@ from fleetmend.client.guard import inquire, noted
 from fleetmend.client.unrestored import note_unrestored
 from fleetmend.config.settings import Config
 from fleetmend.contracts.errors import ConfigError
-from fleetmend.contracts.guard import GuardStatus
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.mistakes import suggest
 from fleetmend.contracts.names import GUARD, TASK_QUEUE, site_queue
 from fleetmend.workers.handover import hand_over

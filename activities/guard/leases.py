@@ -12,7 +12,8 @@ from fleetmend.activities.errors import Permanent, Transient
 from fleetmend.activities.guard.line import line_to
 from fleetmend.activities.kinds import read, write
 from fleetmend.client.guard import inquire
-from fleetmend.contracts.guard import Ask, GuardMessage, GuardQuestion, GuardStatus, Intend, Lease, Reply
+from fleetmend.contracts.guard import Ask, GuardMessage, Intend, Lease, Reply
+from fleetmend.contracts.guard_status import GuardQuestion, GuardStatus
 
 LEASE_LOST = "lease_lost"
 _MOST_LOOKS = 20  # about ten seconds

@@ -9,7 +9,8 @@ import click
 
 from fleetmend.contracts.alerts import AlertRecord, Disposition
 from fleetmend.contracts.durations import moment, spoken
-from fleetmend.contracts.guard import Debts, GuardStatus, Holder, Owed, Pause, Slot
+from fleetmend.contracts.guard import Debts, Owed, Pause
+from fleetmend.contracts.guard_status import GuardStatus, Holder, Slot
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.names import ROLL
 from fleetmend.contracts.results import RunStatus

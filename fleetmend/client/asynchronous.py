@@ -34,7 +34,8 @@ from fleetmend.contracts import names
 from fleetmend.contracts.alerts import AlertLog, Batch
 from fleetmend.contracts.answers import RejectDecision, answer_of
 from fleetmend.contracts.errors import NotAccepted, RunNotFound
-from fleetmend.contracts.guard import Event, GuardMessage, GuardStatus, Pause, Resume
+from fleetmend.contracts.guard import Event, GuardMessage, Pause, Resume
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.history import AuditEntry, History
 from fleetmend.contracts.intake import Alerted, ShadowStatus
 from fleetmend.contracts.modes import Mode

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from fleetmend.client.asynchronous import Client
-from fleetmend.contracts.guard import GuardStatus, Pause
+from fleetmend.contracts.guard import Pause
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.history import AuditEntry, History
 from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import Answer, Result, RunStatus

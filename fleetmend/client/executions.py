@@ -15,7 +15,8 @@ from fleetmend.client.lines import key_of
 from fleetmend.client.reading import open_details, status_of, stored_result
 from fleetmend.client.records import read_record, record_at, stored_record
 from fleetmend.contracts import names
-from fleetmend.contracts.guard import GuardStatus, Holder, MachineRef
+from fleetmend.contracts.guard import MachineRef
+from fleetmend.contracts.guard_status import GuardStatus, Holder
 from fleetmend.contracts.records import MachineRecord, RunLine, machine_key
 from fleetmend.contracts.results import NodeState, Outcome, RunStatus
 from fleetmend.contracts.workload_requests import SlowWorkload

@@ -11,7 +11,8 @@ from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExec
 from temporalio.service import RPCError, RPCStatusCode
 
 from fleetmend.client.connection import TIMEOUT
-from fleetmend.contracts.guard import GuardMessage, GuardStatus, Holder
+from fleetmend.contracts.guard import GuardMessage
+from fleetmend.contracts.guard_status import GuardStatus, Holder
 from fleetmend.contracts.names import GUARD, PREDECESSOR_MEMO, STATUS_MEMO, quoted
 
 T = TypeVar("T")

@@ -6,7 +6,8 @@ from temporalio.client import Client
 
 from fleetmend.client.guard import post
 from fleetmend.client.records import read_record
-from fleetmend.contracts.guard import Debts, GuardMessage, GuardStatus, Holder, Owe, Owed
+from fleetmend.contracts.guard import Debts, GuardMessage, Owe, Owed
+from fleetmend.contracts.guard_status import GuardStatus, Holder
 from fleetmend.contracts.records import RunLine, machine_key
 from fleetmend.contracts.results import CUT_SHORT
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from fleetmend.client.events import RUNG_SIGNS
 from fleetmend.contracts.fleet_report import FleetReport, Lemon, PastFault, RungTally
-from fleetmend.contracts.guard import GuardStatus
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.history import MachineEvent
 from fleetmend.contracts.records import machine_key
 from fleetmend.contracts.requests import ReleaseRequest

@@ -2,7 +2,8 @@ import csv
 from datetime import UTC, date, datetime, timedelta
 
 from fleetmend.client.events import events_of
-from fleetmend.contracts.guard import Caps, GuardStatus, Holder, MachineRef
+from fleetmend.contracts.guard import Caps, MachineRef
+from fleetmend.contracts.guard_status import GuardStatus, Holder
 from fleetmend.contracts.records import Outage, RunLine, SentCall
 from fleetmend.contracts.results import RunStatus
 from fleetmend.diagnosis.fleet_report import fleet_report, report_as_csv

@@ -18,7 +18,7 @@ from fleetmend.config.settings import Config
 from fleetmend.config.state import running_server
 from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.errors import FleetmendError
-from fleetmend.contracts.guard import GuardStatus
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.names import GUARD, TASK_QUEUE, site_queue
 from fleetmend.contracts.text import counted, some
 from fleetmend.diagnosis.alerts.overlap import route_key, shadowed

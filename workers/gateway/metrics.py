@@ -18,7 +18,8 @@ from fleetmend.client.reading import status_of
 from fleetmend.config.settings import Config
 from fleetmend.contracts.alerts import Disposition, Source
 from fleetmend.contracts.errors import TemporalUnavailable
-from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus, Slot
+from fleetmend.contracts.guard import BREAKER, Caps
+from fleetmend.contracts.guard_status import GuardStatus, Slot
 from fleetmend.contracts.names import site_queue
 from fleetmend.contracts.results import Outcome, Phase
 from fleetmend.diagnosis.alerts.sources import SENDERS

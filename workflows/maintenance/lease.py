@@ -21,9 +21,6 @@ from fleetmend.contracts.guard import (
     Finish,
     GiveBackTurn,
     GuardMessage,
-    GuardQuestion,
-    GuardStatus,
-    Holder,
     Lease,
     MachineRef,
     Owe,
@@ -31,6 +28,7 @@ from fleetmend.contracts.guard import (
     Purpose,
     Reply,
 )
+from fleetmend.contracts.guard_status import GuardQuestion, GuardStatus, Holder
 from fleetmend.contracts.names import HOLD_MEMO
 from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.results import NodeState, Phase, Result

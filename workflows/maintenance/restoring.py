@@ -3,7 +3,8 @@
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.other_runs import find_unrestored
 from fleetmend.contracts.backups import Backup
-from fleetmend.contracts.guard import GuardStatus, MachineRef, Owed
+from fleetmend.contracts.guard import MachineRef, Owed
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.results import Phase
 from fleetmend.contracts.sizes import spoken_files

@@ -12,18 +12,8 @@ from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
 from fleetmend.activities.guard.surroundings import GuardActivities, Inheritance
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.guard import (
-    Admission,
-    Ask,
-    Event,
-    GuardMessage,
-    GuardStatus,
-    HeldBy,
-    Leases,
-    Pause,
-    Reply,
-    Surroundings,
-)
+from fleetmend.contracts.guard import Admission, Ask, Event, GuardMessage, HeldBy, Leases, Pause, Reply, Surroundings
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.names import GUARD, LEASES_MEMO, STATUS_MEMO
 from fleetmend.contracts.notices import Notice
 from fleetmend.diagnosis.ledger.admission import Round, preview

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from functools import partial
 
 from fleetmend.contracts.durations import moment, spoken
-from fleetmend.contracts.guard import BREAKER, Admission, Ask, Limits, MachineRef, Pause, Purpose, Reply, Slot
+from fleetmend.contracts.guard import BREAKER, Admission, Ask, Limits, MachineRef, Pause, Purpose, Reply
+from fleetmend.contracts.guard_status import Slot
 from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.ledger import Ledger
 from fleetmend.diagnosis.ledger.lines import Bottleneck, Lines, Rank

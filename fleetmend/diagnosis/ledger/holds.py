@@ -6,7 +6,8 @@ from itertools import product
 
 from pydantic import BaseModel, Field
 
-from fleetmend.contracts.guard import Admission, Ask, Holder, MachineRef, Reply, Slot
+from fleetmend.contracts.guard import Admission, Ask, MachineRef, Reply
+from fleetmend.contracts.guard_status import Holder, Slot
 
 
 class State(StrEnum):

@@ -19,12 +19,10 @@ from fleetmend.contracts.guard import (
     Finish,
     GiveBackTurn,
     GuardMessage,
-    GuardStatus,
     Intend,
     Leases,
     Limits,
     MarksSeen,
-    Meter,
     Owe,
     Owed,
     Pause,
@@ -32,6 +30,7 @@ from fleetmend.contracts.guard import (
     Resume,
     RunSeen,
 )
+from fleetmend.contracts.guard_status import GuardStatus, Meter
 from fleetmend.diagnosis.ledger.census import Census
 from fleetmend.diagnosis.ledger.holds import Hold, State, locks
 from fleetmend.diagnosis.ledger.memory import Memory

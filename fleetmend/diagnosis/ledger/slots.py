@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from fleetmend.contracts.guard import Limits, Slot
+from fleetmend.contracts.guard import Limits
+from fleetmend.contracts.guard_status import Slot
 from fleetmend.diagnosis.ledger.holds import Hold, State
 from fleetmend.diagnosis.ledger.usage import Usage
 

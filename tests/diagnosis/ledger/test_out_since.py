@@ -1,5 +1,6 @@
 from fleetmend.cli.rendering import budget
-from fleetmend.contracts.guard import Caps, GuardStatus, RunSeen
+from fleetmend.contracts.guard import Caps, RunSeen
+from fleetmend.contracts.guard_status import GuardStatus
 from tests.diagnosis.ledger.test_ledger import HOUR, T0, World
 
 

@@ -13,7 +13,6 @@ from fleetmend.contracts.guard import (
     Confirm,
     Finish,
     GiveBackTurn,
-    GuardStatus,
     Intend,
     Lease,
     MachineRef,
@@ -24,6 +23,7 @@ from fleetmend.contracts.guard import (
     Resume,
     RunSeen,
 )
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.diagnosis.ledger.admission import Round
 from fleetmend.diagnosis.ledger.ledger import Ledger
 from tests.diagnosis.ledger.test_ledger import HOUR, World

@@ -3,7 +3,8 @@
 import pytest
 
 from fleetmend.config.settings import Config
-from fleetmend.contracts.guard import Allowance, Caps, Confirm, Pause, Slot
+from fleetmend.contracts.guard import Allowance, Caps, Confirm, Pause
+from fleetmend.contracts.guard_status import Slot
 from fleetmend.contracts.probes import NodeFinding
 from fleetmend.diagnosis.gpus.faults import confirms_a_fault
 from tests.diagnosis.ledger.test_ledger import HOUR, World

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fleetmend.contracts.guard import GuardStatus
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.history import MachineEvent
 from fleetmend.contracts.records import machine_key
 

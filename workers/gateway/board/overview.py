@@ -15,7 +15,8 @@ from fleetmend.client.connection import LONGEST_SILENCE
 from fleetmend.client.guard import inquire, noted, stranded
 from fleetmend.config.budget import Budget
 from fleetmend.contracts.errors import TemporalUnavailable
-from fleetmend.contracts.guard import BREAKER, Caps, Debts, GuardStatus, Holder, Owed
+from fleetmend.contracts.guard import BREAKER, Caps, Debts, Owed
+from fleetmend.contracts.guard_status import GuardStatus, Holder
 from fleetmend.contracts.intake import ShadowStatus
 from fleetmend.contracts.results import NodeState, Phase
 from fleetmend.contracts.waiting import Backlog, WaitingFault

@@ -7,7 +7,8 @@ from temporalio import workflow
 
 from fleetmend.activities.inventory import InventoryActivities
 from fleetmend.activities.schedulers.activities import SchedulerActivities
-from fleetmend.contracts.guard import GuardStatus, MachineRef
+from fleetmend.contracts.guard import MachineRef
+from fleetmend.contracts.guard_status import GuardStatus
 from fleetmend.contracts.machines import Machine, VmQuery
 from fleetmend.contracts.node_work import NodeQuery
 from fleetmend.contracts.nodes import Node

@@ -8,7 +8,8 @@ from temporalio.service import RPCError
 
 from fleetmend.contracts import memos
 from fleetmend.contracts.alerts import AlertLog
-from fleetmend.contracts.guard import BREAKER, Caps, GuardStatus, Lease, Leases, Meter, Pause
+from fleetmend.contracts.guard import BREAKER, Caps, Lease, Leases, Pause
+from fleetmend.contracts.guard_status import GuardStatus, Meter
 from fleetmend.contracts.intake import Alerted
 from fleetmend.diagnosis.alerts.logbook import for_a_memo, record_of, with_matches, with_records
 from tests.diagnosis.alerts.test_tracker import NOON, fault

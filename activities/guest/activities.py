@@ -8,8 +8,8 @@ from temporalio import activity
 
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.guest.base import Move
-from fleetmend.activities.guest.polling import PinnedGuests, finished, seen_through
-from fleetmend.activities.kinds import write
+from fleetmend.activities.guest.polling import PinnedGuests, finished
+from fleetmend.activities.kinds import outwaited, write
 from fleetmend.activities.policy import settings_of
 from fleetmend.config.settings import Config
 from fleetmend.contracts.backups import (
@@ -39,15 +39,17 @@ class GuestActivities:
         return await finished(job, (await self._guests.of(job)).survey(job.spec, job.check_id))
 
     @write
+    @outwaited
     async def copy_early(self, job: GuestJob) -> None:
         """Goes on until it is cancelled, with a pass now and then, so that little is left to copy after the drain."""
-        if progress := await seen_through((await self._guests.of(job)).copy_early(job.spec)):
+        if progress := await (await self._guests.of(job)).copy_early(job.spec):
             raise NotYet(f"backing up meanwhile: {progress}")
         raise NotYet(QUIET, after=max(_BETWEEN_EARLY_COPIES / self._config.speedup, timedelta(seconds=1)))
 
     @write
+    @outwaited
     async def back_up(self, job: GuestJob) -> Backup:
-        return await finished(job, seen_through((await self._guests.of(job)).back_up(job.spec)))
+        return await finished(job, (await self._guests.of(job)).back_up(job.spec))
 
     @write
     async def check_source(self, job: GuestJob) -> CheckedSource:

@@ -1,11 +1,8 @@
 """What all activities in a guest share: reaching the boot that the run knows, and bearing with a short silence."""
 
-import asyncio
 import time
 from collections.abc import Awaitable
 from typing import TypeVar
-
-from temporalio import activity
 
 from fleetmend.activities.errors import NotYet, Permanent, Transient
 from fleetmend.activities.guest.access import Guests
@@ -51,16 +48,3 @@ async def finished(job: GuestJob | SiteCheck, look: Awaitable[T | Progress], *, 
     if isinstance(seen, Progress):
         raise NotYet(str(seen))
     return seen
-
-
-async def seen_through(look: Awaitable[T]) -> T:
-    """A request that has left cannot be called back, so the run hears of its cancel only once it is answered."""
-    looking = asyncio.ensure_future(look)
-    try:
-        return await asyncio.shield(looking)
-    except asyncio.CancelledError:
-        why = activity.cancellation_details()
-        if not (why and why.cancel_requested):
-            looking.cancel()
-        await asyncio.gather(looking, return_exceptions=True)
-        raise

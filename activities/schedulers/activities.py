@@ -10,7 +10,7 @@ from fleetmend.activities.ascend.faults import fault_marks
 from fleetmend.activities.errors import NotYet, Permanent
 from fleetmend.activities.guard.leases import confirm
 from fleetmend.activities.heartbeats import note, noted
-from fleetmend.activities.kinds import read, write
+from fleetmend.activities.kinds import outwaited, read, write
 from fleetmend.activities.providers.protocol import Providers
 from fleetmend.activities.schedulers.clients import Schedulers
 from fleetmend.activities.schedulers.kubernetes.events import announce_saved
@@ -140,6 +140,7 @@ class SchedulerActivities:
             lookout.expect(marking)
 
     @write
+    @outwaited
     async def drain_node(self, draining: Draining) -> DrainState:
         """Returns once the node is empty."""
         state = await self._drain(draining)
@@ -182,6 +183,7 @@ class SchedulerActivities:
             raise NotYet(f"{some(shared.behind)} of job {some(each.job for each in shared.suspended)} is not ready")
 
     @write
+    @outwaited
     async def pause_gpu_agents(self, marking: Marking) -> GpuAgents:
         """Returns once they have gone."""
         await confirm(marking.lease)

@@ -13,7 +13,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, RetryState, T
 
 from fleetmend.activities import lookouts
 from fleetmend.activities.errors import Denied, NotYet, Permanent, Transient
-from fleetmend.activities.kinds import Kind, kind_of
+from fleetmend.activities.kinds import Kind, is_outwaited, kind_of
 from fleetmend.activities.policy import PolicyActivities
 from fleetmend.contracts.policy import Policy, PolicyQuery
 from fleetmend.workflows.engine.context import current_run
@@ -105,17 +105,15 @@ async def poll(
     pace: PollRate = PollRate.SLOWING,
     by_pool: bool = False,
     nearby: bool = False,
-    starts_work: bool = False,
 ) -> T:
     """Looks until the activity stops raising NotYet, or raises Overdue. The looks add nothing to the history.
 
-    `by_pool` is for one that leaves its waiting to a `Lookout`, and `nearby` is as for `call`. With `starts_work`, a
-    cancel waits for the look that is under way, which could otherwise start again what the run stops next.
+    `by_pool` is for one that leaves its waiting to a `Lookout`, and `nearby` is as for `call`.
     """
     if kind_of(activity.__name__) is Kind.ONCE:
         raise TypeError(f"{activity.__name__} is not safe to repeat, so it cannot be polled")
     policy = current_run().policy
-    waits, queue, ends_at = policy.waits, policy.task_queue, workflow.now() + deadline
+    waits, ends_at = policy.waits, workflow.now() + deadline
     if nearby and (done := await _try_nearby(activity, argument, summary, policy)):
         return done[0]
     if deadline > timedelta(0):
@@ -130,11 +128,10 @@ async def poll(
         # A dead worker's wait is taken over about as soon as a look would have come.
         silence = max(min(2 * longest, waits.longest_look), _HEARTBEAT) if by_pool else None
         try:
-            looks = _run(activity, argument, summary, queue, retry, deadline, silence=silence, starts_work=starts_work)
-            return await looks
+            return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline, silence=silence)
         except ActivityError as error:
             if _type_of(error) in _final_errors() or error.retry_state is RetryState.NON_RETRYABLE_FAILURE:
-                raise _failure(error, queue) from None
+                raise _failure(error, policy.task_queue) from None
         # Temporal gives up as soon as the next look would fall after the deadline.
         if ends_at > workflow.now():
             await workflow.sleep(ends_at - workflow.now(), summary="Wait for the deadline")
@@ -166,12 +163,12 @@ async def _run(
     summary: str,
     queue: str,
     retry: RetryPolicy,
-    deadline: timedelta | None = None,
     *,
+    deadline: timedelta | None = None,
     pick_up: timedelta | None = None,
     silence: timedelta | None = None,
-    starts_work: bool = False,
 ) -> T:
+    outwaits = is_outwaited(activity.__name__)
     handle: workflow.ActivityHandle[T] = workflow.start_activity(
         activity,
         argument,
@@ -182,7 +179,7 @@ async def _run(
         schedule_to_start_timeout=pick_up,
         start_to_close_timeout=lookouts.LONGEST_ATTEMPT if silence else _LONGEST_ATTEMPT,
         heartbeat_timeout=silence or _HEARTBEAT,
-        cancellation_type=_Cancel.WAIT_CANCELLATION_COMPLETED if starts_work else _Cancel.TRY_CANCEL,
+        cancellation_type=_Cancel.WAIT_CANCELLATION_COMPLETED if outwaits else _Cancel.TRY_CANCEL,
     )
     try:
         # Shielded, because the SDK would turn a cancel into the activity's result if that is already in.
@@ -191,11 +188,17 @@ async def _run(
         may_fail_unheard(handle)
         # On the next turn of the loop, when the handle is sure to have started and will pass the cancel on.
         asyncio.get_running_loop().call_soon(handle.cancel)
-        if starts_work and workflow.patched("outwait-the-last-look"):
-            while not handle.done():
-                with contextlib.suppress(asyncio.CancelledError):
-                    await workflow.wait_condition(handle.done)
+        if outwaits and workflow.patched("outwait-the-attempt"):
+            await _outwait(handle)
         raise
+
+
+async def _outwait(handle: workflow.ActivityHandle[Any]) -> None:
+    # No timer, since `abandon` cancels again and again. After a Reset there may be no attempt left to answer.
+    latest = workflow.now() + _LONGEST_ATTEMPT
+    while not handle.done() and workflow.now() < latest:
+        with contextlib.suppress(asyncio.CancelledError):
+            await workflow.wait_condition(handle.done)
 
 
 def _final_errors() -> list[str]:

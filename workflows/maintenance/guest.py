@@ -33,16 +33,11 @@ def guest_job(
 
 
 async def wait_for_guest(
-    activity: Activity[T],
-    job: GuestJob | SiteCheck,
-    summary: str,
-    *,
-    despite_cancel: bool = False,
-    starts_work: bool = False,
+    activity: Activity[T], job: GuestJob | SiteCheck, summary: str, *, despite_cancel: bool = False
 ) -> T:
     run = current_run()
     deadline = run.policy.waits.backup
-    waiting = poll(activity, job, summary, deadline, pace=PollRate.FAST, starts_work=starts_work)
+    waiting = poll(activity, job, summary, deadline, pace=PollRate.FAST)
     try:
         # Once Google is going to stop the VM, a cancel must not take its files away too.
         return await (waiting if run.committed or despite_cancel else run.unless_cancelled(waiting))

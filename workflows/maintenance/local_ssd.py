@@ -180,8 +180,7 @@ class LocalSsd:
         # Whatever goes wrong here, the backup itself finds and tells.
         with contextlib.suppress(CallFailed, Overdue):
             job, limit = guest_job(self._vm, self._node, spec), waits.queue + waits.jobs + waits.drain
-            summary = "Back up ahead of the drain"
-            await poll(GuestActivities.copy_early, job, summary, limit, pace=PollRate.STEADY, starts_work=True)
+            await poll(GuestActivities.copy_early, job, "Back up ahead of the drain", limit, pace=PollRate.STEADY)
 
     async def stop_copying(self) -> None:
         if self._early_copy is not None:
@@ -253,8 +252,11 @@ class LocalSsd:
         self._copies, self._unfinished = self._copies + 1, None
         self._run.display.show(Phase.BACKING_UP, f"Backing up {', '.join(spec.paths)} to {spec.location}.")
         try:
-            job = guest_job(self._vm, self._node, spec)
-            self._keep(await wait_for_guest(GuestActivities.back_up, job, "Back up Local SSD", starts_work=True))
+            self._keep(
+                await wait_for_guest(
+                    GuestActivities.back_up, guest_job(self._vm, self._node, spec), "Back up Local SSD"
+                )
+            )
         except (Stopped, CallFailed) as end:
             if isinstance(end, Stopped) or end.reason == "guest_overdue":
                 self._unfinished = spec

@@ -1,11 +1,13 @@
 """A pod's writes go through an open directory here, which like a container's mount follows it when it is moved."""
 
+import asyncio
 import os
 from functools import partial
 
 import pytest
 
-from tests.drill import backed_up, ending
+from fleetmend.activities.schedulers.kubernetes import drain
+from tests.drill import backed_up, ending, eventually
 from tests.workflows.maintenance.nodes.conftest import evictions
 
 pytestmark = pytest.mark.slow
@@ -70,6 +72,30 @@ async def test_failed_drain_gives_staying_pods_their_volumes_back_and_saves_the_
     assert ending(result) == ("needs_human", "disruption_budget", "held")
     assert (staying.host_dir.is_symlink(), (staying.host_dir / "state").read_bytes()) == (False, b"step 7")
     assert saved(result) == {("ml_trainer-0", "state"): b"step 8", ("ml_trainer-0", "checkpoint"): b"on SIGTERM"}
+
+
+async def test_eviction_that_is_under_way_at_a_cancel_loses_no_volume(drill, vm, serve, add_trainer, monkeypatch):
+    evict, began = drain._evict, asyncio.Event()
+
+    async def on_the_wire(*arguments):
+        await asyncio.sleep(4)
+        return await evict(*arguments)
+
+    def slowly(*arguments):
+        began.set()
+        return asyncio.shield(on_the_wire(*arguments))
+
+    monkeypatch.setattr(drain, "_evict", slowly)
+    add_trainer("trainer-0")
+    await serve(pool=SAVE)
+    run_id = await drill.start(vm)
+    await eventually(began.is_set)
+    await drill.client.cancel(run_id)
+
+    result = await drill.result(run_id)
+
+    assert ending(result) == ("stopped", "cancelled", "returned")
+    assert ("ml_trainer-0", "state") in saved(result)
 
 
 async def test_nothing_is_evicted_if_the_volumes_could_not_be_saved(drill, fleet, cluster, vm, serve, add_trainer):

@@ -14,7 +14,8 @@ async def test_slow_look_nearby_gives_way_to_one_by_the_task_queue(drill, fleet,
     assert (result.outcome, called.count("inspect_vms")) == ("planned", 2)
 
 
-async def test_run_that_began_nearby_goes_on_under_a_worker_that_serves_only_some_sites(drill, fleet):
+async def test_run_that_began_nearby_goes_on_under_a_worker_that_serves_only_some_sites(drill, fleet, monkeypatch):
+    monkeypatch.setattr("fleetmend.workers.nearby._LONGEST_SECONDS", 9)  # a stall must not pass for a slow look
     await drill.serve(mode="approve")
     run_id = await drill.start(fleet.add_vm("gpu-1", local_ssds=0))
     await drill.reaches(run_id, "awaiting_approval")

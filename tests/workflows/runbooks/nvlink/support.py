@@ -40,6 +40,17 @@ class Check:
         enough = len(self.site.requests("NmxcBrowse")) + 2 * count
         await eventually(lambda: len(self.site.requests("NmxcBrowse")) >= enough)
 
+    async def events_at_rest(self, run_id):
+        """Once what the run does in the background, its notice and its line in the record, is over."""
+
+        async def counted():
+            seen = (await self.drill.temporal.get_workflow_handle(run_id).describe()).raw_description
+            is_busy = seen.pending_children or seen.HasField("pending_workflow_task")
+            is_writing = any(each.activity_type.name == "write_own_line" for each in seen.pending_activities)
+            return not (is_busy or is_writing) and seen.workflow_execution_info.history_length
+
+        return await eventually(counted)
+
     async def holders(self):
         guard = await self.drill.client.guard(fresh=True)
         return [(holder.machine, holder.state) for holder in guard.holders] if guard else []

@@ -30,7 +30,7 @@ async def test_unhealthy_partition_has_its_free_hosts_held_until_it_is_operation
     assert await check.holders() == [(domain.uuid, "active")]
     assert (await drill.client.guard(fresh=True)).meters["site"].out == 8
     await check.more_readings(1)
-    events = len((await drill.history(run_id)).events)
+    events = await check.events_at_rest(run_id)
     await check.more_readings(6)
     assert len((await drill.history(run_id)).events) == events
     partition.health = DEGRADED

@@ -152,7 +152,7 @@ async def test_flapping_holds_nothing_and_does_not_grow_the_history(check, site)
     run_id = await check.start(domain)
     await check.drill.reaches(run_id, "watching")
     await check.more_readings(2)
-    events = len((await check.drill.history(run_id)).events)
+    events = await check.events_at_rest(run_id)
 
     await check.more_readings(15)
 

@@ -65,6 +65,7 @@ async def test_place_in_the_budget_is_freed_after_people_removed_the_holds(check
     domain = check.broken(1)
     run_id = await check.holding(domain, 1)
     await drill.client.cancel(run_id)
+    await drill.result(run_id)
     await check.budget_is((domain.uuid, "held"))
     domain.hosts[0].remove_report(NVLINK_SOURCE)
     domain.default.health = HEALTHY

@@ -30,6 +30,11 @@ async def test_noded_fault_starts_one_run_for_each_episode(ward, drill, site):
     assert len(await ward.executions(run_id)) == 1
     node.break_npu(4)
     await eventually(lambda: ward.ours() == {node.name: {4}})
+
+    async def both_are_listed():
+        return len(await ward.executions(run_id)) > 1
+
+    await eventually(both_are_listed)
     assert len(await ward.executions(run_id)) == 2
 
 

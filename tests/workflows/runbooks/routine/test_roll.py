@@ -140,6 +140,7 @@ async def test_cancel_ends_the_open_run_and_starts_no_more(drill, fleet):
         return guard and any(holder.run_id == own_id for holder in guard.holders)
 
     await eventually(is_held)
+    await drill.reaches(own_id, "watching")
     await drill.client.cancel(run_id)
     result = await drill.result(run_id)
 

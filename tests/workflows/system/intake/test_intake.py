@@ -58,7 +58,7 @@ async def test_one_machine_named_in_four_ways_gets_one_run(site, drill, fleet, c
         alert("dcgm-exporter-x7k2p", 48, node="worker-7"), alert(None, alertname="HostSick", instance_id=vm.id)
     )
 
-    await eventually(lambda: site.records("joined") or site.records("stale"))
+    await eventually(lambda: site.records("joined"))
     assert ([run.target for run in await eventually(drill.client.list)], written(fleet)) == ([vm.path], [REPORT])
 
 

@@ -11,8 +11,8 @@ def load_libraries(config: Config) -> None:
     """Only those between an alert and its cordon, for a worker that has routes."""
     pools = config.pools.values() if config.routes else ()
     if any(pool.provider == GCE for pool in pools):
-        for name in library.SERVICES:
-            library.service(name)
+        for service in library.SERVICES:
+            library.service(service)
     if any(pool.kubernetes for pool in pools):
         for name in ("client.rest", "config"):
             importlib.import_module(f"kubernetes.aio.{name}")

@@ -10,6 +10,7 @@ from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.guest.agent.spec import SET_ASIDE
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.backups import BackupSpec, GuestJob
+from fleetmend.contracts.durations import spoken
 from fleetmend.contracts.machines import Machine
 from fleetmend.contracts.node_work import SavedVolumes
 from fleetmend.contracts.nodes import Workload
@@ -77,6 +78,8 @@ class EmptyDirSaver:
     async def _after_a_failed_drain(self) -> None:
         """Pods that stay get their volumes back. The others' are saved, and stay too: a pod may still be stopping."""
         try:
+            if workflow.patched("outwait-lost-evictions") and await self._list():
+                await self._outwait_evictions()
             staying = {pod.uid for pod in await self._list()}
             back = [pod for pod in self.owners if pod.uid in staying]
             if await self._move(GuestActivities.put_empty_dirs_back, back, "Put the emptyDir volumes back"):
@@ -84,6 +87,13 @@ class EmptyDirSaver:
                 self._run.display.notes.append(f"They are also in {self._folder} on the node, for you to remove.")
         except CallFailed:
             self._run.display.notes.append(f"The pods' emptyDir volumes may be in {self._folder} on the node.")
+
+    async def _outwait_evictions(self) -> None:
+        """One whose reply was lost, or whose worker died, can still land, and would take a volume that is back."""
+        wait = self._run.policy.waits.send_window
+        doing = f"Waiting {spoken(wait)} for any late eviction, before the emptyDir volumes are put back."
+        self._run.display.show(Phase.DRAINING, doing)
+        await workflow.sleep(wait, summary="Wait for late evictions")
 
     async def _save(self, pods: Sequence[Workload]) -> None:
         # Named for this moment, so that after a Reset an earlier save does not pass for this one.

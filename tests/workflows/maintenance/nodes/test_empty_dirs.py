@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from fleetmend.activities.errors import OutcomeUnknown
 from fleetmend.activities.schedulers.kubernetes import drain
 from tests.drill import backed_up, ending, eventually
 from tests.workflows.maintenance.nodes.conftest import evictions
@@ -74,25 +75,36 @@ async def test_failed_drain_gives_staying_pods_their_volumes_back_and_saves_the_
     assert saved(result) == {("ml_trainer-0", "state"): b"step 8", ("ml_trainer-0", "checkpoint"): b"on SIGTERM"}
 
 
-async def test_eviction_that_is_under_way_at_a_cancel_loses_no_volume(drill, vm, serve, add_trainer, monkeypatch):
-    evict, began = drain._evict, asyncio.Event()
+@pytest.mark.parametrize("reply_is_lost", [False, True])
+async def test_eviction_that_is_under_way_at_a_cancel_loses_no_volume(
+    drill, vm, serve, add_trainer, monkeypatch, reply_is_lost
+):
+    evict, began, sent = drain._evict, asyncio.Event(), []
+
+    async def has_given_up_the_drain():
+        status = await drill.client.status(run_id)
+        return status.outcome or "late eviction" in status.summary
 
     async def on_the_wire(*arguments):
-        await asyncio.sleep(4)
+        await (eventually(has_given_up_the_drain) if reply_is_lost else asyncio.sleep(4))
         return await evict(*arguments)
 
-    def slowly(*arguments):
+    async def slowly(*arguments):
         began.set()
-        return asyncio.shield(on_the_wire(*arguments))
+        sent.append(asyncio.create_task(on_the_wire(*arguments)))
+        if reply_is_lost:
+            raise OutcomeUnknown("scheduler_unreachable", "The API server did not answer in time.")
+        return await asyncio.shield(sent[-1])
 
     monkeypatch.setattr(drain, "_evict", slowly)
     add_trainer("trainer-0")
-    await serve(pool=SAVE)
+    await serve(pool=SAVE, deadlines={"request": "8s"})
     run_id = await drill.start(vm)
     await eventually(began.is_set)
     await drill.client.cancel(run_id)
 
     result = await drill.result(run_id)
+    await asyncio.gather(*sent)
 
     assert ending(result) == ("stopped", "cancelled", "returned")
     assert ("ml_trainer-0", "state") in saved(result)

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetmend.activities.guest.agent.kernel_log import xids_in
+from fleetmend.contracts.xids import SXIDS
 from fleetmend.diagnosis.alerts.senders.kernel_lines import lines_in
+from fleetmend.diagnosis.xids import XIDS
 from tests.damage import damages, free_text, seeded
 
 XID, REGISTERS = "NVRM: Xid (PCI:0000:04:00): ", " 0x00000000" * 6
@@ -69,6 +71,13 @@ def test_name_of_a_process_does_not_hide_that_its_error_is_fatal(name):
 @pytest.mark.parametrize("end", ["", ", SAW_M", "\n, SAW_MVB Fatal XC0 i0 Link 2"])
 def test_line_that_ends_after_the_name_has_no_severity(end):
     assert probed(f"{XID}144, pid=7, name=Nonfatal XC0{end}") == {(144, "")}
+
+
+@pytest.mark.parametrize("end", ["", "...", "\N{HORIZONTAL ELLIPSIS}", " [truncated]"])
+def test_line_that_is_cut_in_its_code_is_never_another_code(end):
+    for xid in XIDS:
+        line = f"{XID}{xid}, pid=7" if xid not in SXIDS else XID
+        assert {code for cut in range(len(line)) for code, _ in alerted(line[:cut] + end)} <= {xid}
 
 
 def test_word_that_is_cut_short_excuses_no_link():

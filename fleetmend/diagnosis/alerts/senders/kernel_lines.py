@@ -15,8 +15,10 @@ MOST_CODES = 100
 _REST = r"(?:(?!\\[rn]|NVRM:\s|SXid\s\()[^\r\n]){0,300}"
 # Any user can name a process, in 15 characters, which may come escaped.
 _NAME = r"name=(?>\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\[rnt]|.){0,15}"
+# Without the driver's comma, a low code may be the start of another: a sender that cuts 79 short leaves 7.
+_CODE = r"(?!1?[0-9]\b(?!,))(?P<xid>[0-9]{1,4})\b"
 _LINE = re.compile(
-    rf"NVRM:\sXid\s\([^()\n]{{1,64}}\):\s(?P<xid>[0-9]{{1,4}})\b(?:,\spid=[^,\s]{{1,20}},\s{_NAME},)?{_REST}"
+    rf"NVRM:\sXid\s\([^()\n]{{1,64}}\):\s{_CODE}(?:,\spid=[^,\s]{{1,20}},\s{_NAME},)?{_REST}"
     # The lines that follow an SXid's first have its code, but registers in place of a severity.
     rf"|SXid\s\([^()\n]{{1,64}}\):\s(?P<sxid>[0-9]{{5}}),\s+(?P<severity>Fatal|Non-?fatal)\b{_REST}"
     r"|NVRM:\s+GPU\s(?:at\s)?[0-9a-f:.]{7,17}\s+(?:GPU\s)?has fallen off the bus"

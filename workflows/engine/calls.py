@@ -130,7 +130,7 @@ async def poll(
         try:
             return await _run(activity, argument, summary, policy.task_queue, retry, deadline=deadline, silence=silence)
         except ActivityError as error:
-            if _type_of(error) in _final_errors() or error.retry_state is RetryState.NON_RETRYABLE_FAILURE:
+            if _type_of(error) in _final_errors() or _cannot_be_retried(error):
                 raise _failure(error, policy.task_queue) from None
         # Temporal gives up as soon as the next look would fall after the deadline.
         if ends_at > workflow.now():
@@ -203,6 +203,13 @@ async def _outwait(handle: workflow.ActivityHandle[Any]) -> None:
 
 def _final_errors() -> list[str]:
     return [Permanent.__name__] if current_run().committed else [Permanent.__name__, Denied.__name__]
+
+
+def _cannot_be_retried(error: ActivityError) -> bool:
+    if error.retry_state is not RetryState.NON_RETRYABLE_FAILURE:
+        return False
+    # Servers from before 2026 say this too of a deadline that falls during an attempt.
+    return not (isinstance(error.cause, TimeoutError) and workflow.patched("deadline-in-an-attempt"))
 
 
 def _type_of(error: ActivityError) -> str | None:

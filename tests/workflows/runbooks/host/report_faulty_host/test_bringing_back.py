@@ -1,12 +1,14 @@
 import time
 
 import pytest
+from temporalio.exceptions import ActivityError, RetryState, TimeoutType
 
 from fleetmend.activities.providers.gce import activities
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 
 pytestmark = pytest.mark.slow
+DEADLINE = TimeoutType.SCHEDULE_TO_CLOSE
 
 
 def answer_the_first_start_once_it_has_failed(fleet):
@@ -35,6 +37,21 @@ async def test_vm_that_google_gives_up_restarting_is_started(drill, fleet):
 
     assert (await drill.run(vm)).outcome == "repaired"
     assert written(fleet) == [REPORT, "start"]
+
+
+async def test_deadline_as_an_older_temporal_reports_it_still_gets_the_vm_started(drill, fleet, monkeypatch):
+    reported = []
+
+    def as_before_2026(error):
+        reported.append(error.cause.type)
+        return RetryState.NON_RETRYABLE_FAILURE if error.cause.type is DEADLINE else error._retry_state
+
+    monkeypatch.setattr(ActivityError, "retry_state", property(as_before_2026))
+    vm = fleet.add_vm("gpu-1", local_ssds=0, repair=Repair(ends_terminated=True))
+    await drill.serve(deadlines={"automatic_restart": "4h"})
+
+    assert ((await drill.run(vm)).outcome, written(fleet)) == ("repaired", [REPORT, "start"])
+    assert DEADLINE in reported
 
 
 async def test_stockouts_are_retried_each_with_a_new_request_id(drill, fleet):

@@ -30,6 +30,9 @@ class Arrivals:
         """Each of the run's own looks renews it. It does nothing once the guard no longer has the run's hold."""
         self._orders[marking.claim.node] = _Order(marking, time.monotonic() + LONGEST_ATTEMPT.total_seconds())
 
+    def forget_all(self) -> None:
+        self._orders.clear()
+
     def awaits(self, name: str) -> bool:
         return name in self._orders
 

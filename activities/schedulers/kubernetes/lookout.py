@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections import defaultdict
 
@@ -50,9 +51,17 @@ class NodeLookout(Lookout[Claim]):
             watching.cancel()
 
     async def _watch(self) -> None:
+        gaps = itertools.count()
+
+        def on_a_gap() -> None:
+            # The first is only the watch's start. After any other, a node that looks new may be one that is going back.
+            if next(gaps):
+                self._arrivals.forget_all()
+            self._ring_all()
+
         while True:
             try:
-                changes = self._scheduler.changes(self._is_wanted, self._deleted, self._ring_all)
+                changes = self._scheduler.changes(self._is_wanted, self._deleted, on_a_gap)
                 async with contextlib.aclosing(changes):
                     async for node in changes:
                         self._changed(node)
@@ -62,7 +71,7 @@ class NodeLookout(Lookout[Claim]):
                 _log.exception("The watch on the nodes failed.")
             self.is_blind = True
             try:
-                self._ring_all()
+                on_a_gap()
                 await asyncio.sleep(_RETRY_SECONDS)
             finally:
                 self.is_blind = False

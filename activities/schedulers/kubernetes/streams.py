@@ -126,7 +126,7 @@ class Watch:
         failures = refusals = 0
         has_listed = False
         while True:
-            began, resumed = time.monotonic(), self._version is not None
+            began, resumed, broke = time.monotonic(), self._version is not None, True
             try:
                 async with contextlib.aclosing(self._changes() if resumed else self._listed()) as source:
                     async for item in source:
@@ -134,7 +134,7 @@ class Watch:
                 has_listed = True
                 if not resumed:
                     continue
-                refusals = 0
+                refusals, broke = 0, False
             except _Expired:
                 self._version = None
             except Transient as error:
@@ -143,9 +143,9 @@ class Watch:
                 if (refusals := refusals + 1) >= MOST_REFUSALS or not has_listed:
                     raise
             # Only a watch that lasted shows that all is well: a proxy may accept each one and end it at once.
-            if resumed and time.monotonic() - began >= WATCH_SECONDS / 2:
+            if lasted := resumed and time.monotonic() - began >= WATCH_SECONDS / 2:
                 failures = 0
-            elif self._on_a_gap is not None:
+            if self._on_a_gap is not None and (broke or not lasted):
                 self._on_a_gap()
             await asyncio.sleep(PAUSES[min(failures, len(PAUSES) - 1)] * random.uniform(0.5, 1))
             failures += 1

@@ -12,6 +12,7 @@ from fleetmend.simulator.cluster.binaries import find_programs
 from fleetmend.simulator.cluster.control_plane import PERSON, PRODUCT, ControlPlane
 from tests.activities.schedulers.kubernetes.test_client import api_for as api_for
 from tests.activities.schedulers.kubernetes.test_client import opened, serving
+from tests.drill import eventually
 
 MAPS = "/api/v1/namespaces/default/configmaps"
 
@@ -181,3 +182,19 @@ async def test_watch_that_is_not_permitted_names_the_verb(cluster, granted, lack
     async with opened(KubernetesSettings(kubeconfig=kubeconfig)) as api, Maps(cluster.api).watch(api) as watch:
         with pytest.raises(Denied, match=f"{lacking} configmaps in namespace default"):
             await following(watch)
+
+
+async def test_each_watch_that_stalls_is_a_gap_however_long_it_took(api_for, monkeypatch):
+    monkeypatch.setattr(streams, "WATCH_SECONDS", 0.1)
+    gaps, listings = [], iter([(200, json.dumps({"metadata": {"resourceVersion": "1"}, "items": []}))])
+    async with (
+        serving(lambda method: next(listings, "say nothing")) as (server, asked),
+        api_for(server, timeout=1) as api,
+        aclosing(api.watch(MAPS, on_a_gap=lambda: gaps.append(len(asked)))) as watch,
+    ):
+        waiting = asyncio.create_task(following(watch))
+        await eventually(lambda: len(asked) > 3)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+
+    assert gaps[:3] == [1, 2, 3]

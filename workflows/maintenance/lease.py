@@ -114,7 +114,7 @@ class GuardHold:
         self.routine, self.waited = routine or planned, False
         self._planned, self._led_by = planned, led_by
         self.is_in_service = False
-        """If not known to be, its hold may take over an earlier one, which a run must never do unstored."""
+        """If not known to be, its hold may take over one that keeps it out, which a run must never do unstored."""
         self.on_a_full_budget: Callable[[], object] = bool
         self._waiting_for: tuple[str, str] | None = None
         self._remark = ""
@@ -203,8 +203,10 @@ class GuardHold:
         run, repeat, unanswered = self._run, _FIRST_REMINDER, 0
         since, run.inbox.guard_reply = workflow.now(), None
         deadline = since + run.policy.waits.queue
+        # After a crash the run may decide otherwise. It must not then have a turn, or a place that no cap allowed.
+        may_be_unstored = self.is_in_service and self.purpose is Purpose.DISRUPT and not turn
         while unanswered < _MOST_UNANSWERED:
-            await call(tell_guard, self._message(self._asking(turn=turn)), summary, nearby=turn or self.is_in_service)
+            await call(tell_guard, self._message(self._asking(turn=turn)), summary, nearby=may_be_unstored)
             reply = await self._await_reply(since, _FIRST_REPEAT * 2**unanswered, repeat, deadline, turn)
             if reply is None:
                 unanswered += 1

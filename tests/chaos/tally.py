@@ -11,6 +11,10 @@ from tests.chaos.stories import STORIES
 
 _ADDED = ("runs", "faulted", "hit_at_their_write", "executions", "retries")
 _COUNTED = ("by_runbook", "by_story", "by_fault", "acts", "endings")
+_CODE = (
+    *("activities", "fleetmend", "workers", "workflows", "constraints.txt"),
+    *("tests/chaos/*.py", "tests/cloud_limits.py", ":!tests/chaos/test_*"),
+)
 
 
 def figures_of(verdict, *, command, seconds):
@@ -71,11 +75,9 @@ class WaveLog:
             file.write(json.dumps({"code": self._code} | wave) + "\n")
 
 
-def this_code():
-    """The commit, and a digest of any changes to it."""
-
-    def git(*words):
-        return subprocess.check_output(["git", *words], cwd=Path(__file__).parent)
-
-    commit, changes = git("rev-parse", "HEAD").decode().strip(), git("diff", "HEAD")
-    return f"{commit}+{hashlib.sha256(changes).hexdigest()[:12]}" if changes else commit
+def this_code(root=Path(__file__).parents[2]):
+    """A digest of the product and the campaign as they stand, so that a change to the docs or a test costs no wave."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *_CODE]
+    paths = sorted(root / name for name in subprocess.check_output(listing, cwd=root, text=True).split("\0"))
+    files = [(str(path.relative_to(root)), path.read_bytes()) for path in paths if path.is_file()]
+    return hashlib.sha256(repr(files).encode()).hexdigest()[:16]

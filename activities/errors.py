@@ -57,3 +57,7 @@ def require_in_time(not_after: datetime) -> None:
     if datetime.now(UTC) > not_after:
         fix = "Check that the worker is not overloaded, and that its clock agrees with Temporal's."
         raise Transient("send_late", "The checks before the call were too old to rely on.", fix=fix)
+
+
+class ReplyToAnotherCall(ValueError):
+    """If a proxy sends one reply twice, the next call on that connection gets the copy. Adapters translate this."""

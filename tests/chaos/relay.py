@@ -12,7 +12,7 @@ from itertools import chain
 from tests.chaos.gate import AGAIN, DROP, TWICE
 from tests.chaos.plan import AFTER, BEFORE
 
-_PASSED_ON = ("Authorization", "Accept", "Content-Type", "User-Agent")
+_PASSED_ON = ("Authorization", "Accept", "Content-Type", "User-Agent", "Audit-ID")
 
 
 def forwarding_to(connect: Callable[[], http.client.HTTPConnection]):
@@ -70,7 +70,9 @@ def relay(gate, forward, classify, refusal):
                 status, content = verdict, json.dumps(refusal(verdict)).encode()
             if not isinstance(content, bytes):
                 return self.stream(status, content)
-            head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
+            head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nContent-Length: {len(content)}\r\n"
+            # As the API server echoes it.
+            head += f"Audit-ID: {self.headers['Audit-ID']}\r\n\r\n" if "Audit-ID" in self.headers else "\r\n"
             for _ in range(2 if verdict == TWICE else 1):
                 self.wfile.write(head.encode() + content)
             return None

@@ -13,7 +13,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from fleetmend.activities.errors import AdapterError, Permanent, Transient, require_in_time
+from fleetmend.activities.errors import AdapterError, Permanent, ReplyToAnotherCall, Transient, require_in_time
 from fleetmend.activities.policy import settings_of
 from fleetmend.activities.providers.gce.digests import operation_from, vm_from, wire_reason, wire_sub_block_report
 from fleetmend.activities.providers.gce.errors import translate
@@ -46,6 +46,7 @@ class Compute:
     async def get_vm(self, project: str, zone: str, name_or_id: str) -> Vm | None:
         def get(api: Any) -> Vm:
             found = api.instances.get(project=project, zone=zone, instance=name_or_id, **self._options)
+            _require_the_reply(name_or_id in (found.name, str(found.id)))
             return vm_from(found, project, zone)
 
         return await self._unless_absent(f"read VM {name_or_id}", get)
@@ -92,7 +93,7 @@ class Compute:
 
     async def _list_zone(self, reading: SharedReading, project: str, zone: str, **more: str) -> list[Vm]:
         def one_page(api: Any, request: dict[str, str]) -> tuple[list[Vm], str]:
-            page = api.instances.list(request, **self._options)
+            page = _a_list(api.instances.list(request, **self._options))
             return [vm_from(vm, project, zone) for vm in page.items], page.next_page_token
 
         return await self._all_pages(
@@ -107,7 +108,7 @@ class Compute:
         what = f"VM {names[0]}" if len(names) == 1 else "the pool's VMs"
 
         def search(api: Any, request: dict[str, str]) -> tuple[list[Vm], str]:
-            page = api.instances.aggregated_list(request, **self._options)
+            page = _a_list(api.instances.aggregated_list(request, **self._options))
             if page.unreachables:
                 message = f"Google could not search {', '.join(page.unreachables)} for {what}."
                 raise Transient("search_incomplete", message, fix="Name the VM by its full path.")
@@ -219,7 +220,7 @@ class Compute:
         """Each after its target's id. In no order, since Google refuses orderBy together with a filter."""
 
         def one_page(api: Any, request: dict[str, str]) -> tuple[list[tuple[str, Operation]], str]:
-            page = api.operations.list(request, **self._options)
+            page = _a_list(api.operations.list(request, **self._options))
             return [(str(op.target_id), operation_from(op)) for op in page.items], page.next_page_token
 
         return await self._all_pages(SharedReading(), doing, one_page, request)
@@ -227,6 +228,7 @@ class Compute:
     async def get_operation(self, vm: Vm, name: str) -> Operation | None:
         def get(api: Any) -> Operation:
             found = api.operations.get(project=vm.project, zone=vm.zone, operation=name, **self._options)
+            _require_the_reply(found.name == name)
             return operation_from(found)
 
         return await self._unless_absent(f"read operation {name}", get)
@@ -277,7 +279,9 @@ class Compute:
                 require_in_time(not_after)
             # By id, so that the call cannot reach a new VM with the same name.
             request = {"project": vm.project, "zone": vm.zone, "instance": vm.id, **fields}
-            return operation_from(getattr(api.instances, f"{method}_unary")(request, **self._options))
+            begun = getattr(api.instances, f"{method}_unary")(request, **self._options)
+            _require_the_reply(begun.kind == "compute#operation" and str(begun.target_id) in ("0", vm.id))
+            return operation_from(begun)
 
         return await self._call(f"{method.replace('_', ' ')} ({vm.name})", write, writes=True)
 
@@ -328,6 +332,17 @@ class Compute:
         api, self._api = self._api, None
         for client in vars(api or SimpleNamespace()).values():
             client.transport.close()
+
+
+def _require_the_reply(fits: bool) -> None:
+    """The library reads any JSON as whatever it expected, so an operation would pass for a VM, or for an empty list."""
+    if not fits:
+        raise ReplyToAnotherCall
+
+
+def _a_list(page: Any) -> Any:
+    _require_the_reply(page.kind.endswith("List"))
+    return page
 
 
 def _any_of(field: str, values: Collection[str]) -> str:

@@ -5,9 +5,11 @@ Paths and dicts go in and dicts come out: the library's model classes are slow t
 
 import asyncio
 import json
+import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
 from urllib.parse import quote, urlencode
 
+from fleetmend.activities.errors import ReplyToAnotherCall
 from fleetmend.activities.schedulers.kubernetes.connection import Connector, KubeConnection
 from fleetmend.activities.schedulers.kubernetes.errors import Json, KubeReply, describe, from_exception, from_reply
 from fleetmend.activities.schedulers.kubernetes.streams import Watch, run_in_pod
@@ -124,6 +126,7 @@ class KubeApi:
             "Accept": "application/json, */*",
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
             "User-Agent": FIELD_MANAGER,
+            "Audit-ID": (audit_id := f"{FIELD_MANAGER}-{uuid.uuid4()}"),
         }
         if via.authorization:
             headers["Authorization"] = via.authorization
@@ -131,6 +134,10 @@ class KubeApi:
             async with asyncio.timeout(self.timeout):
                 response = await via.transport.request(method, via.host + target, headers=headers, body=body)
                 content = await response.read()
+            # The server echoes it. One that is not ours only means that a proxy kept ours from the server.
+            if (echo := response.headers.get("Audit-ID", "")).startswith(FIELD_MANAGER) and echo != audit_id:
+                via.discard()
+                raise ReplyToAnotherCall
             return _parsed(response.status, content)
         except Exception as error:
             # Without the cause, which would carry headers or the raw reply into the history.

@@ -30,6 +30,10 @@ class KubeConnection:
     stale_at: float
     refused: bool = False
 
+    def discard(self) -> None:
+        """The next call gets a new transport, with none of this one's open connections."""
+        self.tls, self.stale_at = "", 0
+
 
 class Connector:
     def __init__(self, settings: KubernetesSettings, timeout: float) -> None:

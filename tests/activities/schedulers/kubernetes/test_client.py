@@ -1,7 +1,8 @@
 import asyncio
 import json
+import re
 import socket
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 from pydantic import ValidationError
@@ -217,3 +218,42 @@ async def test_several_kubeconfigs_need_a_context(cluster, tmp_path, monkeypatch
 def test_a_setting_that_could_never_work_is_refused(keys):
     with pytest.raises(ValidationError):
         KubernetesSettings(**keys)
+
+
+@pytest.mark.parametrize(("once", "kind"), [(False, Transient), (True, OutcomeUnknown)])
+async def test_copy_of_an_earlier_reply_is_refused_and_its_connection_given_up(api_for, once, kind):
+    async def serve_one_behind(reader, writer):
+        first = None
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                body = json.dumps({"asked": head.split()[1].decode()}).encode()
+                echo = re.search(rb"Audit-ID: .*\n", head)[0]
+                first = first or b"HTTP/1.1 200 X\r\n%sContent-Length: %d\r\n\r\n%s" % (echo, len(body), body)
+                writer.write(first)
+
+    async with (
+        await asyncio.start_server(serve_one_behind, "127.0.0.1", 0) as server,
+        api_for({"server": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}) as api,
+    ):
+        assert await api.get("/a") == {"asked": "/a"}
+        with pytest.raises(kind, match="ReplyToAnotherCall"):
+            await api.request("GET", "/b", once=once)
+        assert await api.get("/b") == {"asked": "/b"}
+
+
+@pytest.mark.slow
+async def test_real_server_echoes_the_id_that_tells_its_replies_apart(cluster, monkeypatch):
+    async with opened(KubernetesSettings(kubeconfig=cluster.kubeconfig)) as api:
+        transport, seen = (await api._connector.connect()).transport, []
+        request = transport.request
+
+        async def noting(*arguments, headers, **keys):
+            response = await request(*arguments, headers=headers, **keys)
+            seen.append((response.status, response.headers["Audit-ID"] == headers["Audit-ID"]))
+            return response
+
+        monkeypatch.setattr(transport, "request", noting)
+        await api.items("/api/v1/nodes")
+        await api.get("/api/v1/nodes/absent")
+
+    assert seen == [(200, True), (404, True)]

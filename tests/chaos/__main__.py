@@ -44,7 +44,7 @@ RUNBOOKS = sorted({story.model.runbook for story in STORIES.values()})
 @click.option("--patience", default=600, show_default=True, help="Seconds after which a machine's run counts as stuck.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as one JSON document.")
 def main(seed, runs, faults, runbooks, stories, quick, without, jobs, log, patience, as_json):
-    """Does faults to real runs, and checks the servers' logs against the eleven rules. Exits with 1 on a violation."""
+    """Injects faults into real runs, and checks the servers' logs against eleven rules. A violation exits with 1."""
     if quick and (runs or faults or runbooks or stories):
         raise click.UsageError("--quick has its own runs, faults, runbooks and stories.")
     if quick:
@@ -91,7 +91,13 @@ async def _campaign(done, waves, runs, jobs, log, play_one):
                     log.add(wave)
             done.append(wave)
 
-    await asyncio.gather(*(take_waves() for _ in range(jobs)))
+    # Not gather, which at a Ctrl-C returns while the other waves are still tidying up.
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(jobs):
+                group.create_task(take_waves())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 async def _play_here(patience, command, aims, *, without):

@@ -67,7 +67,9 @@ async def memory(bench: Bench) -> Figure:
             began = time.monotonic()
             peaks[step] = (_peak_mb(disks.start(step)), time.monotonic() - began)
             disks.result(step)
+        kept = sum(path.stat().st_size for path in _files(disks.root / "state"))
     notes = [f"{step} of {data.files:,} files: {peak:.0f} MB, {took:.0f} s" for step, (peak, took) in peaks.items()]
+    notes.append(f"left in the guest's state folder: {kept / data.files:.0f} bytes a file")
     return Figure(max(peak for peak, _ in peaks.values()), notes)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from temporalio import workflow
 
 from fleetmend.contracts.guard import MachineRef
-from fleetmend.contracts.nico_repairs import RepairCall
+from fleetmend.contracts.nico_repairs import RepairCall, RepairIntent
 from fleetmend.contracts.nico_requests import NicoRepair
 from fleetmend.contracts.results import POWER_CYCLED, RESTARTED, NodeState
 from fleetmend.workflows.engine import commands
@@ -29,23 +29,28 @@ class RepairNicoHost(Runbook[NicoRepair, HostRepairPlan]):
         return plan_host_repair(request, await find_faulty_host(request.target))
 
     async def carry_out(self, plan: HostRepairPlan) -> Result:
+        sent: list[RepairIntent] = []
         try:
-            return await self._take_out_and_repair(plan)
-        except End:
+            return await self._take_out_and_repair(plan, sent)
+        except End as end:
             if current_run().node_state is NodeState.HELD:  # a release cannot check a host of NICo's
                 again = commands.command("run", NicoRepair.runbook, plan.look.machine)
                 by_force = commands.command("release", plan.look.machine, "--force", "--reason", "WHY")
                 current_run().display.afterwards = f"It stays out until {again} has seen it fit, or {by_force}."
+            if end.reason == "overridden" and sent and not plan.look.as_tenant:
+                # Whoever lifted the hold may take the repair for done.
+                summary = f"{end.summary} Its repair had begun, and it can now be allocated unproven."
+                raise NeedsHuman(end.reason, summary, end.next_step) from None
             raise
 
-    async def _take_out_and_repair(self, plan: HostRepairPlan) -> Result:
+    async def _take_out_and_repair(self, plan: HostRepairPlan, sent: list[RepairIntent]) -> Result:
         look = plan.look
         machine = MachineRef(key=look.machine, pool=look.pool, node=look.machine, accelerators=look.gpus)
         purpose = (
             Purpose.FOLLOW if plan.way is Way.WITH_THE_SITE and (look.online or look.requested) else Purpose.DISRUPT
         )
         async with out_of_service(machine, None, purpose, by_hand=plan.by_hand) as node:
-            repair = HostRepair(plan, node)
+            repair = HostRepair(plan, node, sent)
             try:
                 reason, done = await self._repair(plan, repair)
             except End as end:

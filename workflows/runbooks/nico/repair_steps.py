@@ -20,11 +20,12 @@ from fleetmend.workflows.runbooks.nico.site import tell_owner
 
 
 class HostRepair:
-    def __init__(self, plan: HostRepairPlan, node: OutOfServiceNode) -> None:
+    def __init__(self, plan: HostRepairPlan, node: OutOfServiceNode, sent: list[RepairIntent]) -> None:
+        """`sent` is filled with the calls that stand."""
         self._run, self._plan, self._node, self.look = current_run(), plan, node, plan.look
         self._waits, self._machine, self._is_held = self._run.policy.waits, plan.look.machine, plan.look.as_tenant
         self._is_with_the_site = False
-        self._sent: list[RepairIntent] = []
+        self._sent = sent
         self._validation: RepairIntent | None = None
         self._diagnose = f"See `fleetmend run diagnose-nico {self._machine}`."
 

@@ -67,6 +67,18 @@ async def test_lost_replies_repeat_nothing_and_an_uncured_host_is_followed_throu
     )
 
 
+async def test_hold_that_is_lifted_after_the_reboot_calls_a_person_and_is_not_put_back(site, serve_site):
+    host = site.add_host()
+    site.on_request("AdminPowerControl", lambda: host.reports.pop(HOLD))
+    drill = await serve_site(site)
+
+    result = await repair(drill, host)
+
+    assert (ending(result), host.power_cycles, host.validations) == (("needs_human", "overridden", "returned"), 1, 0)
+    assert (HOLD in host.reports, (await drill.client.guard(fresh=True)).holders) == (False, ())
+    assert "unproven" in result.summary
+
+
 async def test_retry_sends_nothing_twice_and_a_skipped_validation_is_no_pass(site, serve_site):
     host, site.world.skips_validation = site.add_host(), True
     drill = await serve_site(site)

@@ -49,7 +49,7 @@ class AuditLog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0
-        self._entries: dict[str, AuditEntry] = {}
+        self._entries: dict[tuple[str, str], AuditEntry] = {}
         self._lock = threading.Lock()
 
     def entries(self, user: str) -> list[AuditEntry]:
@@ -79,8 +79,10 @@ class AuditLog:
                     break
                 self._offset += len(line)
                 event = json.loads(line)
-                if event["stage"] == "RequestReceived" or event["auditID"] in self._entries:
-                    self._entries[event["auditID"]] = _entry(event)
+                # A client may choose the id, so a request that is delivered twice has it twice.
+                key = event["auditID"], event["requestReceivedTimestamp"]
+                if event["stage"] == "RequestReceived" or key in self._entries:
+                    self._entries[key] = _entry(event)
 
 
 def _entry(event: Json) -> AuditEntry:

@@ -71,8 +71,10 @@ class WaveLog:
         self.waves = {line["command"]: line for line in lines if line["code"] == code}
 
     def add(self, wave):
+        # Without the runs' summaries, which name temporary folders.
+        line = {"code": self._code} | wave | {"missed": list(wave["missed"])}
         with self._path.open("a") as file:
-            file.write(json.dumps({"code": self._code} | wave) + "\n")
+            file.write(json.dumps(line) + "\n")
 
 
 def this_code(root=Path(__file__).parents[2]):

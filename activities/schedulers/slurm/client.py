@@ -18,7 +18,7 @@ FORBIDDEN = re.compile(
 )
 UNREACHABLE = re.compile(
     r"unable to contact|timed out|zero bytes were|connection (refused|reset|failure)|communication \w+ failure"
-    r"|standby mode|temporarily unavailable|try again",
+    r"|message (send|receive) failure|missing socket|standby mode|temporarily unavailable|try again",
     re.IGNORECASE,
 )
 

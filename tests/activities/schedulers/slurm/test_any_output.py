@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetmend.activities.errors import Permanent
-from fleetmend.activities.schedulers.slurm.client import SlurmReply
+from fleetmend.activities.errors import Permanent, Transient
+from fleetmend.activities.schedulers.slurm.client import SlurmClient, SlurmReply
 from fleetmend.activities.schedulers.slurm.jobs import Job, parse_jobs
 from fleetmend.activities.schedulers.slurm.nodes import parse_nodes
 from fleetmend.activities.schedulers.slurm.notes import Note, read_note
 from fleetmend.activities.schedulers.slurm.site import Site, read_site, spared_nodes
 from fleetmend.activities.schedulers.slurm.steering import Waiter
+from fleetmend.config.slurm import SlurmSettings
 from fleetmend.contracts.nodes import Mark, NodePhase
 from tests.damage import damages, free_text, seeded
 
@@ -242,3 +243,13 @@ async def test_config_that_is_cut_short_does_not_pass_for_a_site_without_power_s
 async def test_hostlist_that_was_not_expanded_is_refused(output):
     with pytest.raises(Permanent, check=is_unreadable):
         await spared_nodes(Printing(output), Site({"SuspendExcNodes": "gpu-[1-"}))
+
+
+@pytest.mark.parametrize(
+    "said", ["Zero Bytes were transmitted or received", "Unexpected missing socket error", "Message receive failure"]
+)
+async def test_controller_that_hangs_up_is_tried_again(said):
+    client = SlurmClient(SlurmSettings(), 30)
+
+    with pytest.raises(Transient, match=said):
+        await client.run("sh", "-c", f"echo slurm_load_ctl_conf error: {said} >&2; exit 1")

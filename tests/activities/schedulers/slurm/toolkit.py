@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from fleetmend.activities.schedulers.slurm.client import UNREACHABLE
 from fleetmend.simulator.slurm.controller import Slurm
 from fleetmend.simulator.slurm.daemons import NODES, SlurmFailed
 
@@ -74,7 +75,7 @@ class Toolkit(Slurm):
         try:
             return self.run("scontrol", "show", "config")
         except SlurmFailed as error:
-            if "Zero Bytes" not in str(error):
+            if not UNREACHABLE.search(str(error)):
                 raise
             return self.run("scontrol", "show", "config")
 

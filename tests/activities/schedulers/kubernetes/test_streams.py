@@ -189,7 +189,7 @@ async def test_each_watch_that_stalls_is_a_gap_however_long_it_took(api_for, mon
     gaps, listings = [], iter([(200, json.dumps({"metadata": {"resourceVersion": "1"}, "items": []}))])
     async with (
         serving(lambda method: next(listings, "say nothing")) as (server, asked),
-        api_for(server, timeout=1) as api,
+        api_for(server, timeout=3) as api,
         aclosing(api.watch(MAPS, on_a_gap=lambda: gaps.append(len(asked)))) as watch,
     ):
         waiting = asyncio.create_task(following(watch))

@@ -18,14 +18,13 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from fleetmend.client.audit import actions_of_start, entries_of_answer, local_user, read_audit, write_audit
+from fleetmend.client.audit import Auditor, actions_of_start, entries_of_answer, local_user, read_audit
 from fleetmend.client.connection import TIMEOUT, Connection, connect
 from fleetmend.client.executions import Executions
 from fleetmend.client.following import follow
 from fleetmend.client.guard import inquire, noted, post
 from fleetmend.client.history import history_of, history_of_all
 from fleetmend.client.intake import Intakes
-from fleetmend.client.journal import FLEET, Journal
 from fleetmend.client.open_runs import id_to_use
 from fleetmend.client.reading import how_to_serve, status_of
 from fleetmend.client.retrying import take_up
@@ -41,7 +40,7 @@ from fleetmend.contracts.intake import Alerted, ShadowStatus
 from fleetmend.contracts.modes import Mode
 from fleetmend.contracts.requests import Decision, ReleaseRequest, Request
 from fleetmend.contracts.results import Answer, Hosting, Phase, Result, RunStatus
-from fleetmend.contracts.text import inert, shortened, some
+from fleetmend.contracts.text import inert, some
 from fleetmend.contracts.waiting import Backlog, Choice, Chosen, TypedNames, WaitingFault
 
 if TYPE_CHECKING:
@@ -99,7 +98,7 @@ class Client:
         if request.mode is not Mode.OBSERVE:
             note = ": ".join(map(str, filter(None, [request.runbook, raw.get("reason")])))
             actions = ("joined",) if joined else actions_of_start(request.runbook, raw)
-            await self._note(by, *actions, target=request.subject, run=status.name, note=note)
+            await self._auditor.note(by, *actions, target=request.subject, run=status.name, note=note)
         return status.model_copy(update={"details": status.details | {"joined_open_run": joined}})
 
     async def start_once(self, request: Request, *, episode: str) -> bool:
@@ -151,7 +150,7 @@ class Client:
                 self._executions, run_id, self._task_queue, hosting, by=inert(who, 100), no_backup=no_backup
             )
         status = await self.status(run_id)
-        await self._note(who, "retried", *["waived"] * no_backup, target=status.target, run=status.name)
+        await self._auditor.note(who, "retried", *["waived"] * no_backup, target=status.target, run=status.name)
         return status
 
     async def result(self, run_id: str) -> Result:
@@ -215,18 +214,9 @@ class Client:
         with self.connection.explaining_errors():
             return await read_audit(self._temporal, self.signatures, since and since.astimezone(UTC))
 
-    async def _note(
-        self, by: str, *actions: str, target: str = "", run: str = "", note: str | None = "", journal: Journal = FLEET
-    ) -> bool:
-        facts = {"at": datetime.now(UTC), "by": by, "target": shortened(target, 2000), "run": run, "note": note or ""}
-        return await self._write_audit(
-            [AuditEntry.model_validate(facts | {"action": each}) for each in actions], journal
-        )
-
-    async def _write_audit(self, entries: Sequence[AuditEntry], journal: Journal = FLEET) -> bool:
-        if self._signs:
-            entries = [each.model_copy(update={"signature": self.signatures.of(each)}) for each in entries]
-        return await write_audit(self._temporal, entries, journal)
+    @property
+    def _auditor(self) -> Auditor:
+        return Auditor(self._temporal, self.signatures if self._signs else None)
 
     async def with_errors(self, runs: Sequence[RunStatus]) -> Sequence[RunStatus]:
         """A list's runs, with the details of the first few that are at work: a list does not show a step's error."""
@@ -273,7 +263,7 @@ class Client:
                 await self._temporal.get_workflow_handle(run_id).signal("keep_out", rpc_timeout=TIMEOUT)
             await self._temporal.get_workflow_handle(run_id).cancel(reason=reason, rpc_timeout=TIMEOUT)
         why = "; ".join(filter(None, [said.note, "keep it out" * keep_out]))
-        await self._note(said.by, "cancelled", target=status.target, run=status.name, note=why)
+        await self._auditor.note(said.by, "cancelled", target=status.target, run=status.name, note=why)
 
     async def guard(self, *, fresh: bool = False) -> GuardStatus | None:
         """Who holds which place in the budget, and every pause. None if no run has acted yet.
@@ -298,7 +288,7 @@ class Client:
         if not said.note:
             raise NotAccepted("A pause needs a reason.")
         await self._post(pause := Pause(reason=said.note, by=said.by, pool=pool, at=datetime.now(UTC)))
-        await self._note(said.by, "paused", target=pool or "", note=said.note)
+        await self._auditor.note(said.by, "paused", target=pool or "", note=said.note)
         return pause
 
     async def resume(
@@ -314,7 +304,7 @@ class Client:
         if lifted:
             await self._post(Resume(reasons=tuple(pause.reason for pause in lifted), at=datetime.now(UTC)))
         for pause in lifted:
-            await self._note(who, "resumed", target=pause.pool or "", note=pause.reason)
+            await self._auditor.note(who, "resumed", target=pause.pool or "", note=pause.reason)
         return lifted
 
     async def deliver(self, batches: Iterable[Batch]) -> None:
@@ -385,7 +375,7 @@ class Client:
             raise NotAccepted("No stopped fault matches all that was given. `fleetmend faults` lists them.")
         which = "; ".join(filter(None, [pool and f"pool {pool}", *causes, f"{sum(e.faults for e in chosen)} in all"]))
         done = "started_faults" if action == "start" else "discarded_faults"
-        await self._note(who, done, target=" ".join(machines), note=which)
+        await self._auditor.note(who, done, target=" ".join(machines), note=which)
         return Chosen(**{key: sum(getattr(each, key) for each in chosen) for key in Chosen.model_fields})
 
     async def wake_guard(self) -> None:
@@ -429,7 +419,7 @@ class Client:
             raise NotAccepted(getattr(error.cause, "message", str(error.cause))) from None
         except WorkflowUpdateRPCTimeoutOrCancelledError:
             raise NotAccepted(f"The answer may not have reached {run_id}; look at its status.") from None
-        await self._write_audit(entries_of_answer(answer, status.target, status.name))
+        await self._auditor.write(entries_of_answer(answer, status.target, status.name))
         return self.signatures.checked(answer, run_id)
 
     async def _require_open(self, run_id: str) -> RunStatus:

@@ -5,7 +5,8 @@ import getpass
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from temporalio.client import Client
@@ -16,6 +17,7 @@ from fleetmend.client.signatures import Signatures
 from fleetmend.contracts.history import AuditEntry, JournalEntry, MachineEvent, gave_node_back
 from fleetmend.contracts.requests import ReleaseRequest
 from fleetmend.contracts.results import Answer
+from fleetmend.contracts.text import shortened
 
 _log = logging.getLogger(__name__)
 
@@ -42,16 +44,30 @@ def entries_of_answer(answer: Answer, target: str, run: str) -> list[AuditEntry]
     return [AuditEntry(at=answer.at, by=answer.by, action=each, target=target, run=run, note=note) for each in actions]
 
 
-async def write_audit(temporal: Client, entries: Sequence[AuditEntry], journal: Journal = FLEET) -> bool:
-    """It never raises, since the thing has been done, and an error would say otherwise."""
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            await journal.write(temporal, JournalEntry(audit=tuple(entries)))
-    except (RPCError, TimeoutError):
-        lost = "; ".join(f"{each.by} {each.action} {each.run or each.target}" for each in entries)
-        _log.warning("That was done, but may be missing from the audit log: %s.", lost)
-        return False
-    return True
+@dataclass(frozen=True)
+class Auditor:
+    temporal: Client
+    signatures: Signatures | None
+    """To sign the names with, if they were authenticated."""
+
+    async def note(
+        self, by: str, *actions: str, target: str = "", run: str = "", note: str | None = "", journal: Journal = FLEET
+    ) -> bool:
+        facts = {"at": datetime.now(UTC), "by": by, "target": shortened(target, 2000), "run": run, "note": note or ""}
+        return await self.write([AuditEntry.model_validate(facts | {"action": each}) for each in actions], journal)
+
+    async def write(self, entries: Sequence[AuditEntry], journal: Journal = FLEET) -> bool:
+        """It never raises, since the thing has been done, and an error would say otherwise."""
+        if self.signatures is not None:
+            entries = [each.model_copy(update={"signature": self.signatures.of(each)}) for each in entries]
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await journal.write(self.temporal, JournalEntry(audit=tuple(entries)))
+        except (RPCError, TimeoutError):
+            lost = "; ".join(f"{each.by} {each.action} {each.run or each.target}" for each in entries)
+            _log.warning("That was done, but may be missing from the audit log: %s.", lost)
+            return False
+        return True
 
 
 async def read_audit(temporal: Client, signatures: Signatures, since: datetime | None) -> list[AuditEntry]:

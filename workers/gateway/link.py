@@ -88,7 +88,7 @@ class GatewayClient(Client):
             return await self._intakes.logs_and_backlogs()
 
     async def dismiss(self, what: str, *, by: str, note: str | None) -> None:
-        if not await self._note(by, "dismissed", target=what, note=note, journal=DISMISSALS):
+        if not await self._auditor.note(by, "dismissed", target=what, note=note, journal=DISMISSALS):
             raise TemporalUnavailable("Temporal did not take that. Try again.")
 
     async def dismissed(self, since: datetime) -> dict[str, datetime]:

@@ -27,7 +27,7 @@ from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.commands import retry_command
 from fleetmend.workflows.engine.context import RunContext
 from fleetmend.workflows.engine.ends import CallFailed, End, Refused
-from fleetmend.workflows.engine.forgotten import report_forgotten_holds
+from fleetmend.workflows.engine.holders import report_forgotten_holds
 from fleetmend.workflows.engine.notices import tell_of_end
 from fleetmend.workflows.engine.plans import Plan
 from fleetmend.workflows.engine.recording import close_line, open_line

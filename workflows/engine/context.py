@@ -74,7 +74,7 @@ class RunContext:
         self.committed = False
         """Whether something that cannot be undone is under way, and must be followed. Only `disrupt.py` sets it."""
         self.found_own_trail = False
-        """Whether its machine bears a trace of this very run, from before a Reset."""
+        """Whether its machine bears a trace of this very run: the only sign of a Reset in the first release's runs."""
         self.accounted_for: set[str] = set()
         """The machines whose holds it has ended."""
         self._first_seed = workflow.random_seed()
@@ -93,6 +93,11 @@ class RunContext:
     def may_have_been_reset(self) -> bool:
         """A Reset to its very start shows only in the events before its first task, as an early signal does."""
         return self.was_reset or self._began_late
+
+    @property
+    def follows_a_reset(self) -> bool:
+        """Also true while what came before the Reset is replayed, so it must never decide which steps are taken."""
+        return self.may_have_been_reset and workflow.info().run_id != workflow.info().first_execution_run_id
 
     @property
     def first_started_at(self) -> datetime:

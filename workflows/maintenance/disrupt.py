@@ -241,8 +241,7 @@ async def _in_rounds(disruption: Disruption[T], number: int | None) -> T | None:
                 raise
         hitches += 1
         # A turn that is asked for anew must meet the windows and the rate again.
-        disruption.hold.keeps_turn = False
-        await disruption.hold.give_back_turn()
+        await disruption.hold.give_back_turn(even_if_kept=True)
     name = disruption.hold.machine.name
     summary = f"{name} was left as it is: new work kept arriving on it, or the guard kept being paused or busy."
     next_step = "Look for pods that tolerate the cordon, then run this again."

@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from typing import Any
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from fleetmend.activities.guard.leases import preview_guard, read_guard, tell_guard
+from fleetmend.activities.guard.leases import preview_guard, tell_guard
 from fleetmend.activities.intake import IntakeActivities
 from fleetmend.activities.other_runs import find_last_repair
 from fleetmend.contracts.durations import moment
@@ -28,7 +27,7 @@ from fleetmend.contracts.guard import (
     Purpose,
     Reply,
 )
-from fleetmend.contracts.guard_status import GuardQuestion, GuardStatus, Holder
+from fleetmend.contracts.guard_status import Holder
 from fleetmend.contracts.names import HOLD_MEMO
 from fleetmend.contracts.nodes import DrainHow
 from fleetmend.contracts.results import Phase, Result
@@ -37,6 +36,7 @@ from fleetmend.workflows.engine.approval import await_correlation
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run, run_key
 from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
+from fleetmend.workflows.engine.holders import ask_the_guard
 from fleetmend.workflows.engine.tasks import left_running_if_cancelled
 from fleetmend.workflows.maintenance.next_steps import how_to_settle
 from fleetmend.workflows.maintenance.steering import Steering
@@ -52,11 +52,6 @@ def inherited_hold() -> str | None:
     """That of the run which started this one. This run's first ask takes it over."""
     inherited: str | None = workflow.memo_value(HOLD_MEMO, None, type_hint=str)
     return inherited
-
-
-async def ask_the_guard(summary: str, **narrowed_to: Any) -> GuardStatus | None:
-    """The keywords are a `GuardQuestion`'s."""
-    return await call(read_guard, GuardQuestion(guard=current_run().policy.guard, **narrowed_to), summary)
 
 
 async def counted_with_no_run(machine: str | None = None) -> tuple[str, ...]:
@@ -98,7 +93,7 @@ class GuardHold:
         self._follows_call, self._may_have_turn = follows_call, False
         self._was_granted = False
         self.keeps_turn = False
-        """While this is set, only an act, a hitch or the run's end gives the turn back."""
+        """While this is set, only an act, `even_if_kept` or the run's end gives the turn back."""
         self.routine, self.waited = routine or planned, False
         self._planned, self._led_by = planned, led_by
         self.is_in_service = False
@@ -167,15 +162,16 @@ class GuardHold:
             # The fault stands and the node is cordoned, so it is not simply handed back.
             raise NeedsHuman(refusal.reason, refusal.summary, refusal.next_step) from None
 
-    async def give_back_turn(self, *, acted: bool = False) -> None:
+    async def give_back_turn(self, *, acted: bool = False, even_if_kept: bool = False) -> None:
+        self.keeps_turn &= not even_if_kept
         if acted or (self._may_have_turn and not self.keeps_turn):
             self._may_have_turn = False
             await self._tell(GiveBackTurn(hold_id=self.hold_id, at=workflow.now(), acted=acted), "Give the turn back")
 
     async def finish(self, reason: str, *, keep: bool | None, settled_at: datetime | None) -> None:
-        """`keep` is None if the run never saw a grant."""
+        """If `keep` is None, the machine is left as the hold found it."""
         in_doubt = reason == "outcome_unknown"
-        if self._run.may_have_been_reset and not self._was_granted:
+        if self._run.follows_a_reset and not self._was_granted:
             keep = True  # it may have had a grant before the Reset; the guard keeps nothing that only waits
         else:
             self._run.accounted_for |= {machine.key for machine in self._machines}

@@ -94,7 +94,7 @@ class DomainHolds:
 
     def allow_for_a_reset(self) -> None:
         """With a grant, the run may have held hosts before a Reset took it back."""
-        is_granted = self._ask is not None and self._ask.done() and isinstance(self._ask.result(), Reply)
+        is_granted = self._ask is not None and self.answered and isinstance(self._ask.result(), Reply)
         if self._run.was_reset and (self.granted or is_granted):
             self.granted = self.in_doubt = True
 

@@ -78,8 +78,7 @@ class NodeFault:
                 if (move := await self.look()) is Move.RETURN:
                     return await self._return()
                 if self.hold.keeps_turn and move not in (Move.DRAIN, Move.RESET):
-                    self.hold.keeps_turn = False
-                    await self.hold.give_back_turn()
+                    await self.hold.give_back_turn(even_if_kept=True)
                 await moves[move]()
                 # Before a Reset it may have begun to drain, and the turn that covers that must last until the act.
                 is_uncordoned = move is Move.ISOLATE and not self._cordoned

@@ -15,8 +15,8 @@ from fleetmend.diagnosis.pingmesh.wording import notices_of
 from fleetmend.workflows.engine.calls import PollRate
 from fleetmend.workflows.engine.children import announce
 from fleetmend.workflows.engine.context import current_run
+from fleetmend.workflows.engine.holders import ask_the_guard
 from fleetmend.workflows.kit import CallFailed, Overdue, Refused, call, poll
-from fleetmend.workflows.maintenance.lease import ask_the_guard
 
 
 async def find_target(target: str) -> Found:

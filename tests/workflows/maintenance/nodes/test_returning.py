@@ -2,10 +2,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleetmend import ReleaseRequest
+from fleetmend import FaultReport, ReleaseRequest
 from fleetmend.activities.errors import NotYet, OutcomeUnknown
 from fleetmend.activities.schedulers.kubernetes.lookout import NodeLookout
 from fleetmend.activities.schedulers.kubernetes.scheduler import KubernetesScheduler
+from fleetmend.client.guard import post
+from fleetmend.contracts.guard import GuardMessage, Resume
 from fleetmend.simulator import Repair
 from tests.drill import FILES, REPORT, SOON, ending, eventually, written
 from tests.workflows.maintenance.nodes.conftest import our_marks
@@ -358,3 +360,22 @@ async def test_reset_run_that_is_cancelled_in_its_wait_is_held_only_if_it_had_it
     assert (await drill.result(run_id)).node_state == ("held" if had_its_grant else "untouched")
     holders = (await drill.client.guard(fresh=True)).holders
     assert (node.unschedulable, [holder.state for holder in holders]) == (had_its_grant, ["held"] * had_its_grant)
+
+
+async def test_run_with_an_early_signal_that_is_cancelled_as_the_guard_grants_holds_nothing(drill, vm, node, serve):
+    await serve()
+    await drill.client.pause("so that it waits")
+    await drill.stop_worker()
+    for _ in ("started", "joined before its first task"):
+        run_id = (await drill.client.start(FaultReport(target=vm.path))).run_id
+    await serve()
+    await drill.reaches(run_id, "awaiting_budget")
+    await drill.stop_worker()
+
+    resume = Resume(reasons=("so that it waits",), at=datetime.now(UTC))
+    await post(drill.temporal, drill.guard, [GuardMessage(guard=drill.guard, event=resume)])
+    await drill.temporal.get_workflow_handle(run_id).cancel()
+    await serve()
+
+    assert ending(await drill.result(run_id)) == ("stopped", "cancelled", "untouched")
+    assert (node.unschedulable, (await drill.client.guard(fresh=True)).holders) == (False, ())

@@ -1,16 +1,22 @@
-"""What a run still holds at the guard, although a Reset has made it forget."""
+"""Who holds what at the guard, and what a run still holds there although a Reset has made it forget."""
 
 import contextlib
+from typing import Any
 
 from temporalio import workflow
 
 from fleetmend.activities.guard.leases import read_guard
-from fleetmend.contracts.guard_status import GuardQuestion
+from fleetmend.contracts.guard_status import GuardQuestion, GuardStatus
 from fleetmend.contracts.results import NodeState
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed
+
+
+async def ask_the_guard(summary: str, **narrowed_to: Any) -> GuardStatus | None:
+    """The keywords are a `GuardQuestion`'s."""
+    return await call(read_guard, GuardQuestion(guard=current_run().policy.guard, **narrowed_to), summary)
 
 
 async def report_forgotten_holds() -> None:
@@ -21,8 +27,7 @@ async def report_forgotten_holds() -> None:
     if not (is_certain or (is_possible and workflow.patched("ask-for-forgotten-holds"))):
         return
     with contextlib.suppress(CallFailed):
-        question = GuardQuestion(guard=run.policy.guard, run_id=info.workflow_id)
-        guard = await call(read_guard, question, "Ask the guard what this run held before its Reset")
+        guard = await ask_the_guard("Ask the guard what this run held before its Reset", run_id=info.workflow_id)
     for holder in guard.holders if guard else ():
         is_ours = holder.run_id == info.workflow_id and holder.since >= info.workflow_start_time
         if is_ours and holder.state != "waiting" and holder.machine not in run.accounted_for:

@@ -49,7 +49,19 @@ async def find_earlier_backup(machine: _Machine) -> Checkpoint | None:
     vm = machine.root
     boot = (vm.id, vm.last_start)
     checkpoints = [t for t in await earlier_checkpoints(vm.path) if t.backup and (t.vm.id, t.vm.last_start) == boot]
-    return max(checkpoints, key=lambda each: (each.run_started_at, each.finished, bool(each.intents)), default=None)
+
+    def how_far(each: Checkpoint) -> tuple[object, ...]:
+        return each.run_started_at, each.finished, bool(each.intents), each.backup and each.backup.order
+
+    return max(checkpoints, key=how_far, default=None)
+
+
+@read
+async def find_set_aside(machine: _Machine) -> str | None:
+    """The folder in which another execution left emptyDir volumes that nobody has saved."""
+    vm = machine.root
+    noted = (each.set_aside for each in await earlier_checkpoints(vm.path) if each.vm.id == vm.id)
+    return next((folder for folder in noted if folder is not None), None) or None
 
 
 @read
@@ -118,3 +130,11 @@ async def find_parent(run_id: str) -> str | None:
     with reaching_the_record():
         described = await describe(activity.client(), run_id)
     return described.parent_id if described else None
+
+
+@read
+async def find_open_children(run_ids: list[str]) -> list[str]:
+    """Those of them that a run under the caller's id has started."""
+    with reaching_the_record():
+        found = await asyncio.gather(*(describe(activity.client(), run_id) for run_id in run_ids))
+    return [run.id for run in found if run and not run.close_time and run.parent_id == activity.info().workflow_id]

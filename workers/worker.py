@@ -27,7 +27,9 @@ from fleetmend.activities.other_runs import (
     await_result,
     find_earlier_backup,
     find_last_repair,
+    find_open_children,
     find_parent,
+    find_set_aside,
     find_unrestored,
     find_work_since,
 )
@@ -100,6 +102,7 @@ async def running_worker(
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),
         *(await_ending, find_parent, find_work_since, await_nvlink_runs, find_nvlink_episode),
+        *(find_open_children, find_set_aside),
         *dict.fromkeys(own for runbook in runbooks().values() for own in runbook.activities),
     ]
     if twice := [name for name, count in Counter(each.__name__ for each in activities).items() if count > 1]:

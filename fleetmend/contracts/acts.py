@@ -96,6 +96,8 @@ class Checkpoint(Record):
     """As it was in that test, which may be on another host than `vm`."""
     revived: bool = False
     """Whether its restart was only to get at a hung VM, and so was no rung."""
+    set_aside: str | None = None
+    """The folder on the node that may hold the only copy of emptyDir volumes. Empty once they are saved."""
 
     @property
     def request(self) -> Intent:

@@ -64,6 +64,12 @@ class Backup(Record):
     warnings: tuple[str, ...] = ()
     """What the backup leaves out, such as sockets."""
 
+    @property
+    def order(self) -> tuple[str, int, str]:
+        """Greater for a later one of the same machine: its folder is named for the run's start, then numbered."""
+        started, _, number = self.spec.location.rpartition("-")
+        return started, len(number), number
+
 
 class Stored(Record):
     """A folder at a destination."""

@@ -47,6 +47,12 @@ def difference(assessed: Machine, now: Machine | None) -> str | None:
     return None
 
 
+def restarted_unseen(assessed: Machine, operations: Sequence[Operation], since: datetime) -> bool:
+    """Whether the provider has restarted it after `since`, which need not change its last start time."""
+    after = max(since, assessed.last_start or since)
+    return any(op.type == "automaticRestart" and op.inserted_at and op.inserted_at > after for op in operations)
+
+
 def accepted_request(checkpoint: Checkpoint) -> Operation | None:
     """The request that an execution saw the provider accept, unless it also saw the repair end."""
     operation = checkpoint.request.operation if checkpoint.intents and not checkpoint.finished else None

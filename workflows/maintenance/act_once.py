@@ -1,6 +1,5 @@
 """Making a call to a provider that cannot be undone, at most once. See docs/contributing/architecture.md."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -73,13 +72,19 @@ class Sender:
         """Raises `end`, unless it came too late: the run may have sent the call before a Reset took it back here."""
         if end.reason == "vm_changed":
             return self._noted(await self._found_instead(end, (Trace.FOUND, Trace.CHANGED)))
-        with contextlib.suppress(CallFailed):
+        try:
             seen = await self.look("Make sure that nothing was sent")
-            if seen.before_a_reset and seen.watch_until is not None:
-                if (watched := await self._watch(seen.watch_until)).trace is Trace.FOUND:
-                    return self._noted(watched)
-            elif (seen.before_a_reset or self.act.shared) and seen.trace is Trace.FOUND:
-                return self._noted(seen)
+        except CallFailed as failure:
+            if self._run.must_look_back("in-doubt-after-a-reset"):
+                raise self._outcome_unknown(f"The run was reset, and cannot look: {failure.summary}") from None
+            raise end from None
+        was_ours = seen.before_a_reset
+        if was_ours and seen.watch_until is not None:
+            seen = await self._watch(seen.watch_until)
+        if (was_ours or self.act.shared) and seen.trace is Trace.FOUND:
+            return self._noted(seen)
+        if was_ours and seen.trace is Trace.LOST and self._run.must_look_back("in-doubt-after-a-reset"):
+            raise self._outcome_unknown("")
         raise end
 
     async def require_safe(self) -> str | None:

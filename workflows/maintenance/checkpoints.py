@@ -32,6 +32,9 @@ class Checkpoints:
     def note_test(self, vm: Machine, owed: int) -> None:
         self.note(vm=self._last.vm if self._last else vm, dcgm_owed=owed, tested=vm)
 
+    def note_set_aside(self, vm: Machine, folder: str) -> None:
+        self.note(vm=self._last.vm if self._last else vm, set_aside=folder)
+
     def forget(self, intent: Intent) -> None:
         self.note(intents=tuple(kept for kept in self.intents if kept != intent))
 

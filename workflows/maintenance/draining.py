@@ -18,6 +18,7 @@ from fleetmend.diagnosis.drain_plan import describe_drain, what_is_evicted
 from fleetmend.workflows.engine.calls import PollRate, call, poll
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, NeedsHuman, Overdue
+from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.empty_dirs import EmptyDirSaver
 from fleetmend.workflows.maintenance.marks import NOT_OURS, Marks, stopped_by
 
@@ -25,7 +26,7 @@ _MOST_NAMED = 20
 
 
 class Drain:
-    def __init__(self, marks: Marks, vm: Machine | None = None) -> None:
+    def __init__(self, marks: Marks, checkpoints: Checkpoints, vm: Machine | None = None) -> None:
         self._run = current_run()
         self._policy, self._waits = self._run.policy.drain, self._run.policy.waits
         self._vm, self._marks = vm, marks
@@ -33,7 +34,7 @@ class Drain:
         """Whether a backup follows, and then `vm_may_stop`."""
         self.past_dead_kubelet = self._policy.past_dead_kubelet
         self._work = Workloads()
-        self._empty_dirs = EmptyDirSaver(marks, vm)
+        self._empty_dirs = EmptyDirSaver(marks, checkpoints, vm)
         self._unconfirmed = 0
 
     async def describe(self) -> str:

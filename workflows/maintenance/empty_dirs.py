@@ -8,6 +8,7 @@ from temporalio import workflow
 
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.guest.agent.spec import SET_ASIDE
+from fleetmend.activities.other_runs import find_set_aside
 from fleetmend.activities.schedulers.activities import SchedulerActivities
 from fleetmend.contracts.backups import BackupSpec, GuestJob
 from fleetmend.contracts.durations import spoken
@@ -20,15 +21,19 @@ from fleetmend.contracts.text import some
 from fleetmend.workflows.engine.calls import Activity, call
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman
+from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.guest import backup_spec, guest_job, wait_for_guest
 from fleetmend.workflows.maintenance.marks import Marks
 
 _AFTER_EVICTION = "empty-dirs-after-eviction"
+_LEFT_ASIDE = "empty-dirs-left-aside"
 
 
 class EmptyDirSaver:
-    def __init__(self, marks: Marks, vm: Machine | None) -> None:
-        self._run, self._marks, self._machine = current_run(), marks, vm
+    def __init__(self, marks: Marks, checkpoints: Checkpoints, vm: Machine | None) -> None:
+        self._run, self._marks, self._checkpoints, self._machine = current_run(), marks, checkpoints, vm
+        self._left: str | None = None
+        """The folder of those that an earlier execution set aside, and did not get to save."""
         self.owners: list[Workload] = []
         """The pods whose volumes are taken care of, and which may so be evicted."""
         self._checked_at = workflow.now()
@@ -61,8 +66,11 @@ class EmptyDirSaver:
     async def through(self, evict: Callable[[], Awaitable[None]]) -> None:
         if self.owners and workflow.now() - self._checked_at > self._run.policy.waits.send_window:
             await self.check()
-        if not self.owners or not workflow.patched(_AFTER_EVICTION):
+        if not self.owners and self._may_find_some_left:
+            self._left = await call(find_set_aside, self._vm, "Look for emptyDir volumes that were never saved")
+        if not (self.owners or self._left) or not workflow.patched(_AFTER_EVICTION):
             return await evict()
+        self._note_unsaved(self._folder)
         try:
             kept = await self._move(GuestActivities.set_empty_dirs_aside, self.owners, "Keep the emptyDir volumes")
             await evict()
@@ -73,7 +81,17 @@ class EmptyDirSaver:
             await self._save(self.owners)
             with contextlib.suppress(CallFailed):
                 await self._move(GuestActivities.clear_empty_dirs, (), "Remove the saved volumes from the node")
+        self._note_unsaved("")
         return None
+
+    @property
+    def _may_find_some_left(self) -> bool:
+        saves = self._run.policy.drain.empty_dirs is EmptyDirs.SAVE and self._run.policy.backup.destination
+        return bool(saves) and self._machine is not None and workflow.patched(_LEFT_ASIDE)
+
+    def _note_unsaved(self, folder: str) -> None:
+        if workflow.patched(_LEFT_ASIDE):
+            self._checkpoints.note_set_aside(self._vm, folder)
 
     async def _after_a_failed_drain(self) -> None:
         """Pods that stay get their volumes back. The others' are saved, and stay too: a pod may still be stopping."""
@@ -85,6 +103,7 @@ class EmptyDirSaver:
             if await self._move(GuestActivities.put_empty_dirs_back, back, "Put the emptyDir volumes back"):
                 await self._save([pod for pod in self.owners if pod not in back])
                 self._run.display.notes.append(f"They are also in {self._folder} on the node, for you to remove.")
+            self._note_unsaved("")
         except CallFailed:
             self._run.display.notes.append(f"The pods' emptyDir volumes may be in {self._folder} on the node.")
 
@@ -135,7 +154,7 @@ class EmptyDirSaver:
         with contextlib.suppress(CallFailed):
             saved = SavedVolumes(pool=self._run.policy.pool, pods=tuple(pods), message=message)
             told = await call(SchedulerActivities.tell_owners, saved, "Tell the pods' owners")
-        if not told:
+        if not (told and pods):
             self._run.display.notes.append("Tell their owners: no Event could be left in the pods' namespaces.")
 
     def _record(self, spec: BackupSpec, names: Sequence[str] = ()) -> None:
@@ -160,7 +179,9 @@ class EmptyDirSaver:
 
     @property
     def _kubelet_dir(self) -> str:
-        return self.owners[0].scratch[0].rpartition("/pods/")[0]
+        if self.owners or self._left is None:
+            return self.owners[0].scratch[0].rpartition("/pods/")[0]
+        return self._left.removesuffix(f"/{SET_ASIDE}")
 
     @property
     def _folder(self) -> str:

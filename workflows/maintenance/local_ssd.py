@@ -11,12 +11,14 @@ from temporalio import workflow
 
 from fleetmend.activities.guest.activities import GuestActivities
 from fleetmend.activities.other_runs import find_earlier_backup
+from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.backups import Backup, BackupSpec, CheckedSource, Gap, Survey
 from fleetmend.contracts.guard import Owed, boot_of
-from fleetmend.contracts.machines import Machine
+from fleetmend.contracts.machines import Machine, VmQuery
 from fleetmend.contracts.policy import BackupNeed, RestoreRule
 from fleetmend.contracts.requests import FaultReason
 from fleetmend.contracts.results import Phase, Question
+from fleetmend.diagnosis.actions import restarted_unseen
 from fleetmend.diagnosis.backup_plan import BackupPlan, backup_details
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.calls import PollRate, call, poll
@@ -89,6 +91,8 @@ class LocalSsd:
 
     async def _settle(self, end: End) -> None:
         """The run is ending without a restore."""
+        with contextlib.suppress(CallFailed):  # the guard still knows that a later one is owed
+            await self._recall_a_later_backup()
         may_come = self.erasure_is_coming or end.reason in _MAY_COME
         changed = end.reason in _VM_CHANGED or (self.tried and not may_come and await self._went_with_its_node(end))
         if (may_come or changed) and not isinstance(end, NothingErased):
@@ -244,8 +248,18 @@ class LocalSsd:
             cause = f"Files kept changing through {MOST_BACKUPS} backups, such as {', '.join(check.examples)}."
             fix = "Stop whatever writes there, or add it to backup.exclude if it may be lost."
             raise CallFailed("source_changing", cause, fix)
+        await self._require_same_disks()
         await self._back_up()
         return None
+
+    async def _require_same_disks(self) -> None:
+        """What looks like changed files may be a wipe, and a backup of that would take the good one's place."""
+        if workflow.patched("same-disks-before-another-backup"):
+            query = VmQuery(pool=self._run.policy.pool, target=self._vm.path)
+            found = await call(ProviderActivities.inspect_vms, query, "Check that the disks are still the same")
+            if not found or restarted_unseen(self._vm, found[0].operations, self._run.first_started_at):
+                summary = f"{self._vm.name} was restarted or deleted after its backup."
+                raise CallFailed("vm_changed", summary, "Look at the VM's operations.")
 
     async def _back_up(self) -> None:
         spec = self._next_spec()
@@ -294,6 +308,7 @@ class LocalSsd:
     async def restore(self, vm: Machine) -> None:
         """`vm` is the machine as it is now. Raises unless all its files are back and verified."""
         self._restore_began = True
+        await self._recall_a_later_backup()
         await self._restore(vm)
         self._checkpoints.note(finished=True)
 
@@ -317,6 +332,13 @@ class LocalSsd:
         self._is_worth_naming = False
         await self._note_owed(None)
 
+    async def _recall_a_later_backup(self) -> None:
+        """A Reset may have taken the run back to between two of its backups."""
+        if self._backup is not None and self._run.must_look_back("look-for-a-forgotten-backup"):
+            found = await call(find_earlier_backup, self._vm, "Look for a backup from before the Reset")
+            if found and found.backup and found.backup.order > self._backup.order:
+                self._keep(found.backup)
+
     async def _restored_by_an_earlier_execution(self) -> bool:
         """Takes over the backup of a run that was reset or terminated, unless that run saw it through."""
         checkpoint = await call(find_earlier_backup, self._vm, "Look for an earlier backup")
@@ -338,7 +360,9 @@ class LocalSsd:
         self._run.display.details["backup"] = backup_details(backup, self._survey)
 
     async def skip_restore(self, why: str) -> None:
-        self._restore_began = True
+        if not self._restore_began:
+            self._restore_began = True
+            await self._recall_a_later_backup()
         if self._backup is not None:
             self._run.display.details["restore"] = {"restored": False, "why": why}
             self._run.display.notes.append(f"The backup was not restored: {why}.")

@@ -107,7 +107,7 @@ class OutOfServiceNode:
 
     def drain(self, vm: Machine | None = None) -> Drain | None:
         """None where the pool has no scheduler. With no `vm`, emptyDir volumes cannot be saved."""
-        return Drain(self.marks, vm) if self.marks else None
+        return Drain(self.marks, self.checkpoints, vm) if self.marks else None
 
     async def uncordon(self) -> None:
         """While the machine stays this run's."""

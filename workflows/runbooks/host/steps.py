@@ -144,7 +144,7 @@ async def adopt_repair(
     if plan.vm.running and not under_way.resumed:
         await ssd.secure()
         if node.marks and located and any(pod.scratch for pod in located.workloads.listed):
-            await EmptyDirSaver(node.marks, plan.vm).rescue()
+            await EmptyDirSaver(node.marks, node.checkpoints, plan.vm).rescue()
     return under_way.operation
 
 

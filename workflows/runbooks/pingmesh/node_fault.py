@@ -52,7 +52,7 @@ class NodeFault:
         self._spot, self._node, self._marks = spot, node, node.marks
         was_marked = node.marks.before.mark is not None
         self.sight, self.progress = sight, taking_on(sight, NodeProgress(again=again, whole_node=was_marked))
-        self.hold, self.drain = node.hold, Drain(node.marks)
+        self.hold, self.drain = node.hold, Drain(node.marks, node.checkpoints)
         self._cordoned = was_marked
         self._ends_at = workflow.now() + self._waits.repair
         self.acted = bool(sight.ours) or was_marked

@@ -9,10 +9,11 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from fleetmend.activities.other_runs import await_ending, find_parent, find_work_since
+from fleetmend.activities.other_runs import await_ending, find_open_children, find_parent, find_work_since
 from fleetmend.activities.providers.activities import ProviderActivities
 from fleetmend.contracts.durations import moment
 from fleetmend.contracts.names import APPROVAL_MEMO
+from fleetmend.contracts.requests import Request
 from fleetmend.contracts.results import RollApproval
 from fleetmend.contracts.rolls import Ending, RollMember, RollRequest, RollWork, Selection, WorkQuery
 from fleetmend.diagnosis.ledger.usage import routine_share
@@ -74,8 +75,13 @@ class Roll(Runbook[RollRequest, RollPlan]):
 
     async def carry_out(self, plan: RollPlan) -> Result:
         run, progress = current_run(), plan.progress
-        await approved_if_needed(progress.question(run.policy.pool))
-        stop = await _Roller(progress).roll()
+        roller = _Roller(progress)
+        try:
+            await approved_if_needed(progress.question(run.policy.pool))
+        except End:
+            await roller.call_off_forgotten_runs()
+            raise
+        stop = await roller.roll()
         if stop is not None:
             raise End.of(stop.outcome, (stop.reason, f"{stop.summary} {progress.summary}", _how_to_go_on(progress)))
         if progress.failed:
@@ -140,11 +146,32 @@ class _Roller:
             progress.working.append(machine)
             tasks.append(asyncio.create_task(self._work_on(machine)))
         await asyncio.gather(*tasks)
+        await self.call_off_forgotten_runs()
         try:
             self._run.stop_if_cancelled()
         except End as end:
             return end
         return next(iter(self._stop), None)
+
+    async def call_off_forgotten_runs(self) -> None:
+        """A roll that is cancelled after a Reset or a retry may not have come back to the runs that it had open."""
+        run, progress = self._run, self._progress
+        if not (run.cancelled and (run.may_have_been_reset or run.retry) and workflow.patched("forgotten-children")):
+            return
+        by_id = {self._request_for(machine).run_id: machine for machine in progress.waiting}
+        run_ids, still_open = list(by_id), list[str]()
+        try:
+            for first in range(0, len(run_ids), _RECORDS_AT_ONCE):
+                some = run_ids[first : first + _RECORDS_AT_ONCE]
+                still_open += await call(find_open_children, some, "Look for runs that the roll had started")
+            endings = await asyncio.gather(*(self._follow(by_id[run_id]) for run_id in still_open))
+        except End as end:
+            run.display.notes.append(f"Runs that it had started may still be open: see `fleetmend list`. {end.summary}")
+            return
+        for run_id, ending in zip(still_open, endings, strict=True):
+            progress.waiting.remove(by_id[run_id])
+            progress.note(by_id[run_id], ending)
+        self._show()
 
     async def _work_on(self, machine: RollMember) -> None:
         progress = self._progress
@@ -162,16 +189,22 @@ class _Roller:
             progress.working.remove(machine)
         self._show()
 
+    def _request_for(self, machine: RollMember) -> Request:
+        return self._progress.request.for_one(machine.path, self._run.policy.pool, self._run.evidence_at)
+
     async def _run_for(self, machine: RollMember) -> Ending:
-        run, roll, waits = self._run, self._progress.request, self._run.policy.waits
-        request = roll.for_one(machine.path, run.policy.pool, run.evidence_at)
-        yes = run.gates.answers[-1:]
+        request, yes = self._request_for(machine), self._run.gates.answers[-1:]
         memo = {APPROVAL_MEMO: RollApproval(answer=yes[0], identity=machine.identity)} if yes else {}
         if await start_child(request, memo) is None:
             # Only its own, from before a retry, is this roll's to count or to cancel.
             parent = await call(find_parent, request.run_id, f"Ask whose run is open on {machine.name}")
             if parent != workflow.info().workflow_id:
                 return Ending(outcome=Outcome.NOTHING_TO_DO, reason="already_running")
+        return await self._follow(machine)
+
+    async def _follow(self, machine: RollMember) -> Ending:
+        run, roll, waits = self._run, self._progress.request, self._run.policy.waits
+        request = self._request_for(machine)
         limit = 2 * waits.queue + waits.approval + waits.jobs + 2 * waits.repair + (roll.duration or timedelta())
         ending = asyncio.create_task(poll(await_ending, request.run_id, f"Wait for the run on {machine.name}", limit))
         await workflow.wait_condition(lambda: ending.done() or run.cancelled)

@@ -150,3 +150,24 @@ async def test_run_that_follows_a_repair_saves_the_volumes_or_names_them(
         assert [*backed_up(drain["empty_dirs_saved_to"]).values()] == [b"step 7"]
     else:
         assert drain == {"empty_dirs_given_up": ["pod ml/trainer-0"]}
+
+
+@pytest.mark.parametrize("how", ["terminate", "reset"])
+async def test_volumes_that_were_set_aside_and_forgotten_are_saved_before_the_repair(
+    drill, fleet, vm, node, serve, add_trainer, how
+):
+    pod = add_trainer("trainer-0")
+    node.on_pod_deletion[pod.uid] = lambda: setattr(vm, "ssh_up", False)
+    await serve(pool=SAVE, deadlines={"guest": "2d"})
+    await drill.reaches(run_id := await drill.start(vm), "backing_up", "Saving the evicted")
+
+    if how == "reset":
+        await drill.reset(run_id, before="load_policy")
+    else:
+        await drill.temporal.get_workflow_handle(run_id).terminate()
+        await drill.start(vm)
+    vm.ssh_up = True
+    result = await drill.result(run_id)
+
+    assert (result.outcome, saved(result)) == ("repaired", {("ml_trainer-0", "state"): b"step 7"})
+    assert not (node.kubelet_dir / "fleetmend-empty-dirs").exists()

@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import pytest
@@ -214,3 +215,24 @@ async def test_pool_is_the_one_that_has_the_targets(drill, fleet):
     results = [await drill.client.run(reboots(target, mode="observe")) for target in ("gpu-*", "*-1", "x*")]
 
     assert [result.reason for result in results] == ["observe_mode", "ambiguous_target", "vm_not_found"]
+
+
+@slow
+async def test_cancel_after_a_reset_ends_the_run_that_the_roll_has_not_come_back_to(drill, fleet):
+    _, *others = add(fleet, "gpu-1", "gpu-2", "gpu-3")
+    loop, own_ids = asyncio.get_running_loop(), [RebootRequest(target=vm.path).run_id for vm in others]
+    fleet.on_request("reset", lambda: asyncio.run_coroutine_threadsafe(drill.client.pause("wait"), loop).result())
+    await drill.serve()
+    run_id = (await drill.client.start(reboots())).run_id
+
+    async def both_wait():
+        guard = await drill.client.guard(fresh=True)
+        return guard and sorted(holder.run_id for holder in guard.holders) == own_ids
+
+    await eventually(both_wait)
+    await drill.reset(run_id, before="load_policy")
+    await drill.reaches(run_id, "acting", "Now: gpu-2. To do: gpu-3")
+    await drill.client.cancel(run_id)
+
+    assert (await drill.result(run_id)).details["roll"]["left_out"] == {vm.path: "cancelled" for vm in others}
+    assert ((await drill.client.guard(fresh=True)).holders, written(fleet)) == ((), ["reset"])

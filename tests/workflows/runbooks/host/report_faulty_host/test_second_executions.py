@@ -113,3 +113,52 @@ async def test_run_that_finds_the_vm_down_takes_the_old_host_from_the_terminated
 
     assert ending(await drill.result(run_id)) == ("repaired", "moved_to_new_host", "returned")
     assert (len(vm.reported_hosts), vm.files()) == (1, FILES)
+
+
+async def test_reset_to_between_two_backups_restores_the_later_one(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES, repair=Repair(depleted=True))
+
+    def write_after_the_first_backup():
+        if any(fleet.backups.rglob("*-1/manifest*")) and not fleet.writes() and "late" not in vm.files():
+            (vm.ssd / "late").write_bytes(b"step 8")
+
+    fleet.on_request("instances.get", write_after_the_first_backup, times=None)
+    run_id = await drill.start(vm)
+    await drill.reaches(run_id, "repairing", "REPAIRING")
+    assert any(fleet.backups.rglob("*-2"))
+
+    await drill.reset(run_id, before="check_source")
+    await drill.reaches(run_id, "repairing", "REPAIRING")
+    vm.repair.depleted = False
+
+    assert ending(await drill.result(run_id)) == ("repaired", "moved_to_new_host", "returned")
+    assert (vm.files(), (await drill.client.guard(fresh=True)).owed) == (FILES | {"late": b"step 8"}, ())
+
+
+async def test_wipe_that_the_last_start_time_does_not_show_is_not_backed_up(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES)
+    last_start = vm.last_start
+    fleet.on_request(REPORT, lambda: setattr(vm, "ssh_up", False))
+    await drill.serve(deadlines={"guest": "2d"})
+    await drill.reaches(run_id := await drill.start(vm), "restoring")
+    await drill.stop_worker()
+    vm.last_start, vm.ssh_up = last_start, True
+
+    await drill.reset(run_id, before="check_source")
+    await drill.serve()
+
+    assert (await drill.result(run_id)).outcome == "repaired"
+    assert (written(fleet), vm.files()) == ([REPORT], FILES)
+
+
+async def test_reset_run_that_cannot_look_for_its_report_still_owes_the_restore(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES, repair=Repair(paused=True))
+    await drill.reaches(run_id := await drill.start(vm), "repairing")
+    await drill.stop_worker()
+    fleet.withhold("compute.instances.get")
+
+    await drill.reset(run_id, before="check_source")
+    await drill.serve()
+
+    assert ending(await drill.result(run_id)) == ("needs_human", "outcome_unknown", "held")
+    assert len((await drill.client.guard(fresh=True)).owed) == 1

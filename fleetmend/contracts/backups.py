@@ -67,7 +67,7 @@ class Backup(Record):
     @property
     def order(self) -> tuple[str, int, str]:
         """Greater for a later one of the same machine: its folder is named for the run's start, then numbered."""
-        started, _, number = self.spec.location.rpartition("-")
+        started, _, number = self.spec.location.rpartition("/")[2].rpartition("-")
         return started, len(number), number
 
 

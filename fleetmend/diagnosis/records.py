@@ -13,7 +13,7 @@ _KEPT_WHOLE = 8
 
 
 def owing(record: MachineRecord) -> list[RunLine]:
-    """Since the machine was last given back: its hold, each call that has not settled, each backup not restored."""
+    """Since the machine was last given back: its hold, each call that has not settled, all data not back or saved."""
     found, debts = [], set[tuple[str, ...]]()
     for line in takewhile(lambda line: line.status.node_state is not NodeState.RETURNED, record.newest_first):
         # Each retry notes the same debts again, and the latest will do.
@@ -26,7 +26,10 @@ def owing(record: MachineRecord) -> list[RunLine]:
 def _debts(line: RunLine) -> Iterator[tuple[str, ...]]:
     if line.status.node_state is NodeState.HELD:
         yield ("hold",)
-    if (checkpoint := line.checkpoint) is None:
+    checkpoint = line.checkpoint
+    if checkpoint is not None and checkpoint.set_aside:
+        yield ("volumes", checkpoint.set_aside)
+    if checkpoint is None or not (checkpoint.intents or checkpoint.finished):
         yield from (("call", sent.action) for sent in line.sent)
     elif not checkpoint.finished:
         calls = [intent for intent in checkpoint.intents if not (intent.operation and intent.operation.failed)]

@@ -27,7 +27,7 @@ from fleetmend.workflows.engine.calls import load_policies
 from fleetmend.workflows.engine.commands import retry_command
 from fleetmend.workflows.engine.context import RunContext
 from fleetmend.workflows.engine.ends import CallFailed, End, Refused
-from fleetmend.workflows.engine.holders import report_forgotten_holds
+from fleetmend.workflows.engine.holders import with_forgotten_holds
 from fleetmend.workflows.engine.notices import tell_of_end
 from fleetmend.workflows.engine.plans import Plan
 from fleetmend.workflows.engine.recording import close_line, open_line
@@ -98,9 +98,7 @@ class Runbook(ABC, Generic[R, P]):
 
     async def _work_and_tell(self, raw: Sequence[Any]) -> Result:
         run = self._fleetmend
-        result = await self._work(raw)
-        await report_forgotten_holds()
-        result = self._publish(result)
+        result = self._publish(await with_forgotten_holds(await self._work(raw)))
         if notice := await tell_of_end(result):
             result = result.model_copy(update={"details": result.details | {"notice": notice}})
         if run.candidates and run.mode is not Mode.OBSERVE:

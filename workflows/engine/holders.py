@@ -7,7 +7,7 @@ from temporalio import workflow
 
 from fleetmend.activities.guard.leases import read_guard
 from fleetmend.contracts.guard_status import GuardQuestion, GuardStatus
-from fleetmend.contracts.results import NodeState
+from fleetmend.contracts.results import NodeState, Outcome, Result
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
@@ -19,13 +19,13 @@ async def ask_the_guard(summary: str, **narrowed_to: Any) -> GuardStatus | None:
     return await call(read_guard, GuardQuestion(guard=current_run().policy.guard, **narrowed_to), summary)
 
 
-async def report_forgotten_holds() -> None:
+async def with_forgotten_holds(result: Result) -> Result:
     """Taken back to before its ask, a run may end early, and would call a machine untouched that it has cordoned."""
     run, info, guard = current_run(), workflow.info(), None
     is_certain = run.found_own_trail and run.node_state is NodeState.UNTOUCHED
     is_possible = run.may_have_been_reset and run.node_state is not NodeState.HELD and bool(run.candidates)
     if not (is_certain or (is_possible and workflow.patched("ask-for-forgotten-holds"))):
-        return
+        return result
     with contextlib.suppress(CallFailed):
         guard = await ask_the_guard("Ask the guard what this run held before its Reset", run_id=info.workflow_id)
     for holder in guard.holders if guard else ():
@@ -35,3 +35,13 @@ async def report_forgotten_holds() -> None:
             run.node_state = NodeState.HELD
             run.display.notes.append(f"Before it was reset, this run took {name} out of service, and it stays so.")
             run.display.afterwards = f"{commands.command('release', name)} checks it and gives it back."
+            if holder.disrupting and workflow.patched("forgotten-turn-needs-a-person"):
+                result = _in_doubt(result, name)
+    return result
+
+
+def _in_doubt(result: Result, name: str) -> Result:
+    """What it had begun under its turn may be going on, and this run is not following it."""
+    summary = f"The run was reset while it was disrupting {name}, and cannot go on from there. {result.summary}"
+    ending = {"outcome": Outcome.NEEDS_HUMAN, "reason": "outcome_unknown", "summary": summary}
+    return result.model_copy(update=ending | {"next_step": f"Look at {name}: a repair may be under way."})

@@ -58,7 +58,8 @@ class Drain:
         if self._policy.how is DrainHow.EVICT:
             record = what_is_evicted(self._work, self._policy)
             with self._explaining():
-                await self._empty_dirs.through(partial(self._empty, f"Draining {self._marks.claim.node}", evict=True))
+                evict = partial(self._empty, f"Draining {self._marks.claim.node}", evict=True)
+                await self._empty_dirs.through(evict, before_an_erasure=self.backs_up)
             if self._marks.suspended:
                 record["suspended"] = [each.job for each in self._marks.suspended]
             self._run.display.details["drain"] = self._run.display.details.get("drain", {}) | record

@@ -63,10 +63,10 @@ class EmptyDirSaver:
             self._record(spec)
         self.owners, self._checked_at = owners, workflow.now()
 
-    async def through(self, evict: Callable[[], Awaitable[None]]) -> None:
+    async def through(self, evict: Callable[[], Awaitable[None]], *, before_an_erasure: bool) -> None:
         if self.owners and workflow.now() - self._checked_at > self._run.policy.waits.send_window:
             await self.check()
-        if not self.owners and self._may_find_some_left:
+        if before_an_erasure and not self.owners and self._may_find_some_left:
             self._left = await call(find_set_aside, self._vm, "Look for emptyDir volumes that were never saved")
         if not (self.owners or self._left) or not workflow.patched(_AFTER_EVICTION):
             return await evict()

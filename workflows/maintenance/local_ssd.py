@@ -68,7 +68,10 @@ class LocalSsd:
         self._early_copy: asyncio.Task[None] | None = None
         self._unfinished: BackupSpec | None = None
         self._backup: Backup | None = None
-        self._copies = 0
+        self._copies, self._copied_at = 0, workflow.now()
+        self._matched_under: int | None = None
+        """The run's random seed, which a Reset changes, when the source was last seen to match the backup."""
+        self._outdated: list[str] = []
         self._waiver: str | None = None
         self.erasure_is_coming = False
         """Set once the act may have been sent. From then on a backup that fails can stop nothing."""
@@ -240,9 +243,11 @@ class LocalSsd:
                 return self._surveyed_at  # the disks are blank, or the site lets all that is on them go
         if self._backup is None:
             await self._back_up()
+        seed = workflow.random_seed()
         check = await self._check_source()
         self._mind(check.gaps)
         if not check.changed:
+            self._matched_under = seed
             return check.at
         if self._copies >= most:
             cause = f"Files kept changing through {MOST_BACKUPS} backups, such as {', '.join(check.examples)}."
@@ -257,13 +262,15 @@ class LocalSsd:
         if workflow.patched("same-disks-before-another-backup"):
             query = VmQuery(pool=self._run.policy.pool, target=self._vm.path)
             found = await call(ProviderActivities.inspect_vms, query, "Check that the disks are still the same")
-            if not found or restarted_unseen(self._vm, found[0].operations, self._run.first_started_at):
-                summary = f"{self._vm.name} was restarted or deleted after its backup."
+            # After a Reset, the backup that it found finished may be older than it thinks.
+            since = workflow.info().workflow_start_time if self._run.may_have_been_reset else self._copied_at
+            if not found or restarted_unseen(self._vm, found[0].operations, since):
+                summary = f"{self._vm.name} was restarted or deleted while the run was at work in it."
                 raise CallFailed("vm_changed", summary, "Look at the VM's operations.")
 
     async def _back_up(self) -> None:
         spec = self._next_spec()
-        self._copies, self._unfinished = self._copies + 1, None
+        self._copies, self._copied_at, self._unfinished = self._copies + 1, workflow.now(), None
         self._run.display.show(Phase.BACKING_UP, f"Backing up {', '.join(spec.paths)} to {spec.location}.")
         try:
             self._keep(
@@ -290,6 +297,7 @@ class LocalSsd:
     async def _note_owed(self, to: Machine | None, *, erased: bool = False, patch: str = "owed-restores") -> None:
         """Tells the guard that the backup is owed `to` this VM, or to none. No earlier one of the same files is."""
         earlier = [o.location for o in self._hold.owed if o.boot == boot_of(self._vm) and not o.erased]
+        earlier += self._outdated
         backup, owed = self._backup, None
         if (backup is None and not earlier) or not workflow.patched(patch):
             return
@@ -336,8 +344,12 @@ class LocalSsd:
         """A Reset may have taken the run back to between two of its backups."""
         if self._backup is not None and self._run.must_look_back("look-for-a-forgotten-backup"):
             found = await call(find_earlier_backup, self._vm, "Look for a backup from before the Reset")
-            if found and found.backup and found.backup.order > self._backup.order:
-                self._keep(found.backup)
+            is_own = found is not None and found.run_started_at == workflow.info().workflow_start_time
+            if found and is_own and found.backup and found.backup.order > self._backup.order:
+                if self._matched_under == workflow.random_seed():
+                    self._outdated.append(found.backup.spec.location)
+                else:
+                    self._keep(found.backup)
 
     async def _restored_by_an_earlier_execution(self) -> bool:
         """Takes over the backup of a run that was reset or terminated, unless that run saw it through."""

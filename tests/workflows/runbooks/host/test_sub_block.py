@@ -4,7 +4,7 @@ import pytest
 
 from fleetmend import HoldRequest, SubBlockReport
 from fleetmend.simulator.gce.contract import REPORT_SUB_BLOCK
-from tests.drill import FILES, ending, stall_backups, written
+from tests.drill import FILES, ending, eventually, stall_backups, written
 
 pytestmark = pytest.mark.slow
 
@@ -146,3 +146,27 @@ async def test_sub_block_with_a_vm_that_cannot_be_made_ready_is_refused_before_a
     holding = await drill.client.start(HoldRequest(target=rack[1].path, mode="approve"))
     await drill.reaches(holding.run_id, "awaiting_approval")
     assert await blockers() == ["others_in_sub_block", "opted_out", "sub_block_busy"]
+
+
+async def test_leader_that_is_reset_as_it_sends_and_cannot_follow_calls_a_person(drill, fleet, rack):
+    loop, run_id = asyncio.get_running_loop(), report(rack[0]).run_id
+
+    async def reset_and_let_it_end():
+        await drill.reset(run_id, before="read_guard")
+        return await drill.result(run_id)
+
+    ended = []
+    fleet.on_request(
+        REPORT_SUB_BLOCK,
+        lambda: ended.append(asyncio.run_coroutine_threadsafe(reset_and_let_it_end(), loop).result()),
+        after_effect=False,
+    )
+    await drill.serve(**ROOMY)
+    await drill.reaches((await drill.client.start(report(rack[0]))).run_id, "awaiting_approval")
+    await drill.client.approve(run_id)
+
+    (result,) = await eventually(lambda: ended)
+
+    assert ending(result) == ("needs_human", "outcome_unknown", "held")
+    assert "a repair may be under way" in result.next_step
+    assert await endings(drill, rack[1:]) == [REPAIRED] * 2

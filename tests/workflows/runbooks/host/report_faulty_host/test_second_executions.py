@@ -1,5 +1,6 @@
 """What a run makes of the work of one that was reset, terminated, or somebody else's."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -162,3 +163,25 @@ async def test_reset_run_that_cannot_look_for_its_report_still_owes_the_restore(
 
     assert ending(await drill.result(run_id)) == ("needs_human", "outcome_unknown", "held")
     assert len((await drill.client.guard(fresh=True)).owed) == 1
+
+
+async def test_backup_that_matches_after_a_reset_is_restored_and_not_the_later_one(drill, fleet):
+    vm = fleet.add_vm("gpu-1", files=FILES)
+    (vm.ssd / "work").mkdir()
+    late, before = vm.ssd / "work" / "late", (vm.ssd / "work").stat()
+
+    def write_after_the_first_backup():
+        if any(fleet.backups.rglob("*-1/manifest*")) and not any(fleet.backups.rglob("*-2")) and not late.exists():
+            late.write_bytes(b"temporary")
+
+    fleet.on_request("instances.get", write_after_the_first_backup, times=None)
+    fleet.fail(REPORT, 403)
+    run_id = (await drill.run(vm)).run_id
+    assert any(fleet.backups.rglob("*-2"))
+    late.unlink()
+    os.utime(late.parent, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    await drill.reset(run_id, before="check_source")
+
+    result = await drill.result(run_id)
+    assert (result.outcome, vm.files(), (await drill.client.guard(fresh=True)).owed) == ("repaired", FILES, ())

@@ -342,14 +342,16 @@ class LocalSsd:
 
     async def _recall_a_later_backup(self) -> None:
         """A Reset may have taken the run back to between two of its backups."""
-        if self._backup is not None and self._run.must_look_back("look-for-a-forgotten-backup"):
-            found = await call(find_earlier_backup, self._vm, "Look for a backup from before the Reset")
-            is_own = found is not None and found.run_started_at == workflow.info().workflow_start_time
-            if found and is_own and found.backup and found.backup.order > self._backup.order:
-                if self._matched_under == workflow.random_seed():
-                    self._outdated.append(found.backup.spec.location)
-                else:
-                    self._keep(found.backup)
+        if self._backup is None or not self._run.must_look_back("look-for-a-forgotten-backup"):
+            return
+        found = await call(find_earlier_backup, self._vm, "Look for a backup from before the Reset")
+        if found is None or found.backup is None or found.backup.order <= self._backup.order:
+            return
+        is_own = found.run_started_at == workflow.info().workflow_start_time
+        if self._matched_under == workflow.random_seed():
+            self._outdated += [found.backup.spec.location] * is_own
+        elif is_own or (found.intents and not found.finished):  # a later run may have taken the repair over
+            self._keep(found.backup)
 
     async def _restored_by_an_earlier_execution(self) -> bool:
         """Takes over the backup of a run that was reset or terminated, unless that run saw it through."""

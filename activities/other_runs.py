@@ -20,9 +20,10 @@ from fleetmend.contracts.acts import Checkpoint
 from fleetmend.contracts.guard import Owed
 from fleetmend.contracts.guard_status import Holder
 from fleetmend.contracts.machines import AnyMachine
-from fleetmend.contracts.records import RunLine
+from fleetmend.contracts.records import OwnCallsQuery, RunLine
 from fleetmend.contracts.results import Outcome, Result
 from fleetmend.contracts.rolls import Ending, WorkQuery
+from fleetmend.diagnosis.records import since_its_return
 
 T = TypeVar("T")
 
@@ -62,6 +63,13 @@ async def find_set_aside(machine: _Machine) -> str | None:
     vm = machine.root
     noted = (each.set_aside for each in await earlier_checkpoints(vm.path) if each.vm.id == vm.id)
     return next((folder for folder in noted if folder is not None), None) or None
+
+
+@read
+async def find_own_calls(query: OwnCallsQuery) -> list[str]:
+    """What the caller sent before a Reset, unless the machine has been given back since."""
+    lines = since_its_return(await what_others_did(query.key))
+    return [sent.action for line in lines if line.began_at == query.began_at for sent in line.sent]
 
 
 @read

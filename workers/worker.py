@@ -28,6 +28,7 @@ from fleetmend.activities.other_runs import (
     find_earlier_backup,
     find_last_repair,
     find_open_children,
+    find_own_calls,
     find_parent,
     find_set_aside,
     find_unrestored,
@@ -102,7 +103,7 @@ async def running_worker(
         ),
         *(await_result, find_earlier_backup, find_last_repair, find_unrestored, preview_guard, read_guard, tell_guard),
         *(await_ending, find_parent, find_work_since, await_nvlink_runs, find_nvlink_episode),
-        *(find_open_children, find_set_aside),
+        *(find_open_children, find_own_calls, find_set_aside),
         *dict.fromkeys(own for runbook in runbooks().values() for own in runbook.activities),
     ]
     if twice := [name for name, count in Counter(each.__name__ for each in activities).items() if count > 1]:

@@ -38,6 +38,11 @@ class SentCall(Record):
     at: datetime
 
 
+class OwnCallsQuery(Record):
+    key: str
+    began_at: datetime
+
+
 class Outage(Record):
     """How a run took its machine out of service."""
 

@@ -12,10 +12,15 @@ ROOM = 96_000
 _KEPT_WHOLE = 8
 
 
+def since_its_return(record: MachineRecord) -> Iterator[RunLine]:
+    """Newest first."""
+    return takewhile(lambda line: line.status.node_state is not NodeState.RETURNED, record.newest_first)
+
+
 def owing(record: MachineRecord) -> list[RunLine]:
     """Since the machine was last given back: its hold, each call that has not settled, all data not back or saved."""
     found, debts = [], set[tuple[str, ...]]()
-    for line in takewhile(lambda line: line.status.node_state is not NodeState.RETURNED, record.newest_first):
+    for line in since_its_return(record):
         # Each retry notes the same debts again, and the latest will do.
         if new := set(_debts(line)) - debts:
             found.append(line)

@@ -6,12 +6,14 @@ from typing import Any
 from temporalio import workflow
 
 from fleetmend.activities.guard.leases import read_guard
+from fleetmend.activities.other_runs import find_own_calls
 from fleetmend.contracts.guard_status import GuardQuestion, GuardStatus
-from fleetmend.contracts.results import NodeState, Outcome, Result
+from fleetmend.contracts.records import OwnCallsQuery
+from fleetmend.contracts.results import NodeState, Result
 from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.calls import call
 from fleetmend.workflows.engine.context import current_run
-from fleetmend.workflows.engine.ends import CallFailed
+from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman
 
 
 async def ask_the_guard(summary: str, **narrowed_to: Any) -> GuardStatus | None:
@@ -36,12 +38,24 @@ async def with_forgotten_holds(result: Result) -> Result:
             run.display.notes.append(f"Before it was reset, this run took {name} out of service, and it stays so.")
             run.display.afterwards = f"{commands.command('release', name)} checks it and gives it back."
             if holder.disrupting and workflow.patched("forgotten-turn-needs-a-person"):
-                result = _in_doubt(result, name)
+                end = _in_doubt(name, result.summary)
+                ending = {"reason": end.reason, "summary": end.summary, "next_step": end.next_step}
+                result = result.model_copy(update=ending | {"outcome": end.outcome})
     return result
 
 
-def _in_doubt(result: Result, name: str) -> Result:
-    """What it had begun under its turn may be going on, and this run is not following it."""
-    summary = f"The run was reset while it was disrupting {name}, and cannot go on from there. {result.summary}"
-    ending = {"outcome": Outcome.NEEDS_HUMAN, "reason": "outcome_unknown", "summary": summary}
-    return result.model_copy(update=ending | {"next_step": f"Look at {name}: a repair may be under way."})
+async def doubt_after_a_reset(name: str, end: End) -> NeedsHuman | None:
+    """For a run that ends early as if it had done nothing. What it ends for may be the work of its own call."""
+    run = current_run()
+    if run.committed or isinstance(end, NeedsHuman) or not run.must_look_back("look-for-forgotten-calls"):
+        return None
+    query = OwnCallsQuery(key=run.machine_key, began_at=workflow.info().workflow_start_time)
+    with contextlib.suppress(CallFailed):
+        if not await call(find_own_calls, query, "Look for calls from before the Reset"):
+            return None
+    return _in_doubt(name, end.summary)
+
+
+def _in_doubt(name: str, why_it_ends: str) -> NeedsHuman:
+    summary = f"The run was reset, and has lost track of what it may have sent for {name}. {why_it_ends}"
+    return NeedsHuman("outcome_unknown", summary, f"Look at {name}: a repair may be under way.")

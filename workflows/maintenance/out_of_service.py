@@ -17,6 +17,7 @@ from fleetmend.workflows.engine import commands
 from fleetmend.workflows.engine.approval import require_config_still_allows
 from fleetmend.workflows.engine.context import current_run
 from fleetmend.workflows.engine.ends import CallFailed, End, NeedsHuman, Refused
+from fleetmend.workflows.engine.holders import doubt_after_a_reset
 from fleetmend.workflows.engine.tasks import abandon, until
 from fleetmend.workflows.maintenance.checkpoints import Checkpoints
 from fleetmend.workflows.maintenance.confirming import Confirmation
@@ -172,6 +173,8 @@ class OutOfServiceNode:
         run, reason, failure = self._run, end.reason if end else self.success, None
         await self._end_background_work(end)
         keep = self.grant is not None and self.keeps(end)
+        if end is not None and reason not in GONE and (failure := await doubt_after_a_reset(self._machine.name, end)):
+            keep, reason = True, failure.reason
         if not (keep or self.mends_faults or reason in GONE) and run.inbox.for_other_runbooks:
             before = end.summary if end else f"The work on {self._machine.name} is done."
             summary = f"{before} But another runbook was asked for meanwhile, and this one mends no fault."

@@ -165,6 +165,22 @@ async def test_reset_of_the_workflow_sends_nothing_again(metal, host):
     assert (ending(await metal.result(run_id))[0], host.resets) == ("done", RESTART)
 
 
+async def test_run_that_is_reset_in_its_power_cycle_does_not_take_the_dark_host_for_someones_doing(metal, host):
+    host.gpus.fail("ecc", 3, cured_by="power_cycle", xid=48)
+    go_on = threading.Event()
+    host.on_reset = lambda _: host.power == "Off" and go_on.wait(60)
+    await metal.serve(deadlines={"request": "6s"})
+    run_id = await metal.begin(GpuFault, xid=48)
+    await eventually(lambda: host.resets == [*RESTART, "ForceOff"])
+
+    await metal.reset(run_id, before="save_evidence")
+    result = await metal.result(run_id)
+    go_on.set()
+
+    assert ending(result) == ("needs_human", "outcome_unknown", "held")
+    assert [holder.state for holder in (await metal.client.guard(fresh=True)).holders] == ["held"]
+
+
 async def test_typo_in_the_map_restarts_no_neighbour(metal, rack, host):
     neighbour = rack.add_host("gpu-2")
     await metal.serve(

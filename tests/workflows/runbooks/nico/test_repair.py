@@ -213,5 +213,5 @@ async def test_host_that_was_rebooted_before_a_reset_stays_held_after_a_cancel(s
     await drill.reaches(run_id, "awaiting_approval")
     await drill.client.cancel(run_id)
 
-    assert ending(await drill.result(run_id)) == ("stopped", "cancelled", "held")
+    assert ending(await drill.result(run_id)) == ("needs_human", "outcome_unknown", "held")
     assert (host.power_cycles, host.allocatable) == (1, False)

@@ -174,7 +174,9 @@ class OutOfServiceNode:
         await self._end_background_work(end)
         keep = self.grant is not None and self.keeps(end)
         if end is not None and reason not in GONE and (failure := await doubt_after_a_reset(self._machine.name, end)):
-            keep, reason = True, failure.reason
+            # With no grant, only the guard knows whether the machine is this run's to keep.
+            keep, reason = self.grant is not None, failure.reason
+            await self._keeps_a_forgotten_cordon(reason)
         if not (keep or self.mends_faults or reason in GONE) and run.inbox.for_other_runbooks:
             before = end.summary if end else f"The work on {self._machine.name} is done."
             summary = f"{before} But another runbook was asked for meanwhile, and this one mends no fault."

@@ -162,7 +162,9 @@ def corrupt_backup(fleet):
 
 def backed_up(location, pieces="files-*.tar"):
     """The files in a backup, by their paths in the guest, as Python's own tarfile reads them."""
-    files = {}
+    # The release that the crash campaign upgrades from writes format 1: a plain tree.
+    tree = Path(location, "files")
+    files = {Path("/", path.relative_to(tree)): path.read_bytes() for path in tree.rglob("*") if path.is_file()}
     for piece in sorted(Path(location).glob(f"data/{pieces}")):
         with tarfile.open(piece) as archive:
             files |= {Path("/", member.name): archive.extractfile(member).read() for member in archive}

@@ -166,7 +166,7 @@ class _Roller:
                 still_open += await call(find_open_children, some, "Look for runs that the roll had started")
             endings = await asyncio.gather(*(self._follow(by_id[run_id]) for run_id in still_open))
         except End as end:
-            run.display.notes.append(f"Runs that it had started may still be open: see `fleetmend list`. {end.summary}")
+            run.display.notes.append(f"Its runs may still be open: `fleetmend status` lists them. {end.summary}")
             return
         for run_id, ending in zip(still_open, endings, strict=True):
             progress.waiting.remove(by_id[run_id])
